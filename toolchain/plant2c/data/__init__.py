@@ -1,0 +1,1 @@
+"""Logs, records, signals and metrics."""

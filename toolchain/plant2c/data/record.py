@@ -1,0 +1,121 @@
+"""Measured inputs and outputs, as unbroken stretches of evenly spaced samples."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plant2c.errors import InputError
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+MAX_CHANNELS = 64
+MAX_MAGNITUDE = 1e30
+
+
+@dataclass(frozen=True)
+class Record:
+    """Stretches laid end to end: `u` and `y` have one row per sample and no missing values."""
+
+    u: Floats
+    y: Floats
+    starts: Integers
+    """The first row of each stretch. Nothing before it may be used to predict what follows."""
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @cached_property
+    def lengths(self) -> Integers:
+        return np.diff(self.starts, append=len(self))
+
+    @cached_property
+    def age(self) -> Integers:
+        """For each row, how many rows of its stretch come before it."""
+        return np.arange(len(self)) - np.repeat(self.starts, self.lengths)
+
+    def part(self, *spans: tuple[int, int]) -> "Record":
+        """The rows in these [start, stop) spans, each of which begins a new stretch."""
+        pieces = [np.arange(max(start, 0), min(stop, len(self))) for start, stop in spans]
+        rows = np.concatenate(pieces)
+        begins = (self.age[rows] == 0) | np.concatenate([piece == piece[:1] for piece in pieces])
+        return replace(self, u=self.u[rows], y=self.y[rows], starts=np.flatnonzero(begins))
+
+    def thinned(self, limit: int, pieces: int = 4) -> "Record":
+        """At most `limit` rows, in long pieces spread evenly from the first row to the last."""
+        if len(self) <= limit:
+            return self
+        length = limit // pieces
+        firsts = np.linspace(0, len(self) - length, pieces).astype(int)
+        return self.part(*((first, first + length) for first in firsts))
+
+    @classmethod
+    def from_logs(
+        cls, logs: Iterable[tuple[Floats, Floats]], input_names: Sequence[str], output_names: Sequence[str]
+    ) -> "Record":
+        """Join (u, y) pairs. A row with a NaN is dropped, and splits its log."""
+        if not output_names:
+            raise InputError("there must be at least one output")
+        if max(len(input_names), len(output_names)) > MAX_CHANNELS:
+            raise InputError(f"the limit is {MAX_CHANNELS} inputs and {MAX_CHANNELS} outputs")
+        inputs, outputs, begins = [], [], []
+        for u, y in logs:
+            complete = ~(np.isnan(u).any(axis=1) | np.isnan(y).any(axis=1))
+            inputs.append(u[complete])
+            outputs.append(y[complete])
+            begins.append(~np.concatenate([[False], complete])[:-1][complete])
+        if not sum(map(len, outputs)):
+            raise InputError("no row has a number in every chosen column")
+        u, y = (np.ascontiguousarray(np.concatenate(side)) for side in (inputs, outputs))
+        for name, column in zip([*input_names, *output_names], [*u.T, *y.T], strict=True):
+            if (peak := np.abs(column).max()) > MAX_MAGNITUDE:
+                raise InputError(f"{name!r} holds {peak:g}, and the limit is {MAX_MAGNITUDE:g}")
+        return cls(u, y, np.flatnonzero(np.concatenate(begins)), tuple(input_names), tuple(output_names))
+
+    @classmethod
+    def from_arrays(cls, u: Any, y: Any) -> "Record":
+        """From arrays or data frames, or from lists of them, one per log. `u` may be None."""
+        several = isinstance(y, list | tuple) and len(y) > 0 and all(getattr(log, "ndim", 0) for log in y)
+        y_logs = list(y) if several else [y]
+        u_logs = [None] * len(y_logs) if u is None else list(u) if several else [u]
+        if len(u_logs) != len(y_logs):
+            raise InputError(f"u has {len(u_logs)} logs and y has {len(y_logs)}")
+        logs, names = [], set()
+        for u_log, y_log in zip(u_logs, y_logs, strict=True):
+            outputs, output_names = as_columns(y_log, "y")
+            inputs, input_names = as_columns(np.empty((len(outputs), 0)) if u_log is None else u_log, "u")
+            if len(inputs) != len(outputs):
+                raise InputError(f"u has {len(inputs)} rows and y has {len(outputs)}")
+            logs.append((inputs, outputs))
+            names.add((input_names, output_names))
+        if len(names) > 1:
+            raise InputError("the logs do not all have the same columns")
+        return cls.from_logs(logs, *names.pop())
+
+
+def numbered(letter: str, count: int) -> tuple[str, ...]:
+    """Names for channels that have none: y alone, or y1, y2 and so on."""
+    return (letter,) if count == 1 else tuple(f"{letter}{channel + 1}" for channel in range(count))
+
+
+def as_columns(table: Any, letter: str) -> tuple[Floats, tuple[str, ...]]:
+    """An array, a series or a data frame as a matrix with one column per channel, and their names."""
+    try:
+        if np.iscomplexobj(table):
+            raise TypeError("it is complex")
+        values = np.ma.filled(np.ma.asarray(table, dtype=np.float64), np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{letter} must hold real numbers: {error}") from error
+    if values.ndim not in (1, 2):
+        raise InputError(f"{letter} must have one row per sample, and its shape is {values.shape}")
+    values = values[:, None] if values.ndim == 1 else values
+    labels = list(getattr(table, "columns", [getattr(table, "name", None)]))
+    named = all(isinstance(label, str) for label in labels)
+    return values, tuple(labels) if named else numbered(letter, values.shape[1])

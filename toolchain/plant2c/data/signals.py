@@ -1,0 +1,95 @@
+"""What is known of each input and output once the log is gone."""
+
+import math
+import re
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from plant2c.data.record import Floats, Record, numbered
+from plant2c.errors import InputError
+
+MIN_SPAN = 1e-30
+
+
+class Span(msgspec.Struct, frozen=True, array_like=True):
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        if not -math.inf < self.low < self.high < math.inf:
+            raise InputError(f"{self} is not a range: it needs finite ends, the lower one first")
+
+    def __str__(self) -> str:
+        return f"{self.low:.7g} to {self.high:.7g}"
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    def widened(self, factor: float) -> "Span":
+        extra = self.width * (factor - 1) / 2
+        return Span(self.low - extra, self.high + extra)
+
+    def covers(self, other: "Span") -> bool:
+        return self.low <= other.low and other.high <= self.high
+
+
+class Signal(msgspec.Struct, frozen=True):
+    name: str
+    training: Span
+    """What training met: the measurements and, for an output, the model's predictions of them."""
+    limits: Span
+    """The model clamps the signal to this range."""
+    mean: float
+    deviation: float
+    centre: float
+    """A round number near the middle. Polynomials and integer words both count from it."""
+    whole: bool
+    """The column held only whole numbers, such as ADC counts."""
+    unit: str = ""
+
+    @classmethod
+    def describe(cls, name: str, values: Floats) -> "Signal":
+        low, high = float(values.min()), float(values.max())
+        if high - low < max(MIN_SPAN, 1e-13 * abs(high)):
+            raise InputError(f"{name!r} is {low:g} throughout, so nothing can be learnt about it")
+        span = Span(low, high)
+        whole = bool((values == np.round(values)).all())
+        centre = roundest(span.widened(0.5), whole)
+        return cls(name, span, span.widened(2), float(values.mean()), float(values.std()), centre, whole)
+
+    def including(self, values: Floats) -> "Signal":
+        span = Span(min(self.training.low, float(values.min())), max(self.training.high, float(values.max())))
+        return msgspec.structs.replace(self, training=span, limits=span.widened(2))
+
+    @property
+    def familiar(self) -> Span:
+        """The training range with 5% to spare at each end. Beyond it the status flags extrapolation."""
+        return self.training.widened(1.1)
+
+
+def describe(record: Record) -> tuple[tuple[Signal, ...], tuple[Signal, ...]]:
+    """The record's inputs, and its outputs."""
+    return (
+        tuple(map(Signal.describe, record.input_names, record.u.T)),
+        tuple(map(Signal.describe, record.output_names, record.y.T)),
+    )
+
+
+def roundest(span: Span, whole: bool) -> float:
+    """The multiple of the largest power of two that lies in the span: zero, if that does."""
+    step = 2.0 ** math.ceil(math.log2(max(abs(span.low), abs(span.high))) + 1)
+    while (multiple := math.ceil(span.low / step) * step) > span.high:
+        step /= 2
+    return float(math.floor(multiple)) if whole else multiple
+
+
+def symbols(inputs: Sequence[Signal], outputs: Sequence[Signal]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """What equations and C call the signals: their own names if all are plain words, else u1, y1, ..."""
+    names = [signal.name for signal in (*inputs, *outputs)]
+    plain = all(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,23}", name) for name in names)
+    if plain and len(set(names)) == len(names):
+        return tuple(names[: len(inputs)]), tuple(names[len(inputs) :])
+    return numbered("u", len(inputs)), numbered("y", len(outputs))

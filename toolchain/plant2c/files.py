@@ -1,0 +1,93 @@
+"""Versioned JSON documents, and writes that leave either the old files or the new ones."""
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar, Self
+
+import msgspec
+
+from plant2c.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+MAX_DOCUMENT_BYTES = 64 << 20
+
+_NUMBER_LIST = re.compile(r"\[\n[-+.,\deE\s]*\]")
+
+
+class _Stamp(msgspec.Struct):
+    format: str
+    version: int
+
+
+class Document(msgspec.Struct, frozen=True):
+    """A JSON file that begins with the name and the version of its format."""
+
+    FORMAT: ClassVar[str]
+    VERSION: ClassVar[int]
+
+    def to_json(self) -> str:
+        fields = {"format": self.FORMAT, "version": self.VERSION} | msgspec.structs.asdict(self)
+        text = msgspec.json.format(msgspec.json.encode(fields).decode(), indent=1)
+        return _NUMBER_LIST.sub(lambda numbers: "".join(numbers[0].split()), text) + "\n"
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            text, stamp = _read_stamped(path)
+            if stamp.format != cls.FORMAT:
+                raise InputError(f"{path} is not a {cls.FORMAT} file: it is a {stamp.format!r} file")
+            if stamp.version != cls.VERSION:
+                raise InputError(
+                    f"{path} has format version {stamp.version}, and this plant2c reads version "
+                    f"{cls.VERSION}: upgrade plant2c"
+                )
+            return msgspec.json.decode(text, type=cls)
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from error
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise InputError(f"{path} is not a valid {cls.FORMAT} file: {error}") from error
+
+    @classmethod
+    def check_replaceable(cls, path: Path) -> None:
+        """Refuse a destination that holds anything but a document of this kind."""
+        if not path.exists() or (path.is_file() and path.stat().st_size == 0):
+            return
+        try:
+            ours = path.is_file() and _read_stamped(path)[1].format == cls.FORMAT
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            ours = False
+        if not ours:
+            raise InputError(f"{path} exists and is not a {cls.FORMAT} file, so it will not be replaced")
+
+
+def _read_stamped(path: Path) -> tuple[str, _Stamp]:
+    if path.stat().st_size > MAX_DOCUMENT_BYTES:
+        raise InputError(f"{path} is larger than {MAX_DOCUMENT_BYTES >> 20} MB, so plant2c did not write it")
+    text = path.read_text(encoding="utf-8-sig")
+    return text, msgspec.json.decode(text, type=_Stamp)
+
+
+def write_files(files: Mapping[Path, str]) -> None:
+    """Write every file beside its destination first, so that a full disk replaces none of them."""
+    staged: dict[Path, Path] = {}
+    try:
+        for path, text in files.items():
+            destination = path.resolve()  # write through a link, not over it
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            draft = destination.with_name(f".plant2c-{uuid.uuid4().hex}")
+            staged[draft] = destination
+            draft.write_bytes(text.encode())
+            if destination.exists():
+                shutil.copymode(destination, draft)
+        for draft, path in staged.items():
+            draft.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        for draft in staged:
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The integer graph: lowering, the overflow proof and the reference interpreter."""

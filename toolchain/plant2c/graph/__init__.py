@@ -1,0 +1,1 @@
+"""The real graph: one time step of a model, its simulation and its derivatives."""

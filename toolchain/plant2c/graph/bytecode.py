@@ -1,0 +1,103 @@
+"""A real graph as the arrays that machine.c runs."""
+
+from itertools import accumulate
+from typing import assert_never
+
+import numpy as np
+
+from plant2c.data.signals import Span
+from plant2c.graph.ops import Clamp, Feedback, Graph, Input, Node, Output, Past, Polynomial, Status
+
+_END, _INPUT, _POLYNOMIAL, _OUTPUT, _FEEDBACK, _CLAMP = range(6)
+_NONE = -1
+
+
+class Bytecode:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._constants = [signal.mean for signal in (*graph.inputs, *graph.outputs)]
+        self._parameter_places: list[int] = []
+        self.scratch_size = 1
+
+        # Nodes come first among the registers. A Past node is just a register of its delay line.
+        *firsts, self.registers = accumulate((line.depth for line in graph.lines), initial=len(graph.nodes))
+        self._register = [
+            firsts[op.line] + op.lag - 1 if isinstance(op, Past) else node
+            for node, op in enumerate(graph.nodes)
+        ]
+        operations = [word for node in range(len(graph.nodes)) for word in self._encode(node)]
+
+        # Inputs, and the lines that they feed, do not depend on the parameters.
+        has_tangent = [not isinstance(op, Input | Past) for op in graph.nodes]
+        lines = []
+        for first, line in zip(firsts, graph.lines, strict=True):
+            has_tangent += [has_tangent[line.source]] * line.depth
+            lines += [first, line.depth, line.source, self._register[line.rest]]
+        tangent_of = np.where(has_tangent, np.cumsum(has_tangent) - 1, _NONE)
+        outputs = sorted((op.channel, node) for node, op in enumerate(graph.nodes) if isinstance(op, Output))
+
+        self.tangents = sum(has_tangent)
+        self.constants = np.array(self._constants)
+        self.parameter_places = np.array(self._parameter_places, dtype=np.intp)
+        header = [len(graph.inputs), len(outputs), len(graph.lines), self.registers, self.tangents]
+        header += [len(self.parameter_places)]
+        self.code = np.array(
+            [*header, *tangent_of, *(node for _, node in outputs), *lines, *operations, _END], dtype=np.int32
+        )
+
+    def _encode(self, node: Node) -> list[int]:
+        graph = self._graph
+
+        def limit(code: int, source: Node, channel: int, limits: Span, flag: Status) -> list[int]:
+            return [code, node, self._register[source], channel, self._store(limits.low, limits.high), flag]
+
+        match op := graph.nodes[node]:
+            case Past():
+                return []
+            case Input(channel):
+                return limit(_INPUT, node, channel, graph.inputs[channel].limits, Status.INPUT_CLAMPED)
+            case Output(channel, value):
+                return limit(_OUTPUT, value, channel, graph.outputs[channel].limits, Status.OUTPUT_SATURATED)
+            case Feedback(output):
+                channel = graph.channel_of(op)
+                return limit(
+                    _FEEDBACK, output, channel, graph.outputs[channel].limits, Status.MEASUREMENT_CLAMPED
+                )
+            case Clamp(_, value, limits):
+                return limit(_CLAMP, value, 0, limits, Status.STATE_SATURATED)
+            case Polynomial():
+                return self._encode_polynomial(node, op)
+            case _:
+                assert_never(op)
+
+    def _encode_polynomial(self, node: Node, op: Polynomial) -> list[int]:
+        place: dict[tuple[int, ...], int] = {(): 0} | {
+            (index,): 1 + index for index in range(len(op.operands))
+        }
+        factors: list[int] = []
+        for term in op.terms:
+            for degree in range(2, len(term) + 1):
+                if term[:degree] not in place:
+                    factors += [place[term[: degree - 1]], 1 + term[degree - 1]]
+                    place[term[:degree]] = len(place)
+        self.scratch_size = max(self.scratch_size, 2 * len(place))
+
+        origins, coefficients = self._store(*op.origins), self._store(*op.coefficients)
+        first_parameter = len(self._parameter_places) if op.trainable else _NONE
+        if op.trainable:
+            self._parameter_places += range(coefficients, coefficients + len(op.terms))
+        header = [_POLYNOMIAL, node, len(op.operands), len(factors) // 2, len(op.terms)]
+        operands = [self._register[operand] for operand in op.operands]
+        return [
+            *header,
+            origins,
+            coefficients,
+            first_parameter,
+            *operands,
+            *factors,
+            *map(place.__getitem__, op.terms),
+        ]
+
+    def _store(self, *values: float) -> int:
+        self._constants += values
+        return len(self._constants) - len(values)

@@ -1,0 +1,258 @@
+/* Runs a real graph in double precision, with its derivatives by the parameters (forward mode).
+ *
+ * One library serves every graph, so a structure search compiles nothing. bytecode.py writes the
+ * code that it reads. Each node has a register; a register that depends on the parameters also
+ * has a row of derivatives, its tangent.
+ */
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+enum { END, INPUT, POLYNOMIAL, OUTPUT, FEEDBACK, CLAMP };
+enum { OBSERVE = 1, REST = 2, RESET = 4 };
+enum { NONE = -1 };
+
+/* The header of the code. Each register's tangent row, the outputs' registers, the delay lines and
+ * the operations follow it. The constants begin with the training means. */
+typedef struct {
+    int32_t inputs, outputs, lines, registers, tangents, parameters;
+} header_t;
+
+typedef struct {
+    int32_t first, depth, source, rest;
+} line_t;
+
+typedef struct {
+    int32_t code, target, source, channel;
+    int32_t limits; /* where the constants hold the low and the high limit */
+    int32_t flag;
+} limit_t;
+
+/* Followed by the operands' registers, two factors for each product, and each term's monomial.
+ * Monomial 0 is the number 1; the centred operands come next, and then the products. */
+typedef struct {
+    int32_t code, target, operands, products, terms, origins, coefficients, first_parameter;
+} polynomial_t;
+
+typedef struct {
+    const header_t *size;
+    const int32_t *tangent_of, *output_registers, *operations;
+    const line_t *lines;
+    const double *constants;
+    double *values, *tangents, *monomials;
+    size_t width; /* of a tangent; 0 when no derivatives are wanted */
+    int clamps;
+} machine_t;
+
+static double *tangent(const machine_t *m, int32_t reg)
+{
+    return m->width && m->tangent_of[reg] != NONE ? m->tangents + (size_t)m->tangent_of[reg] * m->width : NULL;
+}
+
+static void copy_tangent(const machine_t *m, int32_t target, int32_t source)
+{
+    double *to = tangent(m, target);
+    if (to) {
+        const double *from = source == NONE ? NULL : tangent(m, source);
+        if (from) {
+            memcpy(to, from, m->width * sizeof(double));
+        } else {
+            memset(to, 0, m->width * sizeof(double));
+        }
+    }
+}
+
+static inline unsigned limit(const machine_t *m, const limit_t *op, double value, int32_t source)
+{
+    const double low = m->constants[op->limits], high = m->constants[op->limits + 1];
+    unsigned status = 0;
+    if (!(value >= low && value <= high)) {
+        status = (unsigned)op->flag;
+        if (m->clamps) {
+            value = value < low ? low : high;
+            source = NONE;
+        }
+    }
+    m->values[op->target] = value;
+    if (m->width) {
+        copy_tangent(m, op->target, source);
+    }
+    return status;
+}
+
+static void differentiate(const machine_t *m, const polynomial_t *op, double *restrict result)
+{
+    const int32_t *operand = (const int32_t *)(op + 1);
+    const int32_t *factor = operand + op->operands, *term = factor + 2 * op->products;
+    const int32_t first_product = 1 + op->operands, count = first_product + op->products;
+    const double *monomial = m->monomials;
+    double *slope = m->monomials + count; /* of the polynomial, by each monomial */
+
+    memset(slope, 0, (size_t)count * sizeof(double));
+    for (int32_t i = 0; i < op->terms; i++) {
+        slope[term[i]] += m->constants[op->coefficients + i];
+    }
+    for (int32_t i = op->products - 1; i >= 0; i--) {
+        slope[factor[2 * i]] += slope[first_product + i] * monomial[factor[2 * i + 1]];
+        slope[factor[2 * i + 1]] += slope[first_product + i] * monomial[factor[2 * i]];
+    }
+    memset(result, 0, m->width * sizeof(double));
+    if (op->first_parameter != NONE) {
+        for (int32_t i = 0; i < op->terms; i++) {
+            result[op->first_parameter + i] = monomial[term[i]];
+        }
+    }
+    for (int32_t i = 0; i < op->operands; i++) {
+        const double *restrict inherited = tangent(m, operand[i]);
+        const double weight = slope[1 + i];
+        for (size_t p = 0; inherited && p < m->width; p++) {
+            result[p] += weight * inherited[p];
+        }
+    }
+}
+
+static inline const int32_t *polynomial(const machine_t *m, const polynomial_t *op)
+{
+    const int32_t *operand = (const int32_t *)(op + 1);
+    const int32_t *factor = operand + op->operands, *term = factor + 2 * op->products;
+    const double *coefficient = m->constants + op->coefficients;
+    double *monomial = m->monomials, *next = monomial;
+    double even = 0, odd = 0; /* two sums, so that each addition need not wait for the last */
+    int32_t i;
+
+    *next++ = 1;
+    for (i = 0; i < op->operands; i++) {
+        *next++ = m->values[operand[i]] - m->constants[op->origins + i];
+    }
+    for (i = 0; i < op->products; i++) {
+        *next++ = monomial[factor[2 * i]] * monomial[factor[2 * i + 1]];
+    }
+    for (i = 0; i + 1 < op->terms; i += 2) {
+        even += coefficient[i] * monomial[term[i]];
+        odd += coefficient[i + 1] * monomial[term[i + 1]];
+    }
+    if (i < op->terms) {
+        even += coefficient[i] * monomial[term[i]];
+    }
+    m->values[op->target] = even + odd;
+    if (tangent(m, op->target)) {
+        differentiate(m, op, tangent(m, op->target));
+    }
+    return term + op->terms;
+}
+
+/* Compute every node. `measured` is NULL in free run. */
+static unsigned evaluate(const machine_t *m, const double *u, const double *measured)
+{
+    unsigned status = 0;
+    for (const int32_t *code = m->operations; *code != END;) {
+        const limit_t *op = (const limit_t *)code;
+        if (*code == POLYNOMIAL) {
+            code = polynomial(m, (const polynomial_t *)code);
+            continue;
+        }
+        if (*code == INPUT) {
+            status |= limit(m, op, u[op->channel], NONE);
+        } else if (*code == FEEDBACK && measured) {
+            status |= limit(m, op, measured[op->channel], NONE);
+        } else {
+            const unsigned flag = limit(m, op, m->values[op->source], op->source);
+            status |= *code == FEEDBACK ? 0 : flag;
+        }
+        code = (const int32_t *)(op + 1);
+    }
+    return status;
+}
+
+static void advance(const machine_t *m)
+{
+    for (const line_t *line = m->lines; line < m->lines + m->size->lines; line++) {
+        double *past = m->values + line->first, *tangents = tangent(m, line->first);
+        double entering = m->values[line->source];
+        for (int32_t i = 0; i < line->depth; i++) {
+            const double leaving = past[i];
+            past[i] = entering;
+            entering = leaving;
+        }
+        if (tangents) {
+            memmove(tangents + m->width, tangents, (size_t)(line->depth - 1) * m->width * sizeof(double));
+            copy_tangent(m, line->first, line->source);
+        }
+    }
+}
+
+static void rest(const machine_t *m, const double *u, const double *y)
+{
+    evaluate(m, u, y);
+    for (const line_t *line = m->lines; line < m->lines + m->size->lines; line++) {
+        for (int32_t reg = line->first; reg < line->first + line->depth; reg++) {
+            m->values[reg] = m->values[line->rest];
+            copy_tangent(m, reg, line->rest);
+        }
+    }
+}
+
+/* Run rows [start, stop), and write one result for each scored sample; returns how many.
+ *
+ * `state` holds the registers and the tangents, then as much again to save them in. It carries over
+ * to the next call. With `ahead`, the prediction of row k is made at row k - ahead + 1.
+ */
+int64_t p2c_simulate(const int32_t *code, const double *constants, double *state, double *scratch, int clamps,
+                     const double *u, const double *y, const uint8_t *actions, const uint8_t *scored,
+                     int64_t rows, int64_t start, int64_t stop, int64_t ahead,
+                     double *predicted, uint8_t *statuses, double *jacobian)
+{
+    machine_t m;
+    m.size = (const header_t *)code;
+    m.tangent_of = (const int32_t *)(m.size + 1);
+    m.output_registers = m.tangent_of + m.size->registers;
+    m.lines = (const line_t *)(m.output_registers + m.size->outputs);
+    m.operations = (const int32_t *)(m.lines + m.size->lines);
+    m.constants = constants;
+    m.values = state;
+    m.tangents = state + m.size->registers;
+    m.monomials = scratch;
+    m.width = jacobian ? (size_t)m.size->parameters : 0;
+    m.clamps = clamps;
+
+    const int64_t inputs = m.size->inputs, outputs = m.size->outputs, skip = ahead > 1 ? ahead - 1 : 0;
+    const size_t state_size = (size_t)m.size->registers + (size_t)m.size->tangents * m.width;
+    int64_t written = 0;
+
+    for (int64_t k = start; k < stop; k++) {
+        const double *measured = actions[k] & OBSERVE ? y + k * outputs : NULL;
+        unsigned status = 0;
+        if (actions[k] & RESET) {
+            rest(&m, constants, constants + inputs);
+        } else if (actions[k] & REST) {
+            rest(&m, u + k * inputs, y + k * outputs);
+        }
+        if (k + skip < rows && scored[k + skip]) {
+            if (skip) {
+                memcpy(state + state_size, state, state_size * sizeof(double));
+            }
+            for (int64_t j = 0; j < skip; j++) {
+                status |= evaluate(&m, u + (k + j) * inputs, NULL);
+                advance(&m);
+            }
+            status |= evaluate(&m, u + (k + skip) * inputs, skip ? NULL : measured);
+            for (int64_t channel = 0; channel < outputs; channel++) {
+                const int32_t reg = m.output_registers[channel];
+                *predicted++ = m.values[reg];
+                if (m.width) {
+                    memcpy(jacobian, tangent(&m, reg), m.width * sizeof(double));
+                    jacobian += m.width;
+                }
+            }
+            statuses[written++] = (uint8_t)status;
+            if (skip) {
+                memcpy(state, state + state_size, state_size * sizeof(double));
+                evaluate(&m, u + k * inputs, measured);
+            }
+        } else {
+            evaluate(&m, u + k * inputs, measured);
+        }
+        advance(&m);
+    }
+    return written;
+}

@@ -1,0 +1,168 @@
+"""The real graph: one time step of a model, in engineering units.
+
+A family states its step with these operations and knows nothing of what is done with them.
+Nodes are numbered by position, and each refers only to earlier ones.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntFlag
+
+from plant2c.data.signals import Signal, Span, symbols
+
+Node = int
+
+
+class Status(IntFlag):
+    """What a step reports. The values are part of the C interface and never change."""
+
+    INPUT_OUTSIDE_TRAINING = 0x01
+    OUTPUT_OUTSIDE_TRAINING = 0x02
+    INPUT_CLAMPED = 0x04
+    OUTPUT_SATURATED = 0x08
+    MEASUREMENT_CLAMPED = 0x10
+    STATE_SATURATED = 0x20
+
+
+LIMITED = Status.INPUT_CLAMPED | Status.OUTPUT_SATURATED | Status.MEASUREMENT_CLAMPED | Status.STATE_SATURATED
+
+
+@dataclass(frozen=True)
+class Input:
+    """u(k), clamped to the signal's limits."""
+
+    channel: int
+
+
+@dataclass(frozen=True)
+class Past:
+    """What entered a delay line `lag` steps ago; `lag` is at least 1."""
+
+    line: int
+    lag: int
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """The sum over terms of coefficient * product of (operand - origin).
+
+    A term lists positions in `operands`, in ascending order and repeated for powers.
+    The coefficients of trainable nodes, in node order, are the graph's parameters.
+    """
+
+    operands: tuple[Node, ...]
+    origins: tuple[float, ...]
+    terms: tuple[tuple[int, ...], ...]
+    coefficients: tuple[float, ...]
+    trainable: bool = False
+
+
+@dataclass(frozen=True)
+class Output:
+    """y(k): the value, clamped to the signal's limits."""
+
+    channel: int
+    value: Node
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """The output to advance on: the model's own in free run, the clamped measurement when observing."""
+
+    output: Node
+
+
+@dataclass(frozen=True)
+class Clamp:
+    """The value, held within limits so that it can be kept as state."""
+
+    name: str
+    value: Node
+    limits: Span
+
+
+Op = Input | Past | Polynomial | Output | Feedback | Clamp
+
+
+@dataclass(frozen=True)
+class DelayLine:
+    source: Node
+    """What enters each step: an Input, a Feedback or a Clamp, so that the line's range is known."""
+    depth: int
+    rest: Node
+    """What fills the line when the plant rests. It depends on Input and Feedback nodes alone."""
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: tuple[Signal, ...]
+    outputs: tuple[Signal, ...]
+    nodes: tuple[Op, ...]
+    lines: tuple[DelayLine, ...]
+    memory: int
+    """How many measured samples it takes to set the state."""
+
+    def __post_init__(self) -> None:
+        channels = sorted(op.channel for op in self.nodes if isinstance(op, Output))
+        assert channels == list(range(len(self.outputs))), "each output needs one Output node"
+        assert all(isinstance(self.nodes[line.source], Input | Feedback | Clamp) for line in self.lines)
+
+    def channel_of(self, feedback: Feedback) -> int:
+        output = self.nodes[feedback.output]
+        assert isinstance(output, Output)
+        return output.channel
+
+    def symbol_of(self, node: Node) -> str:
+        """A plain word for a signal or a state."""
+        inputs, outputs = symbols(self.inputs, self.outputs)
+        match self.nodes[node]:
+            case Input(channel):
+                return inputs[channel]
+            case Output(channel):
+                return outputs[channel]
+            case Feedback(output):
+                return self.symbol_of(output)
+            case Clamp(name):
+                return name
+            case other:
+                raise AssertionError(f"{other} has no name")
+
+
+@dataclass
+class GraphBuilder:
+    """Collects nodes. A delay line is known by any key, may be read before it is fed, and sizes itself."""
+
+    inputs: Sequence[Signal]
+    outputs: Sequence[Signal]
+    _nodes: list[Op] = field(default_factory=list)
+    _shared: dict[Op, Node] = field(default_factory=dict)
+    _depths: dict[object, int] = field(default_factory=dict)
+    _feeds: dict[object, tuple[Node, Node]] = field(default_factory=dict)
+
+    def add(self, op: Op) -> Node:
+        """The op's node. Equal ops share one, unless each has parameters of its own."""
+        fresh = len(self._nodes)
+        node = fresh if isinstance(op, Polynomial) and op.trainable else self._shared.setdefault(op, fresh)
+        if node == fresh:
+            self._nodes.append(op)
+        return node
+
+    def past(self, line: object, lag: int) -> Node:
+        self._depths[line] = max(lag, self._depths.get(line, 0))
+        return self.add(Past(list(self._depths).index(line), lag))
+
+    def is_read(self, line: object) -> bool:
+        return line in self._depths
+
+    def feed(self, line: object, source: Node, rest: Node | None = None) -> None:
+        self._feeds[line] = source, source if rest is None else rest
+
+    def source(self, line: object) -> Node:
+        return self._feeds[line][0]
+
+    def finish(self, memory: int) -> Graph:
+        lines = [
+            DelayLine(self._feeds[line][0], depth, self._feeds[line][1])
+            for line, depth in self._depths.items()
+        ]
+        return Graph(tuple(self.inputs), tuple(self.outputs), tuple(self._nodes), tuple(lines), memory)

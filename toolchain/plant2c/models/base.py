@@ -1,0 +1,181 @@
+"""What every family shares: scikit-learn's habits, prediction, and the steps around a fit."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
+
+import msgspec
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from plant2c.data.record import Floats, Record, as_columns, numbered
+from plant2c.data.schedule import Schedule
+from plant2c.data.signals import describe
+from plant2c.errors import InputError
+from plant2c.files import PathLike
+from plant2c.graph.simulate import Simulator
+from plant2c.models.fitted import Baseline, Excerpt, Fitted, Form, Validation
+from plant2c.models.lags import whole_number
+
+MAX_AHEAD = 10_000
+_MOST_PREDICTION_STEPS = 2_000_000_000
+
+
+@dataclass(frozen=True)
+class Identified:
+    """What a family's fit returns."""
+
+    form: Form
+    validation: Validation
+    baseline: Baseline | None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(kw_only=True, eq=False)
+class Model(ABC):
+    """A family adds its settings as fields, and `_identify`. Settings left at None are chosen by the fit."""
+
+    KIND: ClassVar[str]
+
+    ahead: int | None = None
+    """Fit for predictions this many samples ahead, instead of for free run."""
+    seed: int = 0
+
+    @abstractmethod
+    def _identify(self, record: Record) -> Identified: ...
+
+    def fit(self, u: Any, y: Any) -> Self:
+        """Fit to arrays or data frames with one row per sample, or to lists of them, one per log.
+
+        `u` may be None. A row with a NaN splits its log.
+        """
+        return self.fit_record(Record.from_arrays(u, y))
+
+    def fit_record(self, record: Record) -> Self:
+        ahead = None if self.ahead is None else whole_number("ahead", self.ahead, 1, MAX_AHEAD)
+        whole_number("seed", self.seed, 0, 2**63 - 1)
+        inputs, outputs = describe(record)
+        # The matrices are small: threads only slow them, and change their rounding from machine to machine.
+        with threadpool_limits(1):
+            found = self._identify(record)
+
+        graph = found.form.graph(inputs, outputs)
+        for horizon in (None, 1):
+            predicted = Simulator(graph).run(record, Schedule.of(record, graph.memory, horizon)).y
+            outputs = tuple(
+                signal.including(column) for signal, column in zip(outputs, predicted.T, strict=True)
+            )
+        last = int(np.flatnonzero(record.age >= graph.memory)[-1]) + 1
+        excerpt = record.part((last - Excerpt.room(len(inputs) + len(outputs), graph.memory), last))
+        settings = msgspec.to_builtins(self.get_params(), enc_hook=lambda value: np.asarray(value).tolist())
+        self.fitted_ = Fitted(
+            self.KIND,
+            settings,
+            ahead,
+            inputs,
+            outputs,
+            found.form,
+            found.validation,
+            found.baseline,
+            found.notes,
+            Excerpt.of(excerpt),
+        )
+        return self
+
+    def predict(self, u: Any, y: Any = None, *, ahead: int | None = None, init: int | None = None) -> Floats:
+        """Predict one log: in free run, or `ahead` samples ahead of the measured outputs.
+
+        In free run the first `init` rows of `y` set the state, and `y` may end there; without `y` the
+        run starts at the training means. The result has one column per output, and is NaN in the rows
+        that were not predicted. A model with no inputs takes the number of samples as `u`.
+        """
+        fitted = self.require_fitted()
+        outputs = None if y is None else self._matched(y, "y")
+        if u is None or isinstance(u, int):
+            u = np.empty((u or (0 if outputs is None else len(outputs)), 0))
+        inputs = self._matched(u, "u")
+        if outputs is None and (ahead or init):
+            raise InputError("ahead and init need the measured outputs y")
+        init = 0 if outputs is None else fitted.form.memory if init is None else init
+        measured = np.full((len(inputs), len(fitted.outputs)), np.nan)
+        if outputs is not None:
+            if not min(init, len(inputs)) <= len(outputs) <= len(inputs):
+                raise InputError(f"y has {len(outputs)} rows, and needs from {init} to u's {len(inputs)}")
+            measured[: len(outputs)] = outputs
+
+        usable = ~np.isnan(inputs).any(axis=1)
+        if ahead is None:
+            usable &= _enough_to_run_free(usable, ~np.isnan(measured).any(axis=1), init)
+            measured = np.where(usable[:, None], np.nan_to_num(measured), np.nan)
+        else:
+            usable &= ~np.isnan(measured).any(axis=1)
+        record = Record.from_arrays(inputs, measured)
+        schedule = schedule_for(record, init, ahead)
+        predicted = np.full_like(measured, np.nan)
+        predicted[np.flatnonzero(usable)[schedule.scored]] = Simulator(fitted.graph()).run(record, schedule).y
+        return predicted
+
+    def _matched(self, table: Any, letter: str) -> Floats:
+        """The table's columns in the model's order: by name if both have names, else as they come."""
+        fitted = self.require_fitted()
+        expected = tuple(signal.name for signal in (fitted.inputs if letter == "u" else fitted.outputs))
+        values, names = as_columns(table, letter)
+        if set(expected) <= set(names):
+            return values[:, [names.index(name) for name in expected]]
+        unnamed = numbered(letter, len(expected))
+        if len(names) != len(expected) or unnamed not in (names, expected):
+            raise InputError(f"{letter} has the columns {list(names)}, and the model needs {list(expected)}")
+        return values
+
+    def require_fitted(self) -> Fitted:
+        if not hasattr(self, "fitted_"):
+            raise InputError("this model has not been fitted yet")
+        return self.fitted_
+
+    @property
+    def validation_rmse_(self) -> Floats:
+        """Each output's free-run error on held-out training data."""
+        return np.array(self.fitted_.validation.rmse)
+
+    def save(self, path: PathLike) -> None:
+        self.require_fitted().save(path)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def set_params(self, **settings: Any) -> Self:
+        for name, value in settings.items():
+            if name not in self.get_params():
+                raise InputError(f"{self.KIND} models have no setting {name!r}")
+            setattr(self, name, value)
+        return self
+
+
+def schedule_for(record: Record, init: int, ahead: int | None) -> Schedule:
+    """The schedule of a prediction that a user asked for, or the reason that there can be none."""
+    whole_number("init", init, 0, 2**31)
+    if (
+        ahead is not None
+        and whole_number("ahead", ahead, 1, MAX_AHEAD) * len(record) > _MOST_PREDICTION_STEPS
+    ):
+        raise InputError(
+            f"{ahead} steps ahead from each of {len(record):,} rows is too much: use a shorter log"
+        )
+    schedule = Schedule.of(record, init, ahead)
+    if not schedule.scored.any():
+        raise InputError(
+            f"nothing is left to predict: the longest unbroken stretch has {record.lengths.max()} rows, and "
+            f"{init + (ahead or 1) - 1} come before the first prediction"
+        )
+    return schedule
+
+
+def _enough_to_run_free(has_input: np.ndarray, has_output: np.ndarray, init: int) -> np.ndarray:
+    """A free run needs outputs for its first `init` rows, and after that only inputs."""
+    usable, primed = np.zeros(len(has_input), dtype=bool), 0
+    for row, (known_input, known_output) in enumerate(
+        zip(has_input.tolist(), has_output.tolist(), strict=True)
+    ):
+        primed = primed + 1 if known_input and (known_output or primed >= init) else 0
+        usable[row] = primed > 0
+    return usable

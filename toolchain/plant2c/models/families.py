@@ -1,0 +1,28 @@
+"""The families by name, and model files as models."""
+
+from pathlib import Path
+from typing import Any
+
+from plant2c.errors import InputError
+from plant2c.files import PathLike
+from plant2c.models.base import Model
+from plant2c.models.fitted import Fitted
+from plant2c.models.narx import Arx, Narx
+
+FAMILIES: dict[str, type[Model]] = {family.KIND: family for family in (Arx, Narx)}
+DEFAULT_KIND = "narx"
+
+
+def make_model(kind: str = DEFAULT_KIND, **settings: Any) -> Model:
+    """An unfitted model of the named family."""
+    if kind not in FAMILIES:
+        raise InputError(f"unknown kind of model {kind!r}: this plant2c has {', '.join(FAMILIES)}")
+    return FAMILIES[kind]().set_params(**settings)
+
+
+def load(path: PathLike) -> Model:
+    """Read a model file."""
+    fitted = Fitted.read(Path(path))
+    model = make_model(fitted.kind, **fitted.settings)
+    model.fitted_ = fitted
+    return model

@@ -1,0 +1,113 @@
+"""A fitted model with everything that evaluation and export need: the contents of a model file."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+import numpy as np
+
+from plant2c.data.record import MAX_CHANNELS, Record
+from plant2c.data.signals import Signal
+from plant2c.files import Document, PathLike, write_files
+from plant2c.graph.ops import Graph
+from plant2c.models.polynomial import Equations
+
+Form = Equations
+"""What a family fits. A form states its step as a graph, prints itself and checks itself when loaded."""
+
+_EXCERPT_ROWS = 8192
+_EXCERPT_VALUES = 32768
+
+_Errors = tuple[Annotated[float, msgspec.Meta(ge=0)], ...]
+
+
+class Excerpt(msgspec.Struct, frozen=True):
+    """Signals to exercise the model with, one list per channel."""
+
+    u: tuple[tuple[float, ...], ...]
+    y: tuple[tuple[float, ...], ...]
+    starts: tuple[int, ...]
+    synthetic: bool = False
+
+    @classmethod
+    def of(cls, record: Record, synthetic: bool = False) -> "Excerpt":
+        u, y = (tuple(map(tuple, side.T.tolist())) for side in (record.u, record.y))
+        return cls(u, y, tuple(record.starts.tolist()), synthetic)
+
+    @staticmethod
+    def room(channels: int, memory: int) -> int:
+        """The most rows that an excerpt holds."""
+        return min(_EXCERPT_ROWS, _EXCERPT_VALUES // channels) + memory
+
+
+class Validation(msgspec.Struct, frozen=True):
+    """Each output's RMSE on held-out training data."""
+
+    rmse: _Errors
+    """In free run."""
+    ahead_rmse: _Errors | None = None
+    """At the horizon, for a model fitted to predict n steps ahead."""
+
+
+class Baseline(msgspec.Struct, frozen=True):
+    """The best linear model of the same data."""
+
+    form: Equations
+    validation: Validation
+
+
+class Fitted(Document, frozen=True):
+    FORMAT: ClassVar[str] = "plant2c model"
+    VERSION: ClassVar[int] = 1
+
+    kind: str
+    settings: dict[str, Any]
+    ahead: Annotated[int, msgspec.Meta(ge=1)] | None
+    inputs: Annotated[tuple[Signal, ...], msgspec.Meta(max_length=MAX_CHANNELS)]
+    outputs: Annotated[tuple[Signal, ...], msgspec.Meta(min_length=1, max_length=MAX_CHANNELS)]
+    form: Form
+    validation: Validation
+    baseline: Baseline | None
+    notes: tuple[str, ...]
+    """What the user should know of this fit."""
+    excerpt: Excerpt
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z-]+", self.kind):
+            raise ValueError(f"{self.kind!r} is not a kind of model")
+        for part in filter(None, (self, self.baseline)):
+            part.form.check(len(self.inputs), len(self.outputs))
+            if {len(part.validation.rmse), len(part.validation.ahead_rmse or self.outputs)} != {
+                len(self.outputs)
+            }:
+                raise ValueError("it needs one validation error for each output")
+        u, y, starts = self.excerpt.u, self.excerpt.y, self.excerpt.starts
+        if (len(u), len(y)) != (len(self.inputs), len(self.outputs)) or len(set(map(len, u + y))) != 1:
+            raise ValueError("its excerpt does not have one column of equal length for each signal")
+        lengths = np.diff([*starts, len(y[0])])
+        if starts[:1] != (0,) or lengths.min() < 1 or lengths.max() <= self.form.memory:
+            raise ValueError("its excerpt has no stretch long enough to run the model on")
+
+    def graph(self) -> Graph:
+        return self.form.graph(self.inputs, self.outputs)
+
+    def baseline_graph(self) -> Graph | None:
+        return self.baseline.form.graph(self.inputs, self.outputs) if self.baseline else None
+
+    def record(self) -> Record:
+        """The excerpt."""
+        rows = len(self.excerpt.y[0])
+        u, y = (
+            np.array(side, dtype=float).reshape(len(side), rows).T.copy()
+            for side in (self.excerpt.u, self.excerpt.y)
+        )
+        names = (tuple(signal.name for signal in side) for side in (self.inputs, self.outputs))
+        return Record(u, y, np.array(self.excerpt.starts), *names)
+
+    def text(self) -> str:
+        return self.form.text(self.inputs, self.outputs)
+
+    def save(self, path: PathLike) -> None:
+        self.check_replaceable(Path(path))
+        write_files({Path(path): self.to_json()})

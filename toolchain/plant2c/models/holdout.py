@@ -1,0 +1,102 @@
+"""Holding training data out, to judge candidates by their simulation error on it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from plant2c.data.metrics import rmse
+from plant2c.data.record import Floats, Record
+from plant2c.errors import InputError
+from plant2c.graph.ops import LIMITED
+from plant2c.graph.simulate import Simulator
+from plant2c.models.refine import Objective
+
+_FOLDS = 4
+_SHORT_RECORD = 8192  # output samples; below this one split misleads, and four are cheap
+_FEWEST_SAMPLES = 16
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What a fit minimises, and what it is judged by."""
+
+    ahead: int | None = None
+    """The horizon, or None for free run."""
+    longest_run: int | None = None
+    """Fit to runs of this length. One long run of an integrating plant is all drift, and hides the rest."""
+
+    def judging(self, record: Record, init: int) -> Objective:
+        # An n-step prediction costs n steps, so for a long horizon only some of them are made.
+        return Objective.of(record, init, self.ahead, stride=-(-(self.ahead or 1) // 4))
+
+    def fitting(self, record: Record, init: int) -> Objective:
+        if self.longest_run and not self.ahead:
+            firsts = range(0, len(record) - init, self.longest_run)
+            record = record.part(*((first, first + init + self.longest_run) for first in firsts))
+        return self.judging(record, init)
+
+
+@dataclass(frozen=True)
+class Fold:
+    fitting: Objective
+    training: Objective
+    """The rows of `fitting`, judged as `validation` is."""
+    validation: Objective
+    free_run: Objective
+    """The held-out block in free run, whatever the goal."""
+
+
+def split(record: Record, init: int, goal: Goal) -> list[Fold]:
+    """Hold out the last quarter; in a short record, each quarter in turn, the last one first.
+
+    The `init` samples before a held-out block set the state. No candidate may need more.
+    """
+    lead = init + (goal.ahead or 1) - 1
+    usable = np.flatnonzero(record.age >= lead)
+    if len(usable) < _FEWEST_SAMPLES:
+        raise InputError(
+            f"too few samples: {len(usable)} are left once each unbroken stretch has given {lead} to the lags"
+            f"{' and the horizon' if goal.ahead else ''}, and at least {_FEWEST_SAMPLES} are needed "
+            f"(the longest stretch has {record.lengths.max()} rows)"
+        )
+    folds = []
+    for block in np.array_split(usable, _FOLDS)[::-1][: _FOLDS if record.y.size < _SHORT_RECORD else 1]:
+        start, stop = int(block[0]), int(block[-1]) + 1
+        # The rows after the block take their history from it, but none of its outputs is a target.
+        training = record.part((0, start), (stop - lead, len(record)))
+        validation = record.part((start - lead, stop))
+        judged = goal.judging(training, init), goal.judging(validation, init)
+        folds.append(Fold(goal.fitting(training, init), *judged, Objective.of(validation, init)))
+    return folds
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    errors: Floats
+    """Each output's RMSE."""
+    diverged: bool
+    independent_samples: float
+    """How much evidence the errors are: slow residuals say the same thing many times over."""
+
+    @classmethod
+    def measure(
+        cls, simulator: Simulator, fits: Sequence[Floats], objectives: Sequence[Objective]
+    ) -> "HeldOut":
+        """Pool the errors on each fold's held-out block, with the parameters fitted without it."""
+        predictions = []
+        for objective, parameters in zip(objectives, fits, strict=True):
+            simulator.parameters = parameters
+            predictions.append(simulator.run(objective.record, objective.schedule))
+        predicted = np.vstack([prediction.y for prediction in predictions])
+        measured = np.vstack([objective.measured for objective in objectives])
+        residuals = measured - predicted
+        correlation = (residuals[1:] * residuals[:-1]).sum(axis=0) / (
+            np.square(residuals).sum(axis=0) + 1e-300
+        )
+        persistence = float(np.clip(correlation.mean(), 0, 1))
+        return cls(
+            rmse(predicted, measured),
+            diverged=any((prediction.status & LIMITED).any() for prediction in predictions),
+            independent_samples=len(residuals) * (1 - persistence) / (1 + persistence),
+        )

@@ -1,0 +1,97 @@
+"""Levenberg-Marquardt on the simulation error of any graph."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from plant2c.data.metrics import rmse
+from plant2c.data.record import Floats, Record
+from plant2c.data.schedule import Schedule
+from plant2c.graph.simulate import Simulator
+
+_SMALL_GAIN = 2e-4
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Predict the scheduled samples of a record."""
+
+    record: Record
+    schedule: Schedule
+    measured: Floats
+
+    @classmethod
+    def of(cls, record: Record, init: int, ahead: int | None = None, stride: int = 1) -> "Objective":
+        schedule = Schedule.of(record, init, ahead, stride)
+        return cls(record, schedule, record.y[schedule.scored])
+
+    def errors(self, simulator: Simulator) -> Floats:
+        return rmse(simulator.run(self.record, self.schedule).y, self.measured)
+
+    def normal_equations(self, simulator: Simulator, weights: Floats) -> tuple[Floats, Floats]:
+        """J^T J and J^T r, with each output's rows multiplied by its weight."""
+        size = len(simulator.parameters)
+        curvature, gradient, row = np.zeros((size, size)), np.zeros(size), 0
+        for block in simulator.linearise(self.record, self.schedule):
+            assert block.jacobian is not None
+            residuals = self.measured[row : row + len(block.y)] - block.y
+            row += len(block.y)
+            for channel, weight in enumerate(weights):
+                jacobian = np.ascontiguousarray(block.jacobian[:, channel])
+                with np.errstate(over="ignore", invalid="ignore"):  # a chaotic model's derivatives explode
+                    curvature += weight**2 * (jacobian.T @ jacobian)
+                    gradient += weight**2 * (residuals[:, channel] @ jacobian)
+        return curvature, gradient
+
+
+def noise_floor(simulator: Simulator) -> Floats:
+    """Errors below this are rounding, and tell two models apart no further."""
+    return 1e-8 * np.array([signal.deviation for signal in simulator.graph.outputs])
+
+
+def iteration_work(simulator: Simulator, objective: Objective) -> float:
+    """The cost of one iteration, in units of about a nanosecond. Searches count work, so that they repeat."""
+    size, outputs = len(simulator.parameters), len(simulator.graph.outputs)
+    steps = len(objective.record) + len(objective.measured) * objective.schedule.ahead
+    return steps * (100 + 12 * size * outputs) + len(objective.measured) * outputs * size**2 / 20 + size**3
+
+
+def refine(
+    simulator: Simulator, objective: Objective, iterations: int, directions: Floats | None = None
+) -> int:
+    """Improve the simulator's parameters in place, along the columns of `directions` if it is given.
+
+    The cost is the sum of the logarithms of the outputs' errors, so their units and noise levels do not matter.
+    Returns the number of iterations that it took.
+    """
+    floor = noise_floor(simulator)
+    errors = objective.errors(simulator) + floor
+    damping, small_gains = 1e-5, 0
+    for done in range(iterations):
+        if small_gains == 2 or (errors < 2 * floor).all():
+            return done
+        curvature, gradient = objective.normal_equations(simulator, 1 / errors)
+        if not np.isfinite(curvature).all():
+            return done
+        if directions is not None:
+            curvature, gradient = directions.T @ curvature @ directions, gradient @ directions
+        scale = np.sqrt(np.diag(curvature))
+        scale[scale == 0] = 1
+        values, vectors = scipy.linalg.eigh(curvature / scale / scale[:, None], check_finite=False)
+        along = (gradient / scale) @ vectors
+        start = simulator.parameters
+        while True:
+            step = vectors @ (along / (np.maximum(values, 0) + damping)) / scale
+            simulator.parameters = start + (step if directions is None else directions @ step)
+            trial = objective.errors(simulator) + floor
+            gain = float(np.mean(np.log(errors / trial)))
+            if gain > 0:
+                break
+            damping *= 10
+            if damping > 1e4:
+                simulator.parameters = start
+                return done + 1
+        errors, damping = trial, max(damping / 10, 1e-14)
+        small_gains = small_gains + 1 if gain < _SMALL_GAIN else 0
+    return iterations

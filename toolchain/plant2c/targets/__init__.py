@@ -1,0 +1,1 @@
+"""Compilers, the host loader and the emulated cores."""

@@ -1,0 +1,1 @@
+"""Bit-for-bit checks of an export folder against the reference interpreter."""

@@ -1,0 +1,1 @@
+"""Whole jobs: evaluate, export and build."""
