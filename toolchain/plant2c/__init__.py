@@ -1,0 +1,29 @@
+"""From a log of a plant to verified fixed-point C."""
+
+from plant2c.data.logs import read_logs
+from plant2c.errors import CheckError, InputError, Plant2cError
+from plant2c.graph.ops import Status
+from plant2c.models.families import load, make_model
+from plant2c.models.narx import Arx, Narx
+from plant2c.progress import show_progress
+from plant2c.verification.check import verify
+from plant2c.workflow.build import build
+from plant2c.workflow.evaluate import evaluate
+from plant2c.workflow.export import export
+
+__all__ = [
+    "Arx",
+    "CheckError",
+    "InputError",
+    "Narx",
+    "Plant2cError",
+    "Status",
+    "build",
+    "evaluate",
+    "export",
+    "load",
+    "make_model",
+    "read_logs",
+    "show_progress",
+    "verify",
+]

@@ -72,16 +72,16 @@ def _read_stamped(path: Path) -> tuple[str, _Stamp]:
     return text, msgspec.json.decode(text, type=_Stamp)
 
 
-def write_files(files: Mapping[Path, str]) -> None:
+def write_files(files: Mapping[Path, bytes]) -> None:
     """Write every file beside its destination first, so that a full disk replaces none of them."""
     staged: dict[Path, Path] = {}
     try:
-        for path, text in files.items():
+        for path, content in files.items():
             destination = path.resolve()  # write through a link, not over it
             destination.parent.mkdir(parents=True, exist_ok=True)
             draft = destination.with_name(f".plant2c-{uuid.uuid4().hex}")
             staged[draft] = destination
-            draft.write_bytes(text.encode())
+            draft.write_bytes(content)
             if destination.exists():
                 shutil.copymode(destination, draft)
         for draft, path in staged.items():

@@ -12,6 +12,9 @@ from plant2c.models.narx import Arx, Narx
 FAMILIES: dict[str, type[Model]] = {family.KIND: family for family in (Arx, Narx)}
 DEFAULT_KIND = "narx"
 
+ModelLike = Model | Fitted | PathLike
+"""A fitted model, or the path of a model file."""
+
 
 def make_model(kind: str = DEFAULT_KIND, **settings: Any) -> Model:
     """An unfitted model of the named family."""
@@ -26,3 +29,9 @@ def load(path: PathLike) -> Model:
     model = make_model(fitted.kind, **fitted.settings)
     model.fitted_ = fitted
     return model
+
+
+def fitted_of(model: ModelLike) -> Fitted:
+    if isinstance(model, Model):
+        return model.require_fitted()
+    return model if isinstance(model, Fitted) else Fitted.read(Path(model))

@@ -1,12 +1,14 @@
 """A fitted model with everything that evaluation and export need: the contents of a model file."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import msgspec
 import numpy as np
 
+from plant2c.data.logs import read_logs
 from plant2c.data.record import MAX_CHANNELS, Record
 from plant2c.data.signals import Signal
 from plant2c.files import Document, PathLike, write_files
@@ -15,6 +17,8 @@ from plant2c.models.polynomial import Equations
 
 Form = Equations
 """What a family fits. A form states its step as a graph, prints itself and checks itself when loaded."""
+
+Logs = Record | PathLike | Sequence[PathLike]
 
 _EXCERPT_ROWS = 8192
 _EXCERPT_VALUES = 32768
@@ -105,9 +109,15 @@ class Fitted(Document, frozen=True):
         names = (tuple(signal.name for signal in side) for side in (self.inputs, self.outputs))
         return Record(u, y, np.array(self.excerpt.starts), *names)
 
+    def matching(self, log: Logs) -> Record:
+        """The model's own columns of other logs."""
+        if isinstance(log, Record):
+            return log
+        return read_logs(log, *([signal.name for signal in side] for side in (self.inputs, self.outputs)))
+
     def text(self) -> str:
         return self.form.text(self.inputs, self.outputs)
 
     def save(self, path: PathLike) -> None:
         self.check_replaceable(Path(path))
-        write_files({Path(path): self.to_json()})
+        write_files({Path(path): self.to_json().encode()})

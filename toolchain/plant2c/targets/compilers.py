@@ -87,10 +87,10 @@ def user_compiler(command: str) -> Compiler:
     return Compiler(program, " ".join([Path(program[-1]).name, release, "-O2", *flags]), architecture, flags)
 
 
-def compilers_for(cores: Sequence[Core], commands: Sequence[str]) -> list[Compiler]:
+def compilers_for(cores: Sequence[Core], commands: str | Sequence[str]) -> list[Compiler]:
     """For each core, the user's compiler that builds for it, or else the bundled one."""
     own: dict[Architecture | None, Compiler] = {}
-    for command in commands:
+    for command in [commands] if isinstance(commands, str) else commands:
         compiler = user_compiler(command)
         if all(core.architecture != compiler.architecture for core in cores):
             raise InputError(f"{command!r} builds for none of {', '.join(core.name for core in cores)}")

@@ -1,0 +1,79 @@
+"""Reading and writing an export folder. It may hold the user's files too, and those are never touched."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from plant2c.errors import InputError
+from plant2c.files import write_files
+from plant2c.fixed.program import Program
+from plant2c.emit.manifest import Manifest
+from plant2c.models.fitted import Fitted
+
+MANIFEST, PROGRAM, MODEL = "manifest.json", "program.json", "model.json"
+
+
+def digest(content: bytes) -> str:
+    """Git may have changed the line ends, and that is no edit."""
+    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
+
+
+@dataclass(frozen=True)
+class ExportFolder:
+    path: Path
+
+    def manifest(self) -> Manifest | None:
+        """None if nothing has been exported here."""
+        if not next(path for path in (self.path, *self.path.absolute().parents) if path.exists()).is_dir():
+            raise InputError(f"{self.path} is not a folder")
+        Manifest.check_replaceable(self.path / MANIFEST)
+        return Manifest.read(self.path / MANIFEST) if (self.path / MANIFEST).exists() else None
+
+    def open(self) -> tuple[Manifest, Program, Fitted]:
+        if not (self.path / MANIFEST).is_file():
+            raise InputError(f"{self.path} is not an export folder: it has no {MANIFEST}")
+        manifest, program = Manifest.read(self.path / MANIFEST), Program.read(self.path / PROGRAM)
+        fitted = Fitted.read(self.path / MODEL)
+        if f"src/{manifest.name}.c" not in manifest.files:
+            raise InputError(f"{self.path / MANIFEST} does not list src/{manifest.name}.c")
+        if (len(fitted.inputs), len(fitted.outputs)) != (len(program.inputs), len(program.outputs)):
+            raise InputError(f"{self.path / MODEL} has other signals than the export: export it again")
+        return manifest, program, fitted
+
+    def edited(self, manifest: Manifest) -> list[str]:
+        return [file for file, written in manifest.files.items() if self._digest(file) not in (written, None)]
+
+    def check_free(self, files: Iterable[str]) -> None:
+        """Refuse if any of these is somebody else's."""
+        manifest = self.manifest()
+        for file in files:
+            path = self.path / file
+            if path.exists() and not (path.is_file() and manifest and file in manifest.files):
+                raise InputError(f"{path} exists and no export wrote it, so it will not be replaced")
+
+    def write(self, files: Mapping[str, str], manifest: Manifest) -> list[str]:
+        """Replace the last export. Returns what became of its edited files."""
+        previous = self.manifest()
+        # Untouched files keep their dates, so that firmware is not rebuilt for nothing.
+        changed = {file: text for file, text in files.items() if self._digest(file) != digest(text.encode())}
+        self.check_free(changed)
+        edited = self.edited(previous) if previous else []
+        copies = {file: self._spare_name(file) for file in edited if file in changed}
+        contents = {copy: (self.path / file).read_bytes() for file, copy in copies.items()}
+        contents |= {file: text.encode() for file, text in (changed | {MANIFEST: manifest.to_json()}).items()}
+        write_files({self.path / file: content for file, content in contents.items()})
+        for file in previous.files.keys() - files.keys() - set(edited) if previous else ():
+            # Where case does not matter, Model.c is the model.c that was just written.
+            if previous and self._digest(file) == previous.files[file] not in manifest.files.values():
+                (self.path / file).unlink()
+        return [f"{file} had been edited: that version is now {copy}." for file, copy in copies.items()]
+
+    def _digest(self, file: str) -> str | None:
+        path = self.path / file
+        return digest(path.read_bytes()) if path.is_file() else None
+
+    def _spare_name(self, file: str) -> str:
+        names = (f"{file}.edited{number if number > 1 else ''}" for number in count(1))
+        return next(name for name in names if not (self.path / name).exists())

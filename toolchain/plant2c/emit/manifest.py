@@ -1,0 +1,70 @@
+"""manifest.json: what an export holds, what it costs, and how near it is to the float model."""
+
+from typing import Annotated, ClassVar
+
+import msgspec
+
+from plant2c.data.signals import Span
+from plant2c.files import Document
+from plant2c.fixed.program import Port
+
+# No part starts with a dot, so a manifest cannot name a file outside its folder.
+_RelativePath = Annotated[str, msgspec.Meta(pattern=r"\A(\w[\w.-]*/)*\w[\w.-]*\Z")]
+
+
+class Cost(msgspec.Struct, frozen=True):
+    """Measured on an emulated core. Sizes are in bytes."""
+
+    target: str
+    compiler: str
+    flash: int
+    """The four functions, their constants, and the library routines that they need."""
+    ram: int
+    """One state."""
+    stack: int
+    """The deepest seen."""
+    instructions: int
+    """The mean for a step on the stored data."""
+    most_instructions: int
+    """The most seen for a step or an observation, with extreme words too."""
+
+
+class Difference(msgspec.Struct, frozen=True):
+    """Between the C and the float model, for each output and in its units."""
+
+    test: str
+    measured: tuple[float, ...]
+    allowed: tuple[float, ...]
+
+
+class Channel(msgspec.Struct, frozen=True):
+    """value = offset + word * scale."""
+
+    name: str
+    unit: str
+    offset: float
+    scale: float
+    range: Span
+
+    @classmethod
+    def of(cls, port: Port) -> "Channel":
+        return cls(port.name, port.unit, port.encoding.offset, port.encoding.scale, port.limits)
+
+
+class Manifest(Document, frozen=True):
+    FORMAT: ClassVar[str] = "plant2c export"
+    VERSION: ClassVar[int] = 1
+
+    plant2c_version: str
+    name: Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z][A-Za-z0-9_]*\Z")]
+    target: str
+    arithmetic: str
+    signal_type: str
+    inputs: tuple[Channel, ...]
+    outputs: tuple[Channel, ...]
+    differences: tuple[Difference, ...]
+    cost: Cost | None
+    data_files: tuple[str, ...]
+    """The files that carry an excerpt of the log."""
+    files: dict[_RelativePath, str]
+    """Each file that the export wrote, and its SHA-256 with LF line ends."""

@@ -1,0 +1,43 @@
+"""An integer graph as the files of src/."""
+
+from collections.abc import Sequence
+
+from plant2c.emit.state import fields_of
+from plant2c.emit.step import Body
+from plant2c.emit.text import check_name, render
+from plant2c.fixed.program import Program
+from plant2c.fixed.proof import prove
+from plant2c.graph.ops import Status
+from plant2c.resources import RUNTIME
+from plant2c.targets.cores import Core
+
+_MEANINGS = {
+    Status.INPUT_OUTSIDE_TRAINING: "an input is over 5% of its training span beyond it",
+    Status.OUTPUT_OUTSIDE_TRAINING: "likewise an output, predicted or measured",
+    Status.INPUT_CLAMPED: "an input was beyond its range, and the limit was used",
+    Status.OUTPUT_SATURATED: "an output stopped at the end of its range",
+    Status.MEASUREMENT_CLAMPED: "a measurement was beyond its range, and the limit was used",
+    Status.STATE_SATURATED: "an inner state stopped at the end of its range",
+}
+
+
+def source_files(program: Program, name: str, core: Core, description: Sequence[str] = ()) -> dict[str, str]:
+    """By path within an export. The C's types come from the proof, so no C is written without one."""
+    check_name(name)
+    ranges, fields = prove(program), fields_of(program)
+    context = {
+        "name": name,
+        "NAME": name.upper(),
+        "program": program,
+        "sides": (("u", program.inputs), ("y", program.outputs)),
+        "description": description,
+        "flags": {flag: _MEANINGS[flag] for flag in Status},
+        "fields": fields,
+        "has_ring": any(field.is_ring for field in fields),
+        "step": Body(program, ranges, fields, name, core, resting=False),
+        "rest": Body(program, ranges, fields, name, core, resting=True),
+    }
+    files = {
+        f"src/{name}{ending}": render(f"src/NAME{ending}", **context) for ending in (".h", ".c", "_units.h")
+    }
+    return files | {"src/p2c_fixed.h": (RUNTIME / "p2c_fixed.h").read_text(encoding="utf-8")}

@@ -1,0 +1,55 @@
+"""Delay lines in C: short ones move up by copying, and long ones are rings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from plant2c.emit.text import Names, Statement
+from plant2c.fixed.program import Line, Past, Program
+
+_LONGEST_COPIED = 32
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    line: Line
+    is_ring: bool
+
+    @property
+    def length(self) -> int:
+        """A ring's is a power of two, so that a mask keeps any index inside it."""
+        return 1 << (self.line.depth - 1).bit_length() if self.is_ring else self.line.depth
+
+    @property
+    def type(self) -> str:
+        return f"int{self.line.bits}_t"
+
+    def word(self, lag: int) -> str:
+        if not self.is_ring:
+            return f"s->{self.name}[{lag - 1}]"
+        position = f"(s->newest + {lag - 1}u)" if lag > 1 else "s->newest"
+        return f"s->{self.name}[{position} & {self.length - 1}u]"
+
+
+def fields_of(program: Program) -> list[Field]:
+    names, fields = Names(), []
+    for index, line in enumerate(program.lines):
+        taps = sum(isinstance(op, Past) and op.line == index for op in program.nodes)
+        # Copying costs a load and a store for each word, and a ring three instructions more for each read.
+        is_ring = line.depth > _LONGEST_COPIED or 2 * line.depth > 4 * taps + 8
+        fields.append(Field(names.claim(line.name), line, is_ring))
+    return fields
+
+
+def advance(fields: Sequence[Field], entering: Sequence[str]) -> list[Statement]:
+    statements = []
+    if rings := [field.length for field in fields if field.is_ring]:
+        mask = max(rings) - 1
+        statements.append(
+            Statement(f"s->newest = (uint16_t)((s->newest + {mask}u) & {mask}u);", "one place back")
+        )
+    for field, value in zip(fields, entering, strict=True):
+        copied = () if field.is_ring else range(field.line.depth, 1, -1)
+        statements += [Statement(f"{field.word(lag)} = {field.word(lag - 1)};") for lag in copied]
+        statements.append(Statement(f"{field.word(1)} = {value};"))
+    return statements

@@ -1,0 +1,188 @@
+"""The bodies of a model's functions, as paragraphs of C statements."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from plant2c.emit.state import Field, advance
+from plant2c.emit.sums import TYPES, Local, StraightLine, Table, suits_a_table, word_bits
+from plant2c.emit.text import Names, Statement
+from plant2c.fixed.program import Clamp, Feedback, Past, Program, Read, Sum, Watch, operands
+from plant2c.fixed.proof import Range
+from plant2c.graph.ops import Status
+from plant2c.targets.cores import Core
+
+Paragraph = list[Statement]
+
+
+class Body:
+    """One function. `resting` is `init_at`, which always has a measurement and reports no status."""
+
+    def __init__(
+        self,
+        program: Program,
+        ranges: Sequence[Range],
+        fields: Sequence[Field],
+        name: str,
+        core: Core,
+        resting: bool,
+    ) -> None:
+        self._program, self._ranges, self._fields = program, ranges, fields
+        self._name, self._core, self._resting = name, core, resting
+        self._names = Names()
+        self._locals: dict[int, Local] = {}
+        self._straight = StraightLine(self._locals, ranges, self._names)
+        self.tables: list[Table] = []
+        self.reads: set[str] = set()
+        """Which of the arguments u and y_measured it uses."""
+
+        lines = program.lines
+        if resting:
+            self._kept = [line.rest for line in lines]
+            watched = []
+        else:
+            self._kept = [*program.results, *(line.source for line in lines)]
+            # A signal that the model does not go on to use is still checked.
+            watched = [
+                node for node, op in enumerate(program.nodes) if isinstance(op, Clamp) and op.limits.flag
+            ]
+        live = self._needed([*self._kept, *watched])
+        self._used = {operand for node in live for operand in self._operands(node)} | set(self._kept)
+        self.paragraphs = self._define_all(live)
+
+    def stored(self, node: int, bits: int, type_name: str | None = None) -> str:
+        """The node's value, for a word of memory."""
+        local = self._locals[node]
+        return local.text if local.bits <= bits != 16 else local.as_type(bits, type_name or f"int{bits}_t")
+
+    def ending(self) -> list[Paragraph]:
+        """Store the state and the outputs. They come last, so that the caller's arrays may overlap."""
+        program = self._program
+        entering = [self.stored(line.source, line.bits) for line in program.lines]
+        results = [
+            self.stored(node, program.signal_bits, f"{self._name}_signal_t") for node in program.results
+        ]
+        outputs = [Statement(f"y[{channel}] = {value};") for channel, value in enumerate(results)]
+        return list(filter(None, [advance(self._fields, entering), outputs]))
+
+    def _operands(self, node: int) -> list[int]:
+        op = self._program.nodes[node]
+        return [op.measured] if self._resting and isinstance(op, Feedback) else operands(op)
+
+    def _needed(self, roots: Iterable[int]) -> list[int]:
+        needed = set(roots)
+        for node in reversed(range(len(self._program.nodes))):
+            if node in needed:
+                needed.update(self._operands(node))
+        return sorted(needed)
+
+    def _define_all(self, live: Sequence[int]) -> list[Paragraph]:
+        nodes = self._program.nodes
+        measured: dict[int, int] = {}  # the nodes that need a measurement, and its channel
+        for node in () if self._resting else live:
+            op = nodes[node]
+            if isinstance(op, Read) and op.source == "y_measured":
+                measured[node] = op.channel
+            elif not isinstance(op, Feedback) and (sources := measured.keys() & operands(op)):
+                measured[node] = measured[min(sources)]
+
+        paragraphs: list[Paragraph] = []
+        was_brief = False
+        for node in live:
+            op = nodes[node]
+            if node in measured:
+                if node in self._used:
+                    continue
+                statements = self._when_observing([n for n in self._needed([node]) if n in measured])
+            elif isinstance(op, Feedback) and not self._resting:
+                statements = self._feedback(
+                    node, op, [n for n in self._needed([op.measured]) if n in measured]
+                )
+            else:
+                statements = self._define(node)
+            if len(statements) == 1 and was_brief:
+                paragraphs[-1] += statements
+            elif statements:
+                paragraphs.append(statements)
+                was_brief = len(statements) == 1
+        return paragraphs
+
+    def _when_observing(self, nodes: Sequence[int], last: Iterable[Statement] = ()) -> Paragraph:
+        inside = [statement for node in nodes for statement in self._define(node)]
+        return [
+            Statement("if (y_measured != NULL) {"),
+            *(s.indented() for s in (*inside, *last)),
+            Statement("}"),
+        ]
+
+    def _feedback(self, node: int, op: Feedback, observed: Sequence[int]) -> Paragraph:
+        name, bits = self._names.claim(op.name), word_bits(self._ranges[node])
+        self._locals[node] = Local(name, bits)
+        *block, end = self._when_observing(observed)
+        return [
+            Statement("/* Advance on the measurement if there is one, and otherwise on the prediction. */"),
+            Statement(f"{TYPES[bits]} {name} = {self._locals[op.own].narrowed_to(bits)};"),
+            *block,
+            Statement(f"    {name} = {self._locals[op.measured].narrowed_to(bits)};"),
+            end,
+        ]
+
+    def _define(self, node: int) -> Paragraph:
+        op = self._program.nodes[node]
+        if isinstance(op, Read):
+            self.reads.add(op.source)
+            array = "y" if self._resting and op.source == "y_measured" else op.source
+            self._locals[node] = Local(f"{array}[{op.channel}]", self._program.signal_bits)
+            return []
+        if isinstance(op, Feedback):
+            self._locals[node] = self._locals[op.measured]
+            return []
+        name = self._names.claim(op.name)
+        if isinstance(op, Past):
+            field = self._fields[op.line]
+            self._locals[node] = Local(name, field.line.bits)
+            return [Statement(f"const {TYPES[field.line.bits]} {name} = {field.word(op.lag)};")]
+        heading = [Statement(f"/* {op.note} */")] if op.note else []
+        if isinstance(op, Clamp):
+            return heading + self._clamp(node, op, name)
+        if suits_a_table(op, self._core):
+            return heading + self._look_up(node, op, name)
+        statements, self._locals[node] = self._straight.define(op, name)
+        return heading + statements
+
+    def _look_up(self, node: int, op: Sum, name: str) -> Paragraph:
+        table = Table(op, f"{name}_at_rest" if self._resting else name, self._ranges)
+        self.tables.append(table)
+        self._locals[node] = Local(name, op.accumulator)
+        values = ", ".join(
+            self._locals[operand].narrowed_to(table.operand_bits) for operand in table.operands
+        )
+        return [
+            Statement(f"const {TYPES[table.operand_bits]} {name}_operands[{len(table.operands)}] = {{"),
+            *(Statement(f"    {line}") for line in textwrap.wrap(values, 96, break_on_hyphens=False)),
+            Statement("};"),
+            Statement(f"const {TYPES[op.accumulator]} {name} = {table.name}_from_tables({name}_operands);"),
+        ]
+
+    def _clamp(self, node: int, op: Clamp, name: str) -> Paragraph:
+        value, limits = self._locals[op.value], op.limits
+        # One more at each end, so that neither comparison is always false for the type.
+        bits = max(value.bits, word_bits(Range(limits.low - 1, limits.high + 1)))
+        self._locals[node] = Local(name, bits)
+        held = [Statement(f"{name} = ({name} < {limits.low}) ? {limits.low} : {limits.high};")]
+        statements = self._if_outside(name, limits, held if node in self._used else [])
+        if op.familiar and not self._resting:
+            statements = self._if_outside(name, op.familiar, statements)
+        qualifier = "" if node in self._used else "const "
+        return [Statement(f"{qualifier}{TYPES[bits]} {name} = {value.text};"), *statements]
+
+    def _if_outside(self, name: str, watch: Watch, then: Sequence[Statement]) -> Paragraph:
+        flags = (
+            []
+            if self._resting
+            else [Statement(f"status |= {self._name.upper()}_{f.name};") for f in Status(watch.flag)]
+        )
+        return [
+            Statement(f"if (({name} < {watch.low}) || ({name} > {watch.high})) {{"),
+            *(statement.indented() for statement in (*flags, *then)),
+            Statement("}"),
+        ]

@@ -1,0 +1,36 @@
+"""The kinds of integer arithmetic, and the order in which an export tries them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from plant2c.fixed.encoding import SignalBits
+from plant2c.targets.cores import Core
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    name: str
+    operand_bits: SignalBits
+    accumulator: Literal[32, 64]
+    high_word: bool = False
+    spare_bits: int = 0
+    """How many bits a state keeps below those that a multiplier sees. With any, sums take the delta form."""
+
+
+# A state stops four bits short of its word, so that 4 y1 - 6 y2 + 4 y3 - y4 needs hardly any shift.
+DIRECT_16 = Arithmetic("16-bit direct form", 16, 32)
+DELTA_16 = Arithmetic("16-bit delta form", 16, 32, spare_bits=12)
+HIGH_WORD_32 = Arithmetic("32-bit high-word form", 32, 32, high_word=True)
+DELTA_32 = Arithmetic("32-bit delta form", 32, 64, spare_bits=28)
+
+ALL = (DIRECT_16, DELTA_16, HIGH_WORD_32, DELTA_32)
+
+
+def cheapest_first(core: Core, bits: SignalBits | None) -> list[tuple[Arithmetic, SignalBits]]:
+    """What to try, each with the width of its signals. `bits` forces both widths."""
+    if bits is not None:
+        return [(arithmetic, bits) for arithmetic in ALL if arithmetic.operand_bits == bits]
+    if core.long_multiply:  # 16-bit products would save no instructions
+        return cheapest_first(core, 32)
+    # Wide signals alone can be enough, when it is the rounding of the output that misses the tolerance.
+    return [*cheapest_first(core, 16), (DELTA_16, 32), *cheapest_first(core, 32)]

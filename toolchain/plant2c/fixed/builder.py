@@ -1,0 +1,98 @@
+"""Collecting the nodes of an integer graph, with each one's range and what its counts stand for."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from plant2c.fixed.algebra import Polynomial, combined
+from plant2c.fixed.program import Op, Past, Sum, Term
+from plant2c.fixed.proof import Range, node_range
+
+TWO = Fraction(2)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """value = centre + (word - zero) * scale."""
+
+    centre: Fraction
+    scale: Fraction
+    zero: Fraction = Fraction(0)
+    spare_bits: int = 0
+
+    def counts(self, value: Fraction | float) -> Fraction:
+        return (Fraction(value) - self.centre) / self.scale + self.zero
+
+    def coarser(self, bits: int) -> "Grid":
+        return Grid(self.centre, self.scale * TWO**bits, self.zero / TWO**bits) if bits else self
+
+    def with_spare_bits(self, bits: int) -> "Grid":
+        """Its words count from half a step up, so that dropping the spare bits rounds to nearest."""
+        return replace(self, scale=self.scale / 2**bits, zero=Fraction((1 << bits) >> 1), spare_bits=bits)
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A node that stands for a real value. In a polynomial, the node means that value less its centre."""
+
+    node: int
+    grid: Grid
+    label: str
+
+    @property
+    def value(self) -> Polynomial:
+        return combined([((), self.grid.centre), ((self.node,), Fraction(1))])
+
+
+class Builder:
+    def __init__(self, signal_bits: int) -> None:
+        self._signal_bits = signal_bits
+        self._shared: dict[Op, int] = {}
+        self.nodes: list[Op] = []
+        self.ranges: list[Range] = []
+        self.line_ranges: list[Range] = []
+        self.variables: dict[int, Variable] = {}
+
+    def range_of(self, op: Op) -> Range:
+        return node_range(op, self.ranges, self.line_ranges, self._signal_bits)
+
+    def add(self, op: Op) -> int:
+        if op not in self._shared:
+            self.ranges.append(self.range_of(op))
+            self._shared[op] = len(self.nodes)
+            self.nodes.append(op)
+        return self._shared[op]
+
+    def define(self, node: int, grid: Grid, label: str) -> Variable:
+        self.variables[node] = Variable(node, grid, label)
+        return self.variables[node]
+
+    def shifted(self, node: int, shift: int) -> int:
+        """The node without its lowest bits."""
+        if not shift:
+            return node
+        wide = self.ranges[node].bits > 32
+        # Shifting a word by its whole width is undefined in C, and one bit less leaves the same 0 or -1.
+        shift = min(shift, 63 if wide else 31)
+        return self.add(
+            Sum(0, (Term(1, node),), shift, 64 if wide else 32, name=f"{self.nodes[node].name}_top")
+        )
+
+    def operand(self, node: int) -> Variable:
+        """The variable as a multiplier sees it."""
+        variable = self.variables[node]
+        grid = variable.grid
+        if not grid.spare_bits:
+            return variable
+        narrow = Grid(grid.centre, grid.scale * 2**grid.spare_bits)
+        return self.define(self.shifted(node, grid.spare_bits), narrow, variable.label)
+
+    def difference(self, newer: Variable, older: Variable) -> Variable:
+        """Of two operands from one line."""
+        wide = self.ranges[newer.node].bits >= 32
+        name = self.nodes[newer.node].name.removesuffix("_top") + "_rise"
+        node = self.add(Sum(0, (Term(1, newer.node), Term(-1, older.node)), 0, 64 if wide else 32, name=name))
+        return self.define(node, Grid(Fraction(0), newer.grid.scale), f"({newer.label} - {older.label})")
+
+    def place_in_line(self, node: int) -> Past | None:
+        op = self.nodes[node]
+        return op if isinstance(op, Past) else None

@@ -1,0 +1,93 @@
+"""The reference for bit-exactness: the integer graph in Python's integers, which cannot wrap.
+
+It does not trust the proof. A value that its accumulator or its line could not hold raises an error.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+
+from plant2c.errors import CheckError
+from plant2c.fixed.program import HIGH_WORD_SHIFT, Clamp, Feedback, Past, Program, Read, Sum
+
+
+class _UndefinedError(Exception):
+    """A value that this call does not have: a measurement in free run, or the state in `init_at`."""
+
+
+class _Values(dict[int, int]):
+    def __missing__(self, node: int) -> int:
+        raise _UndefinedError
+
+
+class Interpreter:
+    """Has the calls of the C interface, on words."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._lines: list[deque[int]] = []
+        self.init()
+
+    def init(self) -> None:
+        program = self._program
+        self.init_at([port.mean for port in program.inputs], [port.mean for port in program.outputs])
+
+    def init_at(self, u: Sequence[int], y: Sequence[int]) -> None:
+        self._lines = []
+        values, _ = self._evaluate(u, y)
+        self._lines = [
+            deque([_fitting(values[line.rest], line.bits)] * line.depth, line.depth)
+            for line in self._program.lines
+        ]
+
+    def step(self, u: Sequence[int], y_measured: Sequence[int] | None = None) -> tuple[list[int], int]:
+        """y(k) and the status. With a measurement, this is `observe`."""
+        program = self._program
+        values, status = self._evaluate(u, y_measured)
+        for line, words in zip(program.lines, self._lines, strict=True):
+            words.appendleft(_fitting(values[line.source], line.bits))
+        return [_fitting(values[node], program.signal_bits) for node in program.results], status
+
+    def _evaluate(self, u: Sequence[int], y_measured: Sequence[int] | None) -> tuple[_Values, int]:
+        values, status = _Values(), 0
+        for node, op in enumerate(self._program.nodes):
+            try:
+                if isinstance(op, Sum):
+                    values[node] = _add_up(op, values)
+                elif isinstance(op, Past):
+                    if self._lines:
+                        values[node] = self._lines[op.line][op.lag - 1]
+                elif isinstance(op, Clamp):
+                    value = values[op.value]
+                    for watch in (op.limits, op.familiar):
+                        if watch and not watch.low <= value <= watch.high:
+                            status |= watch.flag
+                    values[node] = min(max(value, op.limits.low), op.limits.high)
+                elif isinstance(op, Read):
+                    if (words := u if op.source == "u" else y_measured) is not None:
+                        values[node] = words[op.channel]
+                elif isinstance(op, Feedback):
+                    values[node] = values[op.own if y_measured is None else op.measured]
+            except _UndefinedError:
+                continue
+        return values, status
+
+
+def _add_up(op: Sum, values: _Values) -> int:
+    limit, dropped = 1 << (op.accumulator - 1), HIGH_WORD_SHIFT if op.high_word else 0
+    total = op.bias
+    for term in op.terms:
+        weight, operand = term.weight, values[term.node]
+        if isinstance(weight, Sum):
+            weight = _add_up(weight, values)
+        product = weight * operand >> dropped
+        total += product
+        factors_fit = -limit <= weight < limit and -limit <= operand < limit
+        if not (factors_fit and -limit <= product < limit and -limit <= total < limit):
+            raise CheckError(f"a sum in the integer model overflows its {op.accumulator} bits")
+    return total >> op.shift
+
+
+def _fitting(value: int, bits: int) -> int:
+    if not -(1 << (bits - 1)) <= value < 1 << (bits - 1):
+        raise CheckError(f"the integer model stores {value}, which does not fit {bits} bits")
+    return value

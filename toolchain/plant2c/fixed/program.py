@@ -1,0 +1,185 @@
+"""The integer graph: one time step, exact to the bit. It is what `program.json` holds.
+
+Nodes are numbered by position, and each refers only to earlier ones. There is one rounding rule: a shift
+rounds down. Where the nearest value is wanted, the half is already in a bias.
+Names and notes are for the reader of the C, and change no result.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, ClassVar, Literal
+
+import msgspec
+import numpy as np
+
+from plant2c.data.record import MAX_CHANNELS, Floats, Integers
+from plant2c.data.signals import Span
+from plant2c.files import Document
+from plant2c.fixed.encoding import Encoding, SignalBits
+
+Node = Annotated[int, msgspec.Meta(ge=0)]
+Flags = Annotated[int, msgspec.Meta(ge=0, lt=1 << 16)]
+
+HIGH_WORD_SHIFT = 32
+
+
+class _Op(msgspec.Struct, frozen=True, kw_only=True, tag=str.lower, tag_field="op", omit_defaults=True):
+    name: str = ""
+    note: str = ""
+
+
+class Read(_Op, frozen=True):
+    """A word as the caller gave it. In free run there is no measurement, nor anything computed from one."""
+
+    source: Literal["u", "y_measured"]
+    channel: Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Past(_Op, frozen=True):
+    line: Annotated[int, msgspec.Meta(ge=0)]
+    lag: Annotated[int, msgspec.Meta(ge=1)]
+
+
+class Term(msgspec.Struct, frozen=True, omit_defaults=True):
+    """weight * node. A weight that is itself a sum is a bracket of a polynomial in Horner's form."""
+
+    weight: "int | Sum"
+    node: Node
+    note: str = ""
+
+
+class Sum(_Op, frozen=True):
+    """(bias + the terms) >> shift, added in any order in an accumulator of this many bits."""
+
+    bias: int
+    terms: tuple[Term, ...]
+    shift: Annotated[int, msgspec.Meta(ge=0)]
+    accumulator: Literal[32, 64]
+    high_word: bool = False
+    """Each term is the upper 32 bits of its 64-bit product."""
+    bias_note: str = ""
+
+    def all_terms(self) -> Iterator[Term]:
+        """Its own, and those in its brackets."""
+        for term in self.terms:
+            if isinstance(term.weight, Sum):
+                yield from term.weight.all_terms()
+            yield term
+
+
+class Watch(msgspec.Struct, frozen=True):
+    """A value outside low..high raises the flag."""
+
+    low: int
+    high: int
+    flag: Flags
+
+
+class Clamp(_Op, frozen=True):
+    """The value, held within `limits`. This is the only place where anything saturates."""
+
+    value: Node
+    limits: Watch
+    familiar: Watch | None = None
+    """A range within the limits, which only raises its flag."""
+
+
+class Feedback(_Op, frozen=True):
+    """`measured` when observing, and `own` in free run."""
+
+    own: Node
+    measured: Node
+
+
+Op = Read | Past | Sum | Clamp | Feedback
+
+
+def operands(op: Op) -> list[Node]:
+    match op:
+        case Sum():
+            return [term.node for term in op.all_terms()]
+        case Clamp(value):
+            return [value]
+        case Feedback(own, measured):
+            return [own, measured]
+    return []
+
+
+class Line(msgspec.Struct, frozen=True):
+    """A delay line, all of whose words lie in low..high."""
+
+    name: str
+    depth: Annotated[int, msgspec.Meta(ge=1, le=1 << 14)]
+    bits: Literal[16, 32, 64]
+    low: int
+    high: int
+    source: Node
+    rest: Node
+    """What `init_at` fills it with. It does not depend on the state."""
+
+
+class Port(msgspec.Struct, frozen=True):
+    """One channel of the C interface."""
+
+    name: str
+    unit: str
+    encoding: Encoding
+    low: int
+    high: int
+    mean: int
+
+    @property
+    def limits(self) -> Span:
+        return Span(float(self.encoding.decode(self.low)), float(self.encoding.decode(self.high)))
+
+
+def encode(ports: Sequence[Port], values: Floats) -> Integers:
+    """A table with one column per port."""
+    words = np.empty(values.shape, dtype=np.int64)
+    for channel, port in enumerate(ports):
+        words[:, channel] = port.encoding.encode(values[:, channel])
+    return words
+
+
+def decode(ports: Sequence[Port], words: Integers) -> Floats:
+    values = np.empty(words.shape)
+    for channel, port in enumerate(ports):
+        values[:, channel] = port.encoding.decode(words[:, channel])
+    return values
+
+
+class Program(Document, frozen=True):
+    FORMAT: ClassVar[str] = "plant2c program"
+    VERSION: ClassVar[int] = 1
+
+    inputs: Annotated[tuple[Port, ...], msgspec.Meta(max_length=MAX_CHANNELS)]
+    outputs: Annotated[tuple[Port, ...], msgspec.Meta(min_length=1, max_length=MAX_CHANNELS)]
+    memory: Annotated[int, msgspec.Meta(ge=0)]
+    """How many measured samples it takes to set the state."""
+    nodes: tuple[Op, ...]
+    lines: tuple[Line, ...]
+    results: tuple[Node, ...]
+    """For each output, the node that is y(k)."""
+
+    def __post_init__(self) -> None:
+        if len({port.encoding.bits for port in (*self.inputs, *self.outputs)}) != 1:
+            raise ValueError("its signals differ in width")
+        ends = [*self.results, *(node for line in self.lines for node in (line.source, line.rest))]
+        if len(self.results) != len(self.outputs) or max(ends) >= len(self.nodes):
+            raise ValueError("an output or a delay line has no node")
+        for node, op in enumerate(self.nodes):
+            if any(operand >= node for operand in operands(op)) or not self._exists(op):
+                raise ValueError(f"node {node} refers to something that does not exist")
+
+    def _exists(self, op: Op) -> bool:
+        if isinstance(op, Read):
+            return op.channel < len(self.inputs if op.source == "u" else self.outputs)
+        return not isinstance(op, Past) or (op.line < len(self.lines) and op.lag <= self.lines[op.line].depth)
+
+    @property
+    def signal_bits(self) -> SignalBits:
+        return self.outputs[0].encoding.bits
+
+    @property
+    def size(self) -> int:
+        """Roughly, the operations in a step."""
+        return sum(max(len(operands(op)), 1) for op in self.nodes)

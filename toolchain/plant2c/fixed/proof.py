@@ -1,0 +1,120 @@
+"""The proof that a step cannot overflow, by induction over time.
+
+Suppose that every word of the state lies in its line's range. Intervals then show that, for any input and
+measurement words, every operand, product and partial sum fits its accumulator, and that what enters each
+line lies in its range again. `init_at` starts the induction, since what it stores depends on no state.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, assert_never
+
+from plant2c.errors import CheckError
+from plant2c.fixed.program import HIGH_WORD_SHIFT, Clamp, Feedback, Op, Past, Program, Read, Sum, operands
+
+
+class ProofError(CheckError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"the overflow proof failed: {reason}")
+
+
+class Range(NamedTuple):
+    low: int
+    high: int
+
+    @classmethod
+    def of_word(cls, bits: int) -> "Range":
+        return cls(-(1 << (bits - 1)), (1 << (bits - 1)) - 1)
+
+    @property
+    def bits(self) -> int:
+        """The width of the narrowest signed word that holds it."""
+        return max(self.high, ~self.low, 0).bit_length() + 1
+
+    @property
+    def peak(self) -> int:
+        return max(self.high, -self.low)
+
+    def covers(self, other: "Range") -> bool:
+        return self.low <= other.low and other.high <= self.high
+
+
+def sum_range(op: Sum, ranges: Sequence[Range], name: str = "") -> Range:
+    """The range of a sum, given those of earlier nodes. Raises ProofError if it could overflow."""
+    name = name or op.name
+
+    def require_fit(what: str, values: Range) -> None:
+        if values.bits > op.accumulator:
+            raise ProofError(f"{what} of {name!r} needs {values.bits} bits, and has {op.accumulator}")
+
+    if op.shift >= op.accumulator or (op.high_word and op.accumulator != HIGH_WORD_SHIFT):
+        raise ProofError(f"{name!r} has a shift that its accumulator does not allow")
+    parts = [Range(op.bias, op.bias)]
+    for term in op.terms:
+        if isinstance(term.weight, Sum):
+            if (term.weight.accumulator, term.weight.high_word) != (op.accumulator, op.high_word):
+                raise ProofError(f"the brackets of {name!r} differ in their arithmetic")
+            weight = sum_range(term.weight, ranges, name)
+        else:
+            weight = Range(term.weight, term.weight)
+        require_fit("a weight", weight)
+        require_fit("an operand", ranges[term.node])
+        corners = [
+            a * b >> (HIGH_WORD_SHIFT if op.high_word else 0) for a in weight for b in ranges[term.node]
+        ]
+        parts.append(Range(min(corners), max(corners)))
+    # This bounds the sum of any subset, so the C may add the terms in any order.
+    lowest, highest = sum(min(part.low, 0) for part in parts), sum(max(part.high, 0) for part in parts)
+    require_fit("a partial sum", Range(lowest, highest))
+    return Range(sum(part.low for part in parts) >> op.shift, sum(part.high for part in parts) >> op.shift)
+
+
+def node_range(op: Op, ranges: Sequence[Range], lines: Sequence[Range], signal_bits: int) -> Range:
+    match op:
+        case Read():
+            return Range.of_word(signal_bits)
+        case Past(line):
+            return lines[line]
+        case Sum():
+            return sum_range(op, ranges)
+        case Clamp(_, limits, familiar):
+            held, inner = Range(limits.low, limits.high), familiar or limits
+            if not limits.low <= inner.low <= inner.high <= limits.high or held.bits > 64:
+                raise ProofError(f"the limits of {op.name!r} are not a range")
+            return held
+        case Feedback(own, measured):
+            return Range(
+                min(ranges[own].low, ranges[measured].low), max(ranges[own].high, ranges[measured].high)
+            )
+        case _:
+            assert_never(op)
+
+
+def prove(program: Program) -> list[Range]:
+    """The range of every node. Raises ProofError unless the program is free of overflow."""
+    lines = [Range(line.low, line.high) for line in program.lines]
+    ranges: list[Range] = []
+    needs_state: list[bool] = []  # when observing
+    needs_measurement: list[bool] = []  # in free run
+    for op in program.nodes:
+        ranges.append(node_range(op, ranges, lines, program.signal_bits))
+        observing, free = ([op.measured], [op.own]) if isinstance(op, Feedback) else [operands(op)] * 2
+        needs_state.append(isinstance(op, Past) or any(needs_state[node] for node in observing))
+        is_measurement = isinstance(op, Read) and op.source == "y_measured"
+        needs_measurement.append(is_measurement or any(needs_measurement[node] for node in free))
+
+    for line, declared in zip(program.lines, lines, strict=True):
+        if declared.bits > line.bits:
+            raise ProofError(f"the line {line.name!r} needs {declared.bits} bits, and has {line.bits}")
+        if not (declared.covers(ranges[line.source]) and declared.covers(ranges[line.rest])):
+            raise ProofError(f"what enters the line {line.name!r} can leave its range")
+        if needs_state[line.rest] or needs_measurement[line.source]:
+            raise ProofError(f"the line {line.name!r} can be given an undefined value")
+    for port, node in zip(program.outputs, program.results, strict=True):
+        declared = Range(port.low, port.high)
+        if (
+            declared.bits > program.signal_bits
+            or not declared.covers(ranges[node])
+            or needs_measurement[node]
+        ):
+            raise ProofError(f"the output {port.name!r} can leave its range")
+    return ranges

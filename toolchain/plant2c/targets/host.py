@@ -1,0 +1,42 @@
+"""Running untrusted C on this computer: in a child process, so that a crash or a hang is only an error."""
+
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from plant2c.errors import CheckError
+from plant2c.targets.compilers import Compiler
+
+
+class Host:
+    """Calls functions of the form `void f(const void *request, void *reply)` through cffi."""
+
+    def __init__(
+        self, compiler: Compiler, sources: Sequence[Path], flags: Sequence[str], scratch: Path
+    ) -> None:
+        self._library = scratch / "model.so"
+        compiler.shared_library(sources, self._library, flags)
+
+    def call(self, function: str, request: bytes, reply_size: int, seconds: float) -> bytes:
+        reply = self._library.with_name("reply")
+        caller = Path(__file__).with_name("host_call.py")
+        command = [
+            sys.executable,
+            "-P",
+            str(caller),
+            str(self._library),
+            function,
+            str(reply_size),
+            str(reply),
+        ]
+        try:
+            result = subprocess.run(command, input=request, capture_output=True, timeout=seconds)
+        except subprocess.TimeoutExpired as error:
+            raise CheckError(f"the C did not finish on the host within {seconds:.0f} s") from error
+        if result.returncode != 0:
+            said = result.stderr.decode(errors="replace").strip().splitlines()[-1:]
+            killed = [signal.strsignal(-result.returncode) or ""] if result.returncode < 0 else []
+            raise CheckError(f"the C failed on the host: {'; '.join(killed + said)}")
+        return reply.read_bytes()

@@ -1,0 +1,1 @@
+"""Running an export's C, and comparing it with the reference."""

@@ -1,0 +1,154 @@
+"""Verifying an export folder: its C as it stands, against the interpreter of its program.json."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from plant2c.data.record import Record
+from plant2c.data.schedule import Action
+from plant2c.emit.folder import ExportFolder
+from plant2c.emit.manifest import Cost
+from plant2c.errors import CheckError, InputError
+from plant2c.files import PathLike
+from plant2c.fixed.program import Program
+from plant2c.fixed.proof import prove
+from plant2c.fixed.vectors import Answers, Vectors, extreme_words, played, random_walks
+from plant2c.models.fitted import Logs
+from plant2c.progress import track
+from plant2c.targets.compilers import Compiler, compilers_for
+from plant2c.targets.cores import CORES, HOST, Core, core_named
+from plant2c.verification.compiled import compiled
+
+_REFERENCE_OPERATIONS = 1_000_000  # for each set of vectors: under a second in the interpreter
+
+
+class Mismatch(msgspec.Struct, frozen=True):
+    vectors: str
+    sample: int
+    """Counted from 0 within those vectors."""
+    call: str
+    channel: int | None
+    """None when the outputs agree and the status does not."""
+    signal: str
+    c: int
+    reference: int
+
+    def __str__(self) -> str:
+        where = f"first mismatch at sample {self.sample} of the {self.vectors} ({self.call})"
+        if self.channel is None:
+            return (
+                f"{where}, in the status: the C gives {self.c:#04x} and the reference {self.reference:#04x}"
+            )
+        return f"{where}, channel {self.channel} ({self.signal!r}): the C gives {self.c} and the reference {self.reference}"
+
+
+class TargetResult(msgspec.Struct, frozen=True):
+    target: str
+    emulated: bool
+    compiler: str
+    matched: int
+    """Samples whose outputs and status agreed, up to any fault."""
+    fault: str | None
+    mismatch: Mismatch | None = None
+    cost: Cost | None = None
+
+
+class Verification(msgspec.Struct, frozen=True):
+    passed: bool
+    targets: tuple[TargetResult, ...]
+    edited: tuple[str, ...]
+    """Files that are no longer as the export wrote them."""
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+def verify(
+    folder: PathLike,
+    *,
+    targets: str | Sequence[str] = (),
+    cc: str | Sequence[str] = (),
+    log: Logs | None = None,
+) -> Verification:
+    """Compile an export's C and compare it, bit for bit, with the Python reference.
+
+    `targets` are cores, or "all"; by default the host and the core that the export was made for.
+    `cc` are compiler commands, each used for the targets that it builds for. `log` is played as well.
+    """
+    export = ExportFolder(Path(folder))
+    manifest, program, fitted = export.open()
+    prove(program)
+    names = ([targets] if isinstance(targets, str) else list(targets)) or [HOST.name, manifest.target]
+    cores = list(dict.fromkeys(CORES.values() if "all" in names else map(core_named, names)))
+    compilers = compilers_for(cores, cc)
+    sources = [
+        export.path / file for file in manifest.files if file.startswith("src/") and file.endswith(".c")
+    ]
+    if missing := [source for source in sources if not source.is_file()]:
+        raise InputError(f"{missing[0]} is missing")
+
+    suite = standard_vectors(program, fitted.record())
+    if log is not None:
+        record = fitted.matching(log)
+        suite += [played(program, record, "log in free run"), played(program, record, "observed log", True)]
+    cases = [(vectors, vectors.answers(program)) for vectors in suite]
+    results = tuple(
+        _check(program, manifest.name, sources, core, compiler, cases)
+        for core, compiler in track(list(zip(cores, compilers, strict=True)), "Verifying")
+    )
+    return Verification(not any(result.fault for result in results), results, tuple(export.edited(manifest)))
+
+
+def standard_vectors(program: Program, excerpt: Record) -> list[Vectors]:
+    """The same every time. The first is ordinary running, and the last is the harshest."""
+    rows = min(max(_REFERENCE_OPERATIONS // program.size, 500), 8000) + program.memory
+    rng = np.random.default_rng(0)
+    return [
+        played(program, excerpt, "stored data in free run").first(rows),
+        played(program, excerpt, "observed stored data", observing=True).first(rows // 2 + program.memory),
+        random_walks(program, rows, rng),
+        extreme_words(program, rows, rng),
+    ]
+
+
+def _check(
+    program: Program,
+    name: str,
+    sources: Sequence[Path],
+    core: Core,
+    compiler: Compiler,
+    cases: Sequence[tuple[Vectors, Answers]],
+) -> TargetResult:
+    where, matched = (core.name, core != HOST, compiler.description), 0
+    try:
+        with compiled(program, name, sources, core, compiler) as model:
+            for vectors, expected in cases:
+                if mismatch := first_mismatch(program, vectors, model.run(vectors), expected):
+                    return TargetResult(*where, matched + mismatch.sample, str(mismatch), mismatch)
+                matched += len(vectors)
+            if core == HOST:
+                model.check_headers()
+            return TargetResult(*where, matched, None, cost=model.cost(cases[0][0], cases[3][0]))
+    except CheckError as error:
+        return TargetResult(*where, matched, str(error))
+
+
+def first_mismatch(program: Program, vectors: Vectors, got: Answers, expected: Answers) -> Mismatch | None:
+    c, reference = (np.column_stack([answers.y, answers.status]) for answers in (got, expected))
+    for sample, column in np.argwhere(c != reference)[:1].tolist():
+        call = "observe" if vectors.schedule.actions[sample] & Action.OBSERVE else "step"
+        channel, signal = (
+            (column, program.outputs[column].name) if column < len(program.outputs) else (None, "status")
+        )
+        return Mismatch(
+            vectors.title,
+            sample,
+            call,
+            channel,
+            signal,
+            int(c[sample, column]),
+            int(reference[sample, column]),
+        )
+    return None

@@ -1,0 +1,114 @@
+"""A model's C, compiled for the host or an emulated core and ready to play test vectors."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from plant2c.emit.manifest import Cost
+from plant2c.emit.text import render
+from plant2c.errors import CheckError
+from plant2c.fixed.program import Program
+from plant2c.fixed.vectors import Answers, Vectors
+from plant2c.targets.compilers import Compiler
+from plant2c.targets.cores import HOST, Core
+from plant2c.targets.emulator import Emulator
+from plant2c.targets.host import Host
+from plant2c.verification.interface import interface_facts
+
+_WANTED = 8
+_HEADER_WORDS = 2
+_SECONDS_PER_OPERATION = 2e-6  # a hundred times what the slowest emulated core takes
+
+
+@contextmanager
+def compiled(
+    program: Program, name: str, sources: Sequence[Path], core: Core, compiler: Compiler
+) -> Iterator["Compiled"]:
+    with tempfile.TemporaryDirectory(prefix="plant2c-", ignore_cleanup_errors=True) as scratch:
+        yield Compiled(program, name, sources, core, compiler, Path(scratch))
+
+
+class Compiled:
+    def __init__(
+        self,
+        program: Program,
+        name: str,
+        sources: Sequence[Path],
+        core: Core,
+        compiler: Compiler,
+        scratch: Path,
+    ) -> None:
+        self._program, self._name, self._core, self._compiler = program, name, core, compiler
+        self._facts = interface_facts(program, name)
+        self._state_size = 0
+        sizes = {"inputs": len(program.inputs), "outputs": len(program.outputs)}
+        harness = scratch / "p2c_harness.c"
+        harness.write_text(
+            render("harness.c", name=name, emulated=core != HOST, facts=self._facts, **sizes),
+            encoding="utf-8",
+        )
+        files, flags = [*sources, harness], [f"-I{sources[0].absolute().parent}"]
+        self._machine = (
+            Host(compiler, files, flags, scratch)
+            if core == HOST
+            else Emulator(core, compiler, files, flags, scratch)
+        )
+
+    def run(self, vectors: Vectors) -> Answers:
+        reply = np.frombuffer(self._machine.call("p2c_run", *self._request(vectors)), dtype=np.int32)
+        self._state_size, damaged = reply[:_HEADER_WORDS].tolist()
+        if damaged:
+            raise CheckError(f"on {self._core.name}, the C wrote outside its state and its outputs")
+        rows = reply[_HEADER_WORDS:].reshape(-1, 1 + len(self._program.outputs)).astype(np.int64)
+        return Answers(rows[:, 1:], rows[:, 0])
+
+    def check_headers(self) -> None:
+        """On the host: the macros and the conversions must say what the program does."""
+        values = np.frombuffer(self._machine.call("p2c_facts", b"", 8 * len(self._facts), 60))
+        for (expression, expected), value in zip(self._facts.items(), values.tolist(), strict=True):
+            if value != expected:
+                raise CheckError(
+                    f"in the headers, {expression} is {value:.17g}, and should be {expected:.17g}"
+                )
+
+    def cost(self, ordinary: Vectors, extreme: Vectors) -> Cost | None:
+        """None on the host. The longest and the deepest paths are those that `extreme` finds."""
+        machine, step = self._machine, f"{self._name}_step"
+        if not isinstance(machine, Emulator):
+            return None
+        rows = min(max(20_000 // self._program.size, 25), 200)
+        ordinary = ordinary.first(self._program.memory + rows)
+        self.run(ordinary)
+        usual = machine.profile("p2c_run", *self._request(ordinary), stack=False)
+        rare = machine.profile("p2c_run", *self._request(extreme.first(rows)), stack=False)
+        watched = machine.profile("p2c_run", *self._request(extreme.first(min(rows // 2, 40))), stack=True)
+        steps = [call.instructions for call in usual + rare if call.function == step]
+        return Cost(
+            self._core.name,
+            self._compiler.description,
+            flash=machine.flash,
+            ram=self._state_size + machine.globals,
+            stack=max(call.stack for call in watched),
+            instructions=round(float(np.mean(steps[: max(sum(call.function == step for call in usual), 1)]))),
+            most_instructions=max(
+                call.instructions for call in usual + rare if call.function in (step, f"{self._name}_observe")
+            ),
+        )
+
+    def _request(self, vectors: Vectors) -> tuple[bytes, int, float]:
+        """The script, the size of its reply, and the time that it may take."""
+        schedule, skip = vectors.schedule, max(vectors.schedule.ahead - 1, 0)
+        rows = np.column_stack(
+            [schedule.actions | (schedule.scored * _WANTED), vectors.u, vectors.y_measured]
+        )
+        wanted = int(schedule.scored.sum())
+        script = np.array([len(rows), skip], dtype=np.int32).tobytes() + rows.astype(np.int32).tobytes()
+        reply_size = 4 * (_HEADER_WORDS + wanted * (1 + len(self._program.outputs)))
+        return (
+            script,
+            reply_size,
+            20 + _SECONDS_PER_OPERATION * self._program.size * (len(rows) + wanted * skip),
+        )

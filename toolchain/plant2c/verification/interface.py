@@ -1,0 +1,25 @@
+"""What an export's headers must say. Firmware that reads a wrong scale is as wrong as a wrong step."""
+
+from plant2c.fixed.program import Program
+
+
+def interface_facts(program: Program, name: str) -> dict[str, float]:
+    """C expressions, and their values."""
+    upper = name.upper()
+    facts: dict[str, float] = {
+        f"{upper}_N_INPUTS": len(program.inputs),
+        f"{upper}_N_OUTPUTS": len(program.outputs),
+        f"{upper}_MEMORY": program.memory,
+        f"sizeof({name}_signal_t)": program.signal_bits // 8,
+    }
+    for letter, ports in (("u", program.inputs), ("y", program.outputs)):
+        for channel, port in enumerate(ports):
+            prefix, encoding = f"{upper}_{letter.upper()}{channel}", port.encoding
+            facts[f"{prefix}_OFFSET"], facts[f"{prefix}_SCALE"] = encoding.offset, encoding.scale
+            facts[f"{prefix}_FRACTION_BITS"] = -encoding.exponent
+            facts[f"{prefix}_MIN"], facts[f"{prefix}_MAX"] = port.low, port.high
+            facts[f"{name}_decode_{letter}({channel}u, {port.high})"] = float(encoding.decode(port.high))
+            for counts in (port.low, -1.75, -1.5, -0.25, 0.5, 2.25, port.high, -(2.0**40), 2.0**40):
+                value = encoding.offset + counts * encoding.scale
+                facts[f"{name}_encode_{letter}({channel}u, {value!r})"] = int(encoding.encode(value))
+    return facts

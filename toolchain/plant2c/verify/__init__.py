@@ -1,1 +1,0 @@
-"""Bit-for-bit checks of an export folder against the reference interpreter."""

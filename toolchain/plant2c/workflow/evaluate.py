@@ -1,0 +1,67 @@
+"""Scoring a model on a log, beside its linear baseline."""
+
+import msgspec
+import numpy as np
+
+from plant2c.data.metrics import rmse
+from plant2c.data.record import Floats, Record
+from plant2c.data.schedule import Schedule
+from plant2c.graph.ops import LIMITED
+from plant2c.graph.simulate import Simulator
+from plant2c.models.base import schedule_for
+from plant2c.models.families import ModelLike, fitted_of
+from plant2c.models.fitted import Fitted, Logs
+
+
+class Evaluation(msgspec.Struct, frozen=True):
+    """Each list has one entry per output, in its units."""
+
+    outputs: tuple[str, ...]
+    rmse: tuple[float, ...]
+    baseline_rmse: tuple[float, ...] | None
+    """Of the best linear model of the training data."""
+    deviation: tuple[float, ...]
+    """Of the measurements: the error of always predicting their mean."""
+    ahead: int | None
+    init: int
+    samples: int
+    clamped: int
+    """Samples at which a signal met the end of its range."""
+
+
+def evaluate(model: ModelLike, log: Logs, *, ahead: int | None = None, init: int | None = None) -> Evaluation:
+    """The error in free run, or `ahead` samples ahead.
+
+    In each unbroken stretch `init` measured outputs set the state and are not scored: by default, as many
+    as the model needs.
+    """
+    fitted = fitted_of(model)
+    record = fitted.matching(log)
+    primed = fitted.form.memory if init is None else init
+    schedule = schedule_for(record, primed, ahead)
+    prediction, measured = Simulator(fitted.graph()).run(record, schedule), record.y[schedule.scored]
+    baseline = baseline_prediction(fitted, record, ahead, init)
+    return Evaluation(
+        tuple(signal.name for signal in fitted.outputs),
+        as_numbers(rmse(prediction.y, measured)),
+        as_numbers(rmse(baseline[0], record.y[baseline[1].scored])) if baseline else None,
+        as_numbers(measured.std(axis=0)),
+        ahead,
+        primed,
+        len(measured),
+        int(np.count_nonzero(prediction.status & LIMITED)),
+    )
+
+
+def baseline_prediction(
+    fitted: Fitted, record: Record, ahead: int | None, init: int | None
+) -> tuple[Floats, Schedule] | None:
+    """Unless `init` is given, the baseline too gets all the samples that it needs to set its state."""
+    if (graph := fitted.baseline_graph()) is None:
+        return None
+    schedule = Schedule.of(record, max(graph.memory, fitted.form.memory) if init is None else init, ahead)
+    return (Simulator(graph).run(record, schedule).y, schedule) if schedule.scored.any() else None
+
+
+def as_numbers(values: Floats) -> tuple[float, ...]:
+    return tuple(values.tolist())

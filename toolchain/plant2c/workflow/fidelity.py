@@ -1,0 +1,134 @@
+"""Measuring how near the C stays to the float model. This is measured, not proved."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from plant2c.data.metrics import rmse
+from plant2c.data.record import Floats, Record
+from plant2c.data.schedule import Action, Schedule
+from plant2c.emit.manifest import Difference
+from plant2c.errors import CheckError
+from plant2c.fixed.program import Program, decode
+from plant2c.fixed.vectors import Vectors
+from plant2c.graph.ops import LIMITED
+from plant2c.graph.simulate import Simulator
+from plant2c.models.fitted import Fitted
+from plant2c.verification.compiled import Compiled
+from plant2c.workflow.evaluate import as_numbers
+
+_SHARE_OF_ERROR = 0.1
+_SHARE_OF_DEVIATION = 2e-4
+
+_LEVELS = 16
+_HOLDS = (1 << 10, 1 << 12, 1 << 14, 1 << 16)
+_WINDOW = 256
+
+
+@dataclass(frozen=True)
+class _Trial:
+    title: str
+    record: Record
+    schedule: Schedule
+    expected: Floats
+    allowed: Floats
+    pieces: int = 1
+    """The scored samples are this many equal runs, and the worst one counts."""
+
+
+class Fidelity:
+    def __init__(self, fitted: Fitted, tolerance: Floats | None) -> None:
+        self._fitted, self._tolerance = fitted, tolerance
+        self._simulator = Simulator(fitted.graph())
+        self._record = fitted.record()
+        self._trials = list(self._make_trials())
+
+    def measure(self, program: Program, model: Compiled) -> tuple[Difference, ...]:
+        """Raises CheckError if the C is too far from the float model, or saturates on the stored data."""
+        differences = []
+        observed = Vectors.of(program, self._record, Schedule.of(self._record, program.memory, 1))
+        saturated = model.run(observed).status & LIMITED
+        for trial in self._trials:
+            answers = model.run(Vectors.of(program, trial.record, trial.schedule))
+            runs = (np.split(y, trial.pieces) for y in (decode(program.outputs, answers.y), trial.expected))
+            measured = np.max(list(map(rmse, *runs)), axis=0)
+            if (measured > trial.allowed).any():
+                worst = int(np.argmax(measured / trial.allowed))
+                raise CheckError(
+                    f"{trial.title}, {program.outputs[worst].name!r} differs from the float model by "
+                    f"{measured[worst]:.3g}, and {trial.allowed[worst]:.3g} is allowed"
+                )
+            if saturated.any() or (answers.status & LIMITED).any():
+                raise CheckError("a signal saturates on the training data")
+            differences.append(Difference(trial.title, as_numbers(measured), as_numbers(trial.allowed)))
+        return tuple(differences)
+
+    def _allowed(self, errors: tuple[float, ...]) -> Floats:
+        if self._tolerance is not None:
+            return self._tolerance
+        deviations = np.array([signal.deviation for signal in self._fitted.outputs])
+        return np.maximum(_SHARE_OF_ERROR * np.array(errors), _SHARE_OF_DEVIATION * deviations)
+
+    def _make_trials(self) -> Iterator[_Trial]:
+        fitted, record, memory = self._fitted, self._record, self._fitted.form.memory
+        allowed = self._allowed(fitted.validation.rmse)
+        schedule = Schedule.of(record, memory)
+        yield _Trial("in free run", record, schedule, self._simulator.run(record, schedule).y, allowed)
+        if fitted.ahead and fitted.validation.ahead_rmse:
+            schedule = Schedule.of(record, memory, fitted.ahead, stride=-(-fitted.ahead // 16))
+            if schedule.scored.any():
+                expected, closer = (
+                    self._simulator.run(record, schedule).y,
+                    self._allowed(fitted.validation.ahead_rmse),
+                )
+                yield _Trial(f"{fitted.ahead} ahead", record, schedule, expected, closer)
+        if settled := self._settled(allowed):
+            yield settled
+
+    def _settled(self, allowed: Floats) -> _Trial | None:
+        """Hold each of several inputs until the float model stops. An integrator or an oscillator never does."""
+        record, outputs = self._record, self._fitted.outputs
+        spans = np.array(
+            [(signal.training.low, signal.training.high) for signal in self._fitted.inputs]
+        ).reshape(-1, 2)
+        rng = np.random.default_rng(0)
+        shares = np.array([rng.permutation(np.linspace(0, 1, _LEVELS)) for _ in spans]).reshape(-1, _LEVELS).T
+        levels = spans[:, 0] + shares * (spans[:, 1] - spans[:, 0])
+        starts = record.y[rng.integers(len(record), size=_LEVELS)]
+        low, high = np.array([(signal.familiar.low, signal.familiar.high) for signal in outputs]).T
+
+        runs = []
+        for u, y in zip(levels, starts, strict=True):
+            for hold in _HOLDS:
+                run = self._held([(u, y, hold + 2 * self._fitted.form.memory)])
+                everything = replace(run[1], scored=np.ones(len(run[0]), dtype=bool))
+                prediction = self._simulator.run(run[0], everything)
+                tail = prediction.y[len(prediction.y) // 2 :]
+                if (prediction.status & LIMITED).any():
+                    break
+                if (np.ptp(tail, axis=0) < allowed / 20).all():
+                    if ((low <= tail[-1]) & (tail[-1] <= high)).all():
+                        runs.append((u, y, len(run[0])))
+                    break
+        if not runs:
+            return None
+        held, schedule = self._held(runs)
+        return _Trial(
+            "settled at constant inputs",
+            held,
+            schedule,
+            self._simulator.run(held, schedule).y,
+            allowed,
+            len(runs),
+        )
+
+    def _held(self, runs: list[tuple[Floats, Floats, int]]) -> tuple[Record, Schedule]:
+        """For each (u, y, length): rest there, hold the input, and score the end."""
+        u, y, lengths = map(np.array, zip(*runs, strict=True))
+        starts = np.cumsum(lengths) - lengths
+        record = replace(
+            self._record, u=np.repeat(u, lengths, axis=0), y=np.repeat(y, lengths, axis=0), starts=starts
+        )
+        actions = np.where(record.age == 0, Action.REST, Action.STEP).astype(np.uint8)
+        return record, Schedule(actions, record.age >= np.repeat(lengths, lengths) - _WINDOW)

@@ -1,0 +1,101 @@
+"""The ranges and encodings of an export's signals: automatic, pinned by the user, or kept from the last export."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from plant2c.data.signals import MIN_SPAN, Signal, Span, roundest
+from plant2c.errors import CheckError, InputError
+from plant2c.fixed.encoding import Encoding, SignalBits
+from plant2c.fixed.program import Port, Program
+from plant2c.models.fitted import Fitted
+
+Ranges = Sequence[float] | Sequence[Sequence[float]] | None
+"""(low, high) for every channel, or one such pair per channel."""
+
+NEW_INTERFACE = "If the firmware can change with it, add --new-interface"
+
+
+@dataclass(frozen=True)
+class Interface:
+    fitted: Fitted
+    """The model, with the limits that the export will have."""
+    pinned: tuple[bool, ...]
+    """For each input, and then each output."""
+    kept: Program | None
+
+    @classmethod
+    def of(cls, fitted: Fitted, u_range: Ranges, y_range: Ranges, kept: Program | None) -> "Interface":
+        spans = [*_spans("u", u_range, fitted.inputs), *_spans("y", y_range, fitted.outputs)]
+        signals = [*fitted.inputs, *fitted.outputs]
+        if kept:
+            _require_same_signals(fitted, kept)
+        ports: Sequence[Port | None] = (*kept.inputs, *kept.outputs) if kept else [None] * len(signals)
+        limited = tuple(map(_limited, signals, spans, ports))
+        split = len(fitted.inputs)
+        fitted = msgspec.structs.replace(fitted, inputs=limited[:split], outputs=limited[split:])
+        return cls(fitted, tuple(span is not None for span in spans), kept)
+
+    def encodings(self, bits: SignalBits) -> tuple[list[Encoding], list[Encoding]]:
+        if self.kept:
+            return [port.encoding for port in self.kept.inputs], [port.encoding for port in self.kept.outputs]
+        encodings = []
+        for signal, pinned in zip((*self.fitted.inputs, *self.fitted.outputs), self.pinned, strict=True):
+            # A pinned range decides the encoding alone, so that it stays the same whatever the training data.
+            centre = roundest(signal.limits.widened(0.5), signal.whole) if pinned else signal.centre
+            encodings.append(Encoding.of(msgspec.structs.replace(signal, centre=centre), bits))
+        return encodings[: len(self.fitted.inputs)], encodings[len(self.fitted.inputs) :]
+
+    def changed_ranges(self, program: Program) -> list[str]:
+        before = (*self.kept.inputs, *self.kept.outputs) if self.kept else ()
+        return [
+            f"The range of {new.name!r} is now {new.limits}; it was {old.limits}."
+            for old, new in zip(before, (*program.inputs, *program.outputs), strict=False)
+            if max(abs(old.low - new.low), abs(old.high - new.high)) > 1e-6 * (old.high - old.low)
+        ]
+
+
+def _spans(letter: str, ranges: Any, signals: Sequence[Signal]) -> list[Span | None]:
+    if ranges is None:
+        return [None] * len(signals)
+    ends = np.asarray(ranges, dtype=float).ravel()
+    if len(ends) not in (2, 2 * len(signals)) or not signals:
+        raise InputError(
+            f"the {letter} range needs LOW:HIGH, once or for each of the model's {len(signals)} {letter} channels"
+        )
+    if (np.abs(ends) > 1 / MIN_SPAN).any():
+        raise InputError(f"the {letter} range goes beyond {1 / MIN_SPAN:g}")
+    return [Span(low, high) for low, high in np.resize(ends, (len(signals), 2)).tolist()]
+
+
+def _require_same_signals(fitted: Fitted, kept: Program) -> None:
+    for side, signals, ports in (
+        ("inputs", fitted.inputs, kept.inputs),
+        ("outputs", fitted.outputs, kept.outputs),
+    ):
+        new, old = (
+            [f"{s.name} [{s.unit}]" if s.unit else s.name for s in group] for group in (signals, ports)
+        )
+        if new != old:
+            raise CheckError(f"this export would change the {side} from {old} to {new}. {NEW_INTERFACE}")
+
+
+def _limited(signal: Signal, pinned: Span | None, kept: Port | None) -> Signal:
+    if pinned and not pinned.covers(signal.training):
+        raise InputError(
+            f"{signal.name!r} would saturate on the training data: its range of {pinned} must cover "
+            f"{signal.training}, which is what was measured or predicted there"
+        )
+    limits = pinned or signal.limits
+    if kept:
+        reach = kept.encoding.reach
+        if not reach.covers(pinned or signal.training):
+            raise CheckError(
+                f"this export would change the scale or offset of {signal.name!r}: the folder's words reach from "
+                f"{reach}, and the model needs {pinned or signal.training}. {NEW_INTERFACE}"
+            )
+        limits = Span(max(limits.low, reach.low), min(limits.high, reach.high))
+    return msgspec.structs.replace(signal, limits=limits)
