@@ -3,13 +3,15 @@
 from plant2c.data.logs import read_logs
 from plant2c.errors import CheckError, InputError, Plant2cError
 from plant2c.graph.ops import Status
+from plant2c.models.evaluate import evaluate
 from plant2c.models.families import load, make_model
 from plant2c.models.narx import Arx, Narx
 from plant2c.progress import show_progress
 from plant2c.verification.check import verify
 from plant2c.workflow.build import build
-from plant2c.workflow.evaluate import evaluate
+from plant2c.workflow.excite import excite
 from plant2c.workflow.export import export
+from plant2c.workflow.inspect import inspect
 
 __all__ = [
     "Arx",
@@ -20,7 +22,9 @@ __all__ = [
     "Status",
     "build",
     "evaluate",
+    "excite",
     "export",
+    "inspect",
     "load",
     "make_model",
     "read_logs",

@@ -8,16 +8,21 @@ from typing import Any
 import click
 
 from plant2c.cli import options, show
-from plant2c.data.logs import read_logs
+from plant2c.cli.options import Numbers
+from plant2c.data.logs import read_like, read_logs
 from plant2c.errors import Plant2cError
-from plant2c.models.families import fitted_of, make_model
+from plant2c.models.evaluate import evaluate
+from plant2c.models.families import make_model
 from plant2c.models.fitted import Fitted
 from plant2c.progress import show_progress
 from plant2c.targets.cores import CORES
 from plant2c.verification.check import verify
 from plant2c.workflow.build import build
-from plant2c.workflow.evaluate import evaluate
+from plant2c.workflow.excite import KINDS, excite
 from plant2c.workflow.export import export
+from plant2c.workflow.inspect import inspect
+
+Paths = tuple[str, ...]
 
 
 class _Commands(click.Group):
@@ -48,41 +53,32 @@ def main() -> None:
 @main.command("build")
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 @options.columns(required=True)
+@options.timing
 @click.option("--test", "tests", metavar="LOG", multiple=True, help="A log to score on. It decides nothing.")
 @options.init
 @options.fitting
 @options.compiler
 @options.exporting
-def build_command(
-    logs: tuple[str, ...],
-    u: str | None,
-    y: str,
-    tests: tuple[str, ...],
-    init: int | None,
-    kind: str,
-    cc: tuple[str, ...],
-    folder: str,
-    **settings: Any,
-) -> None:
-    """Fit a model, export it as C, and verify that C."""
-    exporting = options.take_export_options(settings)
-    model = make_model(kind, **options.stated(settings))
-    result = build(model, read_logs(logs, u, y), folder, test=tests or None, init=init, cc=cc, **exporting)
-    show.build(result, tested=bool(tests))
-    sys.exit(0 if result.verification.passed else 1)
+def build_command(logs: Paths, tests: Paths, init: int | None, kind: str, folder: str, **given: Any) -> None:
+    """Fit a model, export it as verified C, and write a report."""
+    u, y, timing = given.pop("u"), given.pop("y"), options.take(given, "time", "sample_time")
+    exporting = options.take(given, *options.EXPORTING)
+    model, record = make_model(kind, **options.stated(given)), read_logs(logs, u, y, **timing)
+    test = read_like(record, tests, **timing) if tests else None
+    show.build(build(model, record, folder, test=test, init=init, **exporting))
 
 
 @main.command("fit")
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 @options.columns(required=True)
+@options.timing
 @options.fitting
 @click.option("-o", "--output", metavar="MODEL.json", required=True, help="The model file.")
-def fit_command(
-    logs: tuple[str, ...], u: str | None, y: str, kind: str, output: str, **settings: Any
-) -> None:
+def fit_command(logs: Paths, kind: str, output: str, **given: Any) -> None:
     """Fit a model. Whatever is not given is chosen by the error on held-out training data."""
     Fitted.check_replaceable(Path(output))
-    model = make_model(kind, **options.stated(settings)).fit_record(read_logs(logs, u, y))
+    reading = options.take(given, "u", "y", "time", "sample_time")
+    model = make_model(kind, **options.stated(given)).fit_record(read_logs(logs, **reading))
     model.save(output)
     show.fit(model.fitted_, output)
 
@@ -91,30 +87,22 @@ def fit_command(
 @click.argument("model")
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 @options.columns(required=False)
+@options.timing
 @click.option("--ahead", type=int, metavar="N", help="Score N-step prediction instead of free run.")
 @options.init
 @options.as_json
-def eval_command(
-    model: str,
-    logs: tuple[str, ...],
-    u: str | None,
-    y: str | None,
-    ahead: int | None,
-    init: int | None,
-    as_json: bool,
-) -> None:
+def eval_command(model: str, logs: Paths, as_json: bool, **given: Any) -> None:
     """Score a model on a log. The columns are the model's own, unless -u and -y name others."""
-    fitted = fitted_of(model)
-    result = evaluate(fitted, fitted.matching(logs, u, y), ahead=ahead, init=init)
-    (show.json if as_json else show.evaluation)(result)
+    (show.json if as_json else show.evaluation)(evaluate(model, logs, **given))
 
 
 @main.command("export")
 @click.argument("model")
+@options.compiler
 @options.exporting
-def export_command(model: str, folder: str, **exporting: Any) -> None:
-    """Write a model as fixed-point C, proved free of overflow."""
-    show.export(export(model, folder, **exporting))
+def export_command(model: str, folder: str, **given: Any) -> None:
+    """Write a model as fixed-point C, proved free of overflow and verified, with a report."""
+    show.export(export(model, folder, **given))
 
 
 @main.command("verify")
@@ -128,11 +116,46 @@ def export_command(model: str, folder: str, **exporting: Any) -> None:
 )
 @options.compiler
 @click.option("--log", "logs", metavar="LOG", multiple=True, help="Play this log as well.")
+@options.timing
 @options.as_json
-def verify_command(
-    folder: str, targets: tuple[str, ...], cc: tuple[str, ...], logs: tuple[str, ...], as_json: bool
-) -> None:
+def verify_command(folder: str, logs: Paths, as_json: bool, **given: Any) -> None:
     """Compile an export's C as it stands, and compare it bit for bit with the Python reference."""
-    result = verify(folder, targets=targets, cc=cc, log=logs or None)
+    result = verify(folder, log=logs or None, **given)
     (show.json if as_json else show.verification)(result)
     sys.exit(0 if result.passed else 1)
+
+
+@main.command("inspect")
+@click.argument("log")
+@options.columns(required=False)
+@options.time
+@options.as_json
+def inspect_command(log: str, as_json: bool, **given: Any) -> None:
+    """Describe a log, and say what in it would spoil a fit."""
+    (show.json if as_json else show.inspection)(inspect(log, **given))
+
+
+@main.command("excite")
+@click.option("--kind", type=click.Choice(KINDS, case_sensitive=False), default="aprbs", show_default=True)
+@click.option("--u-min", type=Numbers(float), required=True, help="The lowest value of each input.")
+@click.option("--u-max", type=Numbers(float), required=True, help="The highest.")
+@click.option("--rate", type=Numbers(float), help="The largest change per sample.")
+@click.option("--start", type=Numbers(float), help="Where each input is when the experiment begins.")
+@click.option("--samples", type=int, metavar="N", default=2000, show_default=True)
+@click.option("--sample-time", type=options.Seconds(), help="Adds a time column, and puts --band in Hz.")
+@click.option("--hold", type=Numbers(int, ",:"), metavar="MIN:MAX", help="APRBS: samples at each level.")
+@click.option(
+    "--band",
+    type=Numbers(float, ",:"),
+    metavar="LOW:HIGH",
+    help="Multisine, chirp: Hz, or cycles per sample.",
+)
+@click.option("-u", "names", metavar="NAMES", help="The columns' names, separated by commas.")
+@click.option("--seed", type=int, metavar="N", default=0, show_default=True)
+@click.option("--force", is_flag=True, help="Replace an existing file.")
+@click.option("-o", "--output", metavar="LOG", required=True, help="The CSV file to write.")
+def excite_command(names: str | None, output: str, force: bool, **given: Any) -> None:
+    """Write the inputs for an experiment, within amplitude and rate limits."""
+    result = excite(names=[name.strip() for name in names.split(",")] if names else None, **given)
+    result.save(output, replace=force)
+    show.excitation(result, output)

@@ -7,25 +7,41 @@ from typing import Any
 
 import click
 
+from plant2c.data.clock import SECONDS_IN
+from plant2c.data.table import plain
 from plant2c.models.families import DEFAULT_KIND, FAMILIES
 from plant2c.targets.cores import CORES, DEFAULT_CORE
-from plant2c.workflow.export import ExportOptions
+from plant2c.workflow.destination import ExportOptions
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-class Numbers(click.ParamType):
-    """Numbers separated by commas or colons."""
+class Numbers(click.ParamType):  # type: ignore[type-arg]
+    """A list of numbers."""
 
-    def __init__(self, kind: type[int] | type[float]) -> None:
+    def __init__(self, kind: type[int] | type[float], separators: str = ",") -> None:
+        self._separators = f"[{separators}]"
         self._kind, self.name = kind, "N[,N...]" if kind is int else "V[,V...]"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            return [self._kind(word) for word in re.split("," if self._kind is int else "[,:]", value)]
+            return [self._kind(word) for word in re.split(self._separators, value)]
         except ValueError:
             kind = "whole numbers" if self._kind is int else "numbers"
             self.fail(f"{value!r} is not a list of {kind} separated by commas", param, ctx)
+
+
+class Seconds(click.ParamType):  # type: ignore[type-arg]
+    """A number of seconds, or a number and a unit."""
+
+    name = "SECONDS"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number, unit = re.split(r"(?=[^\W\d]*$)", str(value).strip(), maxsplit=1)
+        try:
+            return float(f"{float(number) * SECONDS_IN[plain(unit) or 's']:.12g}")
+        except (ValueError, KeyError):
+            self.fail(f"{value!r} is not a time such as 0.01 or 10ms", param, ctx)
 
 
 def _together(*decorators: Decorator) -> Decorator:
@@ -88,8 +104,12 @@ exporting = _together(
         type=Numbers(float),
         help="RMS distance of the C from the float model, in output units.",
     ),
-    click.option("--u-range", type=Numbers(float), metavar="LOW:HIGH[,...]", help="Pin the inputs' ranges."),
-    click.option("--y-range", type=Numbers(float), metavar="LOW:HIGH[,...]", help="Pin the outputs' ranges."),
+    click.option(
+        "--u-range", type=Numbers(float, ",:"), metavar="LOW:HIGH[,...]", help="Pin the inputs' ranges."
+    ),
+    click.option(
+        "--y-range", type=Numbers(float, ",:"), metavar="LOW:HIGH[,...]", help="Pin the outputs' ranges."
+    ),
     click.option(
         "--no-data", "data", flag_value=False, default=True, help="Keep the log's data out of the folder."
     ),
@@ -111,9 +131,21 @@ compiler = click.option(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def take_export_options(given: dict[str, Any]) -> dict[str, Any]:
-    """Remove them from a command's arguments, which leaves the model's settings."""
-    return {field.name: given.pop(field.name) for field in fields(ExportOptions)}
+time = click.option("--time", metavar="COL", help="The time column, or none.  [default: found by its name]")
+timing = _together(
+    time,
+    click.option(
+        "--sample-time", type=Seconds(), help="Resample to this. For a log without times, state it."
+    ),
+)
+
+
+EXPORTING = tuple(field.name for field in fields(ExportOptions))
+
+
+def take(given: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Remove these from a command's arguments. What is left at the end are the model's settings."""
+    return {name: given.pop(name) for name in names}
 
 
 def stated(settings: dict[str, Any]) -> dict[str, Any]:

@@ -5,12 +5,17 @@ from collections.abc import Iterable, Sequence
 import click
 import msgspec
 
-from plant2c.emit.manifest import Cost
+from plant2c.data.sampling import in_words
+from plant2c.data.signals import symbols
+from plant2c.emit.folder import REPORT
+from plant2c.emit.manifest import Cost, Verified
+from plant2c.models.evaluate import Evaluation
 from plant2c.models.fitted import Fitted
-from plant2c.verification.check import Verification
-from plant2c.workflow.build import Build
-from plant2c.workflow.evaluate import Evaluation
+from plant2c.models.verdict import verdicts
+from plant2c.verification.check import TargetResult, Verification
+from plant2c.workflow.excite import Excitation
 from plant2c.workflow.export import Export
+from plant2c.workflow.inspect import Inspection
 
 Errors = Sequence[float] | None
 
@@ -21,10 +26,88 @@ def json(result: object) -> None:
 
 def fit(fitted: Fitted, path: str) -> None:
     _model(fitted)
-    _say("", f"Saved in {path}")
+    _say("", *map(str, verdicts(fitted)), "", f"Saved in {path}")
 
 
-def evaluation(result: Evaluation, integer: Errors = None, where: str = "") -> None:
+def evaluation(result: Evaluation) -> None:
+    _say(*result.notes)
+    _scores(result)
+
+
+def build(result: Export) -> None:
+    _model(result.fitted)
+    for score in result.scores:
+        _say("")
+        _scores(score.evaluation, score.integer_rmse, f" of the {score.log} log")
+    last = result.scores[-1]
+    _say(*(note for note in last.evaluation.notes if note not in result.fitted.notes))
+    _say("", *map(str, verdicts(result.fitted, last.evaluation if last.log == "test" else None)), "")
+    export(result)
+
+
+def export(result: Export) -> None:
+    manifest = result.manifest
+    _say(f"C in {result.folder / 'src'}: {manifest.arithmetic}, {manifest.signal_type} signals")
+    rows = [["proved", "no overflow, for any input words"]]
+    for difference in manifest.differences:
+        pairs = zip(difference.measured, difference.allowed, strict=True)
+        figures = ", ".join(f"{measured:.3g} (allowed {allowed:.3g})" for measured, allowed in pairs)
+        rows.append(["measured", f"RMS from the float model {difference.test}: {figures}"])
+    rows += [["verified", _matched(check)] for check in manifest.verified]
+    if manifest.data_files:
+        rows.append(
+            ["data", f"your measurements are in {', '.join(manifest.data_files)}; --no-data leaves them out"]
+        )
+    _table([*rows, *(["note", note] for note in result.notes)])
+    if manifest.cost:
+        _cost(manifest.cost)
+    _say("", f"Report: {result.folder / REPORT}")
+
+
+def verification(result: Verification) -> None:
+    for target in result.targets:
+        _say(f"FAILED on {_place(target)}: {target.fault}" if target.fault else _matched(target))
+    if result.edited:
+        _say(f"Edited since the export: {', '.join(result.edited)}")
+    for cost in filter(None, (target.cost for target in result.targets)):
+        _cost(cost)
+
+
+def inspection(result: Inspection) -> None:
+    timing = f"sample time {in_words(result.sample_time)}" if result.sample_time else "no sample time"
+    timing += f" from {result.time_column!r}" if result.time_column and result.sample_time else ""
+    timing += f" with {result.jitter:.1%} jitter" if (result.jitter or 0) > 0.001 else ""
+    _say(f"{result.rows:,} rows, {timing}, {result.gaps} gap{'s' * (result.gaps != 1)}", "")
+    rows = [[str(c.position), c.name, c.unit, f"{c.min:.7g}", f"{c.max:.7g}", c.role] for c in result.columns]
+    rows += [[str(c.position), c.name, "", "", "", c.content] for c in result.other_columns]
+    _table([["", "column", "unit", "min", "max", ""], *sorted(rows, key=lambda row: int(row[0]))])
+    for finding in result.findings:
+        _say("", f"{finding.kind.capitalize()}: {finding.text}", f"  {finding.advice}")
+    if not result.findings:
+        _say("", "Nothing was found that would spoil a fit.")
+
+
+def excitation(result: Excitation, path: str) -> None:
+    _say(f"{len(result.u):,} samples in {path}")
+    steps = abs(result.u[1:] - result.u[:-1]).max(axis=0)
+    _table(
+        [
+            name,
+            f"{values.min():.6g} to {values.max():.6g}, from {values[0]:.6g}, by at most {step:.6g} a sample",
+        ]
+        for name, values, step in zip(result.names, result.u.T, steps, strict=True)
+    )
+
+
+def _place(check: Verified | TargetResult) -> str:
+    return f"{check.target} ({'emulated; ' * check.emulated}{check.compiler})"
+
+
+def _matched(check: Verified | TargetResult) -> str:
+    return f"{check.matched:,} samples matched bit for bit on {_place(check)}"
+
+
+def _scores(result: Evaluation, integer: Errors = None, where: str = "") -> None:
     rows = {"float model": result.rmse, "integer C": integer, "linear baseline": result.baseline_rmse}
     title = f"{_horizon(result.ahead)} RMSE on {result.samples:,} samples{where}"
     _errors(title, result.outputs, rows | {"the mean alone": result.deviation})
@@ -32,51 +115,12 @@ def evaluation(result: Evaluation, integer: Errors = None, where: str = "") -> N
         _say(f"  At {result.clamped:,} samples a signal was clamped: the log goes beyond the model's ranges.")
 
 
-def export(result: Export, with_cost: bool = True) -> None:
-    manifest = result.manifest
-    _say(
-        f"C in {result.folder / 'src'}: {manifest.arithmetic}, {manifest.signal_type} signals",
-        "  proved    no overflow, for any input words",
-    )
-    for difference in manifest.differences:
-        pairs = zip(difference.measured, difference.allowed, strict=True)
-        figures = ", ".join(f"{measured:.3g} (allowed {allowed:.3g})" for measured, allowed in pairs)
-        _say(f"  measured  RMS from the float model {difference.test}: {figures}")
-    if manifest.data_files:
-        _say(
-            f"  data      an excerpt of the log is in {', '.join(manifest.data_files)}; --no-data leaves it out"
-        )
-    _say(*(f"  note      {note}" for note in result.notes))
-    if manifest.cost and with_cost:
-        _cost(manifest.cost)
-
-
-def verification(result: Verification) -> None:
-    _say("Bit for bit against the Python reference")
-    lines = []
-    for target in result.targets:
-        outcome = f"FAILED: {target.fault}" if target.fault else f"{target.matched:,} samples matched"
-        lines.append([target.target + " (emulated)" * target.emulated, f"{outcome} ({target.compiler})"])
-    _table(lines)
-    if result.edited:
-        _say(f"  Edited since the export: {', '.join(result.edited)}")
-    for cost in filter(None, (target.cost for target in result.targets)):
-        _cost(cost)
-
-
-def build(result: Build, tested: bool) -> None:
-    _model(result.model.fitted_)
-    for score in result.scores:
-        _say("")
-        evaluation(score.evaluation, score.integer_rmse, f" of the {'test' if tested else 'training'} log")
-    _say("")
-    export(result.export, with_cost=False)
-    _say("")
-    verification(result.verification)
-
-
 def _model(fitted: Fitted) -> None:
-    _say(fitted.text(), *fitted.notes)
+    signals, period = (*fitted.inputs, *fitted.outputs), fitted.origin.sample_time
+    words = [word for side in symbols(fitted.inputs, fitted.outputs) for word in side]
+    legend = [f"{word} is {s.name!r}" for word, s in zip(words, signals, strict=True) if word != s.name]
+    legend += [f"one step is {in_words(period)}"] if period else []
+    _say(fitted.text(), *([f"where {', '.join(legend)}"] if legend else []), *fitted.notes)
     names, baseline = (
         [signal.name for signal in fitted.outputs],
         fitted.baseline and fitted.baseline.validation,

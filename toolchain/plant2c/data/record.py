@@ -1,10 +1,11 @@
 """Measured inputs and outputs, as unbroken stretches of evenly spaced samples."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,6 +19,21 @@ MAX_CHANNELS = 64
 MAX_MAGNITUDE = 1e30
 
 
+class Origin(msgspec.Struct, frozen=True):
+    """What a log said besides its numbers, and how its columns were chosen."""
+
+    sample_time: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    """In seconds."""
+    units: tuple[str, ...] = ()
+    """For each input, and then each output; likewise their positions, from 1."""
+    positions: tuple[int, ...] = ()
+    width: int = 0
+    """How many columns the log had."""
+    by_position: bool = False
+    time: str | int | None = None
+    """The time column, if the user chose it."""
+
+
 @dataclass(frozen=True)
 class Record:
     """Stretches laid end to end: `u` and `y` have one row per sample and no missing values."""
@@ -28,6 +44,9 @@ class Record:
     """The first row of each stretch. Nothing before it may be used to predict what follows."""
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
+    origin: Origin = field(default_factory=Origin)
+    notes: tuple[str, ...] = ()
+    """What the user should know of how it was read."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -110,7 +129,7 @@ def as_columns(table: Any, letter: str) -> tuple[Floats, tuple[str, ...]]:
     try:
         if np.iscomplexobj(table):
             raise TypeError("it is complex")
-        values = np.ma.filled(np.ma.asarray(table, dtype=np.float64), np.nan)
+        values = np.ma.filled(np.asanyarray(table, dtype=np.float64), np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"{letter} must hold real numbers: {error}") from error
     if values.ndim not in (1, 2):

@@ -11,6 +11,7 @@ from plant2c.data.record import Floats, Record, numbered
 from plant2c.errors import InputError
 
 MIN_SPAN = 1e-30
+FEWEST_ROWS = 16
 
 
 class Span(msgspec.Struct, frozen=True, array_like=True):
@@ -51,14 +52,13 @@ class Signal(msgspec.Struct, frozen=True):
     unit: str = ""
 
     @classmethod
-    def describe(cls, name: str, values: Floats) -> "Signal":
-        low, high = float(values.min()), float(values.max())
-        if high - low < max(MIN_SPAN, 1e-13 * abs(high)):
-            raise InputError(f"{name!r} is {low:g} throughout, so nothing can be learnt about it")
-        span = Span(low, high)
+    def describe(cls, name: str, values: Floats, unit: str = "") -> "Signal":
+        span = Span(float(values.min()), float(values.max()))
         whole = bool((values == np.round(values)).all())
         centre = roundest(span.widened(0.5), whole)
-        return cls(name, span, span.widened(2), float(values.mean()), float(values.std()), centre, whole)
+        return cls(
+            name, span, span.widened(2), float(values.mean()), float(values.std()), centre, whole, unit
+        )
 
     def including(self, values: Floats) -> "Signal":
         span = Span(min(self.training.low, float(values.min())), max(self.training.high, float(values.max())))
@@ -72,10 +72,24 @@ class Signal(msgspec.Struct, frozen=True):
 
 def describe(record: Record) -> tuple[tuple[Signal, ...], tuple[Signal, ...]]:
     """The record's inputs, and its outputs."""
-    return (
-        tuple(map(Signal.describe, record.input_names, record.u.T)),
-        tuple(map(Signal.describe, record.output_names, record.y.T)),
-    )
+    names, split = (*record.input_names, *record.output_names), len(record.input_names)
+    if len(record) < FEWEST_ROWS:
+        raise InputError(
+            f"too few rows: the log has {len(record)} complete ones, and a fit needs at least {FEWEST_ROWS}"
+        )
+    signals = []
+    for place, (name, values) in enumerate(zip(names, [*record.u.T, *record.y.T], strict=True)):
+        if np.ptp(values) < max(MIN_SPAN, 1e-13 * abs(values[0])):
+            if place < split:
+                remedy = "so its effect cannot be learnt: leave it out, or log a run that varies it"
+                raise InputError(f"the input {name!r} never moves from {values[0]:g}, {remedy}")
+            raise InputError(
+                f"the output {name!r} is constant at {values[0]:g}, so there is nothing to model"
+            )
+        signals.append(
+            Signal.describe(name, values, record.origin.units[place] if record.origin.units else "")
+        )
+    return tuple(signals[:split]), tuple(signals[split:])
 
 
 def roundest(span: Span, whole: bool) -> float:

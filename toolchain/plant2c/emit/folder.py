@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+from plant2c.emit.manifest import Manifest
 from plant2c.errors import InputError
 from plant2c.files import write_files
 from plant2c.fixed.program import Program
-from plant2c.emit.manifest import Manifest
 from plant2c.models.fitted import Fitted
 
-MANIFEST, PROGRAM, MODEL = "manifest.json", "program.json", "model.json"
+MANIFEST, PROGRAM, MODEL, REPORT = "manifest.json", "program.json", "model.json", "report.html"
 
 
 def digest(content: bytes) -> str:
@@ -45,13 +45,14 @@ class ExportFolder:
     def edited(self, manifest: Manifest) -> list[str]:
         return [file for file, written in manifest.files.items() if self._digest(file) not in (written, None)]
 
+    def is_taken(self, file: str) -> bool:
+        """Whether something that no export wrote has this name."""
+        manifest, path = self.manifest(), self.path / file
+        return path.exists() and not (path.is_file() and manifest is not None and file in manifest.files)
+
     def check_free(self, files: Iterable[str]) -> None:
-        """Refuse if any of these is somebody else's."""
-        manifest = self.manifest()
-        for file in files:
-            path = self.path / file
-            if path.exists() and not (path.is_file() and manifest and file in manifest.files):
-                raise InputError(f"{path} exists and no export wrote it, so it will not be replaced")
+        for file in filter(self.is_taken, files):
+            raise InputError(f"{self.path / file} exists and no export wrote it, so it will not be replaced")
 
     def write(self, files: Mapping[str, str], manifest: Manifest) -> list[str]:
         """Replace the last export. Returns what became of its edited files."""

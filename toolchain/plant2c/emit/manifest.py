@@ -37,6 +37,15 @@ class Difference(msgspec.Struct, frozen=True):
     allowed: tuple[float, ...]
 
 
+class Verified(msgspec.Struct, frozen=True):
+    """Where the export found its C to match the reference, and on how many samples."""
+
+    target: str
+    emulated: bool
+    compiler: str
+    matched: int
+
+
 class Channel(msgspec.Struct, frozen=True):
     """value = offset + word * scale."""
 
@@ -60,10 +69,12 @@ class Manifest(Document, frozen=True):
     target: str
     arithmetic: str
     signal_type: str
+    sample_time: float | None
     inputs: tuple[Channel, ...]
     outputs: tuple[Channel, ...]
     differences: tuple[Difference, ...]
     cost: Cost | None
+    verified: tuple[Verified, ...]
     data_files: tuple[str, ...]
     """The files that carry an excerpt of the log."""
     files: dict[_RelativePath, str]

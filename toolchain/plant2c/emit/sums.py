@@ -54,7 +54,7 @@ class StraightLine:
 
     def _expression(self, op: Sum) -> Local:
         """A sum that needs no commentary, such as a change of scale."""
-        parts, bits = [], op.accumulator
+        parts, bits = [], int(op.accumulator)
         if (op.bias, [term.weight for term in op.terms]) == (0, [1]) and op.shift < self._locals[
             op.terms[0].node
         ].bits:

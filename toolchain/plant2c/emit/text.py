@@ -84,6 +84,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
+        autoescape=jinja2.select_autoescape(["html.jinja"]),
     )
     environment.filters.update(comment=comment, literal=literal, paragraph=paragraph)
     return environment

@@ -34,7 +34,9 @@ def split_exact(polynomial: Polynomial, builder: Builder) -> tuple[dict[int, Fra
         tails = list(accumulate(reversed(coefficients)))[::-1]
         has_spare_bits = bool(builder.variables[nodes[0]].grid.spare_bits)
         wholes = [_exact_part(tail, has_spare_bits) for tail in tails]
-        for index, (node, whole, following) in enumerate(zip(nodes, wholes, [*wholes[1:], 0], strict=True)):
+        for index, (node, whole, following) in enumerate(
+            zip(nodes, wholes, [*wholes[1:], Fraction(0)], strict=True)
+        ):
             if whole != following:
                 exact[node] = whole - following
             if (remainder := tails[index] - whole) and index == 0:

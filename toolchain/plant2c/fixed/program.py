@@ -159,6 +159,8 @@ class Program(Document, frozen=True):
     lines: tuple[Line, ...]
     results: tuple[Node, ...]
     """For each output, the node that is y(k)."""
+    sample_time: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    """In seconds, if the log said."""
 
     def __post_init__(self) -> None:
         if len({port.encoding.bits for port in (*self.inputs, *self.outputs)}) != 1:

@@ -74,10 +74,11 @@ class Model(ABC):
             ahead,
             inputs,
             outputs,
+            record.origin,
             found.form,
             found.validation,
             found.baseline,
-            found.notes,
+            (*record.notes, *found.notes),
             Excerpt.of(excerpt),
         )
         return self
@@ -103,9 +104,9 @@ class Model(ABC):
                 raise InputError(f"y has {len(outputs)} rows, and needs from {init} to u's {len(inputs)}")
             measured[: len(outputs)] = outputs
 
-        usable = ~np.isnan(inputs).any(axis=1)
+        usable = np.asarray(~np.isnan(inputs).any(axis=1))
         if ahead is None:
-            usable &= _enough_to_run_free(usable, ~np.isnan(measured).any(axis=1), init)
+            usable &= _enough_to_run_free(usable, np.asarray(~np.isnan(measured).any(axis=1)), init)
             measured = np.where(usable[:, None], np.nan_to_num(measured), np.nan)
         else:
             usable &= ~np.isnan(measured).any(axis=1)

@@ -1,14 +1,19 @@
 """A first estimate of each input's dead time, for a structure search to improve on."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from plant2c.data.record import Record
+from plant2c.data.record import Floats, Record
+from plant2c.errors import InputError
 from plant2c.models.least_squares import solve
 
 LONGEST = 100
 
 _WINDOW = 3
 _OUTPUT_LAGS = 8
+_MARGIN = 5
+_INSPECTED_ROWS = 16384
 
 
 def estimate_dead_times(record: Record, longest: int) -> tuple[int, ...]:
@@ -45,3 +50,42 @@ def estimate_dead_times(record: Record, longest: int) -> tuple[int, ...]:
         delays[channel] = int(np.log(np.maximum(1 - np.array(explained), 1e-6)).sum(axis=0).argmin())
         windows[channel] = lagged[:, spans[delays[channel]]]
     return tuple(delays)
+
+
+def likely_dead_times(record: Record) -> list[int | None]:
+    """For each input, its first lag that has a clear effect on an output. None if no lag has."""
+    record = record.thinned(_INSPECTED_ROWS)
+    stretch = int(np.median(np.repeat(record.lengths, record.lengths)))
+    longest = max(min(LONGEST, stretch // 3, len(record) // 5), 1)
+    inputs, outputs = record.u.shape[1], record.y.shape[1]
+    firsts = [max(delay - _MARGIN, 0) for delay in estimate_dead_times(record, longest)]
+    windows = [range(first, first + 2 * _MARGIN + _WINDOW) for first in firsts]
+    order = max(1, min(2 * _OUTPUT_LAGS, stretch // 8, len(record) // (20 * outputs)))
+    rows = np.flatnonzero(record.age >= max([order, *(window[-1] for window in windows)]))
+    u = (record.u - record.u.mean(axis=0)) / record.u.std(axis=0)
+    y = record.y - record.y.mean(axis=0)
+    if len(rows) < 2 * (order * outputs + 2 * sum(map(len, windows))):
+        raise InputError(f"{len(record)} rows are too few to show a dead time")
+
+    def misfit(lags: Sequence[Sequence[int]]) -> Floats:
+        """Each output's squared error, with these lags of each input and of its square."""
+        columns = [np.ones((len(rows), 1)), *(y[rows - lag] for lag in range(1, order + 1))]
+        columns += [
+            u[rows - lag, channel, None] ** [1, 2] for channel in range(inputs) for lag in lags[channel]
+        ]
+        matrix = np.hstack(columns)
+        residuals = y[rows] - matrix @ np.linalg.lstsq(matrix, y[rows])[0]
+        return np.square(residuals).sum(axis=0) + 1e-12 * np.square(y[rows]).sum(axis=0)
+
+    best = misfit(windows)
+    found: list[int | None] = []
+    for channel, window in enumerate(windows):
+        # Drop lags from the front until the loss is beyond chance, and a real share of all that the input explains.
+        cuts = range(1, len(window) + 1)
+        losses = np.array(
+            [misfit([*windows[:channel], window[cut:], *windows[channel + 1 :]]) - best for cut in cuts]
+        )
+        chance = (12 + 4 * np.array(cuts))[:, None] * best / len(rows)
+        clear = np.flatnonzero(((losses > chance) & (losses > 0.02 * losses[-1])).any(axis=1))
+        found.append(window[clear[0]] if clear.size else None)
+    return found

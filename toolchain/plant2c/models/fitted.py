@@ -1,15 +1,13 @@
 """A fitted model with everything that evaluation and export need: the contents of a model file."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import msgspec
 import numpy as np
 
-from plant2c.data.logs import read_logs
-from plant2c.data.record import MAX_CHANNELS, Record
+from plant2c.data.record import MAX_CHANNELS, Origin, Record
 from plant2c.data.signals import Signal
 from plant2c.files import Document, PathLike, write_files
 from plant2c.graph.ops import Graph
@@ -17,8 +15,6 @@ from plant2c.models.polynomial import Equations
 
 Form = Equations
 """What a family fits. A form states its step as a graph, prints itself and checks itself when loaded."""
-
-Logs = Record | PathLike | Sequence[PathLike]
 
 _EXCERPT_ROWS = 8192
 _EXCERPT_VALUES = 32768
@@ -50,6 +46,8 @@ class Validation(msgspec.Struct, frozen=True):
 
     rmse: _Errors
     """In free run."""
+    deviation: _Errors
+    """Of always predicting the training mean."""
     ahead_rmse: _Errors | None = None
     """At the horizon, for a model fitted to predict n steps ahead."""
 
@@ -70,6 +68,7 @@ class Fitted(Document, frozen=True):
     ahead: Annotated[int, msgspec.Meta(ge=1)] | None
     inputs: Annotated[tuple[Signal, ...], msgspec.Meta(max_length=MAX_CHANNELS)]
     outputs: Annotated[tuple[Signal, ...], msgspec.Meta(min_length=1, max_length=MAX_CHANNELS)]
+    origin: Origin
     form: Form
     validation: Validation
     baseline: Baseline | None
@@ -80,12 +79,17 @@ class Fitted(Document, frozen=True):
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z-]+", self.kind):
             raise ValueError(f"{self.kind!r} is not a kind of model")
-        for part in filter(None, (self, self.baseline)):
+        for part in (Baseline(self.form, self.validation), *filter(None, [self.baseline])):
             part.form.check(len(self.inputs), len(self.outputs))
-            if {len(part.validation.rmse), len(part.validation.ahead_rmse or self.outputs)} != {
-                len(self.outputs)
-            }:
+            errors = (
+                part.validation.rmse,
+                part.validation.deviation,
+                part.validation.ahead_rmse or self.outputs,
+            )
+            if set(map(len, errors)) != {len(self.outputs)}:
                 raise ValueError("it needs one validation error for each output")
+        if {len(self.origin.units), len(self.origin.positions)} - {0, len(self.inputs) + len(self.outputs)}:
+            raise ValueError("its origin does not list one column for each signal")
         u, y, starts = self.excerpt.u, self.excerpt.y, self.excerpt.starts
         if (len(u), len(y)) != (len(self.inputs), len(self.outputs)) or len(set(map(len, u + y))) != 1:
             raise ValueError("its excerpt does not have one column of equal length for each signal")
@@ -106,14 +110,8 @@ class Fitted(Document, frozen=True):
             np.array(side, dtype=float).reshape(len(side), rows).T.copy()
             for side in (self.excerpt.u, self.excerpt.y)
         )
-        names = (tuple(signal.name for signal in side) for side in (self.inputs, self.outputs))
-        return Record(u, y, np.array(self.excerpt.starts), *names)
-
-    def matching(self, log: Logs) -> Record:
-        """The model's own columns of other logs."""
-        if isinstance(log, Record):
-            return log
-        return read_logs(log, *([signal.name for signal in side] for side in (self.inputs, self.outputs)))
+        inputs, outputs = (tuple(signal.name for signal in side) for side in (self.inputs, self.outputs))
+        return Record(u, y, np.array(self.excerpt.starts), inputs, outputs, self.origin)
 
     def text(self) -> str:
         return self.form.text(self.inputs, self.outputs)

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from plant2c.data.metrics import rmse
 from plant2c.data.record import Floats, Record
 from plant2c.data.signals import describe
 from plant2c.errors import CheckError, InputError
@@ -115,7 +116,9 @@ def _validation(trials: Trials, candidate: Candidate) -> Validation:
     free_run, judged = (
         tuple(np.asarray(part.errors).tolist()) for part in (candidate.free_run, candidate.held_out)
     )
-    return Validation(free_run, judged if trials.goal.ahead else None)
+    held_out = np.vstack([fold.free_run.measured for fold in trials.folds])
+    deviation = rmse(np.array([signal.mean for signal in trials.outputs]), held_out)
+    return Validation(free_run, tuple(deviation.tolist()), judged if trials.goal.ahead else None)
 
 
 def _baseline(search: Search) -> Baseline | None:

@@ -133,29 +133,31 @@ class Equations(msgspec.Struct, frozen=True, tag="polynomial", tag_field="form")
 
     def text(self, inputs: Sequence[Signal], outputs: Sequence[Signal], digits: int = 10) -> str:
         """The equations as `--equation` reads them, one term a line."""
-        u_names, y_names = symbols(inputs, outputs)
-
-        def spell(factor: Factor) -> str:
-            name = (u_names if factor.kind == "u" else y_names)[factor.channel]
-            sample = f"{name}[k-{factor.lag}]" if factor.lag else f"{name}[k]"
-            if factor.kind == "dy":
-                return f"({sample} - {name}[k-{factor.lag + 1}])"
-            if factor.origin:
-                return f"({sample} {'-' if factor.origin > 0 else '+'} {abs(factor.origin):.17g})"
-            return sample
-
         lines = []
-        for name, signal, row in zip(y_names, outputs, self.terms, strict=True):
+        for name, signal, row in zip(symbols(inputs, outputs)[1], outputs, self.terms, strict=True):
             lead = f"{name}[k] ="
             for index, term in enumerate(_tidied(row, negligible=1e-13 * signal.deviation)):
-                powers = [(spell(factor), len(list(same))) for factor, same in groupby(term.factors)]
-                product = "".join(f"*{text}" + (f"**{power}" if power > 1 else "") for text, power in powers)
+                product = f"*{spell(term.factors, inputs, outputs)}" if term.factors else ""
                 if index == 0:
                     lines.append(f"{lead} {term.coefficient:.{digits}g}{product}")
                 else:
                     sign = "-" if term.coefficient < 0 else "+"
                     lines.append(f"{sign:>{len(lead)}} {abs(term.coefficient):.{digits}g}{product}")
         return "\n".join(lines)
+
+
+def spell(monomial: Monomial, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:
+    u_names, y_names = symbols(inputs, outputs)
+    parts = []
+    for factor, same in groupby(monomial):
+        name = (u_names if factor.kind == "u" else y_names)[factor.channel]
+        text = f"{name}[k-{factor.lag}]" if factor.lag else f"{name}[k]"
+        if factor.kind == "dy":
+            text = f"({text} - {name}[k-{factor.lag + 1}])"
+        elif factor.origin:
+            text = f"({text} {'-' if factor.origin > 0 else '+'} {abs(factor.origin):.17g})"
+        parts.append(text + (f"**{power}" if (power := len(list(same))) > 1 else ""))
+    return "*".join(parts)
 
 
 def _tidied(row: Sequence[Term], negligible: float) -> list[Term]:

@@ -119,7 +119,7 @@ class Search:
             candidate.held_out.errors < [1e-7 * signal.deviation for signal in self.trials.outputs]
         ).all()
         counts = [len(row) - 1 for row in candidate.template.monomials]
-        return max(counts) <= self._terms and (exact or max(counts) == self._terms)
+        return max(counts) <= self._terms and (bool(exact) or max(counts) == self._terms)
 
     def _refuse_if_too_large(self, rows: int) -> None:
         lags = self._lags.fill(1, 1, [0] * len(self._lags.delays))

@@ -120,7 +120,7 @@ class ForwardSelection:
             if len(kept) <= count and losses[weakest] > self._negligible:
                 break
             del kept[weakest]
-            table = np.linalg.qr(np.delete(table, weakest, axis=1), mode="r")
+            table = np.asarray(np.linalg.qr(np.delete(table, weakest, axis=1), mode="r"))
         return [tuple(row - 1 for row in self._chosen[index]) for index in kept]
 
     def _select(self) -> Iterator[Indices]:
@@ -144,7 +144,9 @@ class ForwardSelection:
                 available, np.square(products) / np.maximum(norms, 1e-14 * full_norms + 1e-300), -1
             )
             leaders = np.argsort(-gains, kind="stable")[: min(_LEADERS, int(available.sum()))]
-            columns = np.array([signals[list(library.monomial(leader))].prod(axis=0) for leader in leaders])
+            columns = np.array(
+                [signals[list(library.monomial(int(leader)))].prod(axis=0) for leader in leaders]
+            )
             size = len(self._chosen)
             basis = self._basis[: size + 1]
             weights = np.array([basis @ column for column in columns])

@@ -11,7 +11,7 @@ def main(library: str, function: str, reply_size: str, reply_path: str) -> None:
     ffi.cdef(f"void {function}(const void *, void *);")
     reply = bytearray(int(reply_size))
     request = bytearray(sys.stdin.buffer.read())
-    getattr(ffi.dlopen(library, ffi.RTLD_NOW), function)(ffi.from_buffer(request), ffi.from_buffer(reply))
+    getattr(ffi.dlopen(library), function)(ffi.from_buffer(request), ffi.from_buffer(reply))
     Path(reply_path).write_bytes(reply)
 
 

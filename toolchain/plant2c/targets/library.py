@@ -26,7 +26,7 @@ class Library:
             path = Path(folder, "library.so")
             compiler.shared_library(sources, path, flags)
             try:
-                self._library = self._ffi.dlopen(str(path), self._ffi.RTLD_NOW)
+                self._library = self._ffi.dlopen(str(path))
             except OSError as error:
                 raise CheckError(f"cannot load what {compiler.description} built: {error}") from error
 

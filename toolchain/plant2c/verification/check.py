@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from plant2c.data.logs import Logs, read_like
 from plant2c.data.record import Record
 from plant2c.data.schedule import Action
 from plant2c.emit.folder import ExportFolder
@@ -15,7 +16,6 @@ from plant2c.files import PathLike
 from plant2c.fixed.program import Program
 from plant2c.fixed.proof import prove
 from plant2c.fixed.vectors import Answers, Vectors, extreme_words, played, random_walks
-from plant2c.models.fitted import Logs
 from plant2c.progress import track
 from plant2c.targets.compilers import Compiler, compilers_for
 from plant2c.targets.cores import CORES, HOST, Core, core_named
@@ -70,7 +70,9 @@ def verify(
     *,
     targets: str | Sequence[str] = (),
     cc: str | Sequence[str] = (),
-    log: Logs | None = None,
+    log: Logs = None,
+    time: str | int | None = None,
+    sample_time: float | None = None,
 ) -> Verification:
     """Compile an export's C and compare it, bit for bit, with the Python reference.
 
@@ -81,8 +83,7 @@ def verify(
     manifest, program, fitted = export.open()
     prove(program)
     names = ([targets] if isinstance(targets, str) else list(targets)) or [HOST.name, manifest.target]
-    cores = list(dict.fromkeys(CORES.values() if "all" in names else map(core_named, names)))
-    compilers = compilers_for(cores, cc)
+    cores = list(CORES.values() if "all" in names else map(core_named, names))
     sources = [
         export.path / file for file in manifest.files if file.startswith("src/") and file.endswith(".c")
     ]
@@ -91,18 +92,31 @@ def verify(
 
     suite = standard_vectors(program, fitted.record())
     if log is not None:
-        record = fitted.matching(log)
+        record = read_like(fitted.record(), log, time=time, sample_time=sample_time)
         suite += [played(program, record, "log in free run"), played(program, record, "observed log", True)]
-    cases = [(vectors, vectors.answers(program)) for vectors in suite]
-    results = tuple(
-        _check(program, manifest.name, sources, core, compiler, cases)
-        for core, compiler in track(list(zip(cores, compilers, strict=True)), "Verifying")
-    )
+    results = check_sources(program, manifest.name, sources, cores, cc, suite)
     return Verification(not any(result.fault for result in results), results, tuple(export.edited(manifest)))
 
 
+def check_sources(
+    program: Program,
+    name: str,
+    sources: Sequence[Path],
+    cores: Sequence[Core],
+    cc: str | Sequence[str],
+    suite: Sequence[Vectors],
+) -> tuple[TargetResult, ...]:
+    """`suite` begins with the standard vectors."""
+    cores = list(dict.fromkeys(cores))
+    builds = list(zip(cores, compilers_for(cores, cc), strict=True))
+    cases = [(vectors, vectors.answers(program)) for vectors in suite]
+    return tuple(
+        _check(program, name, sources, core, compiler, cases) for core, compiler in track(builds, "Verifying")
+    )
+
+
 def standard_vectors(program: Program, excerpt: Record) -> list[Vectors]:
-    """The same every time. The first is ordinary running, and the last is the harshest."""
+    """The same every time."""
     rows = min(max(_REFERENCE_OPERATIONS // program.size, 500), 8000) + program.memory
     rng = np.random.default_rng(0)
     return [
@@ -122,6 +136,7 @@ def _check(
     cases: Sequence[tuple[Vectors, Answers]],
 ) -> TargetResult:
     where, matched = (core.name, core != HOST, compiler.description), 0
+    ordinary, _, _, extreme, *_ = (vectors for vectors, _ in cases)
     try:
         with compiled(program, name, sources, core, compiler) as model:
             for vectors, expected in cases:
@@ -130,7 +145,7 @@ def _check(
                 matched += len(vectors)
             if core == HOST:
                 model.check_headers()
-            return TargetResult(*where, matched, None, cost=model.cost(cases[0][0], cases[3][0]))
+            return TargetResult(*where, matched, None, cost=model.cost(ordinary, extreme))
     except CheckError as error:
         return TargetResult(*where, matched, str(error))
 

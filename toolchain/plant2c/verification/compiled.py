@@ -1,7 +1,7 @@
 """A model's C, compiled for the host or an emulated core and ready to play test vectors."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,9 +10,10 @@ import numpy as np
 from plant2c.emit.manifest import Cost
 from plant2c.emit.text import render
 from plant2c.errors import CheckError
+from plant2c.files import write_files
 from plant2c.fixed.program import Program
 from plant2c.fixed.vectors import Answers, Vectors
-from plant2c.targets.compilers import Compiler
+from plant2c.targets.compilers import Compiler, bundled_compiler
 from plant2c.targets.cores import HOST, Core
 from plant2c.targets.emulator import Emulator
 from plant2c.targets.host import Host
@@ -29,6 +30,20 @@ def compiled(
 ) -> Iterator["Compiled"]:
     with tempfile.TemporaryDirectory(prefix="plant2c-", ignore_cleanup_errors=True) as scratch:
         yield Compiled(program, name, sources, core, compiler, Path(scratch))
+
+
+@contextmanager
+def drafted(files: Mapping[str, str]) -> Iterator[list[Path]]:
+    """Sources that are not in an export yet, on disk for a while. Gives the ones to compile."""
+    with tempfile.TemporaryDirectory(prefix="plant2c-") as folder:
+        write_files({Path(folder, file): text.encode() for file, text in files.items()})
+        yield [Path(folder, file) for file in files if file.endswith(".c")]
+
+
+@contextmanager
+def on_host(program: Program, name: str, files: Mapping[str, str]) -> Iterator["Compiled"]:
+    with drafted(files) as sources, compiled(program, name, sources, HOST, bundled_compiler()) as model:
+        yield model
 
 
 class Compiled:

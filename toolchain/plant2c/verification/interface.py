@@ -12,6 +12,8 @@ def interface_facts(program: Program, name: str) -> dict[str, float]:
         f"{upper}_MEMORY": program.memory,
         f"sizeof({name}_signal_t)": program.signal_bits // 8,
     }
+    if program.sample_time:
+        facts[f"{upper}_SAMPLE_TIME"] = program.sample_time
     for letter, ports in (("u", program.inputs), ("y", program.outputs)):
         for channel, port in enumerate(ports):
             prefix, encoding = f"{upper}_{letter.upper()}{channel}", port.encoding

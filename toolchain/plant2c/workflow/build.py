@@ -1,41 +1,15 @@
-"""The whole job: fit, export and verify."""
+"""The whole job: fit, export, verify and report."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
-from plant2c.data.metrics import rmse
+from plant2c.data.logs import Logs, read_like
 from plant2c.data.record import Record
+from plant2c.emit.folder import MODEL, PROGRAM, REPORT
 from plant2c.files import PathLike
-from plant2c.fixed.program import decode
-from plant2c.fixed.vectors import Vectors
 from plant2c.models.base import Model, schedule_for
-from plant2c.targets.cores import HOST
-from plant2c.verification.check import Verification, verify
-from plant2c.workflow.evaluate import Evaluation, as_numbers, evaluate
-from plant2c.workflow.export import (
-    Destination,
-    Export,
-    ExportOptions,
-    choose_code,
-    compiled_draft,
-    write_export,
-)
-
-
-@dataclass(frozen=True)
-class Score:
-    evaluation: Evaluation
-    integer_rmse: tuple[float, ...]
-    """Of the compiled C, on the same samples."""
-
-
-@dataclass(frozen=True)
-class Build:
-    model: Model
-    scores: tuple[Score, ...]
-    """In free run, then at the model's horizon if it has one: on the test log, or else on the training log."""
-    export: Export
-    verification: Verification
+from plant2c.workflow.destination import Destination, ExportOptions
+from plant2c.workflow.export import Export, write_export
+from plant2c.workflow.signals import check_ranges
 
 
 def build(
@@ -43,34 +17,22 @@ def build(
     record: Record,
     folder: PathLike,
     *,
-    test: Logs | None = None,
+    test: Logs = None,
     init: int | None = None,
-    cc: str | Sequence[str] = (),
-    **options: object,
-) -> Build:
-    """Fit the model to the record, export it and verify the folder. The test log decides nothing.
+    **options: Any,
+) -> Export:
+    """Fit the model to the record and export it. `test` is scored, and decides nothing.
 
     Further keywords are the fields of `ExportOptions`.
     """
-    # Whatever can be refused is refused before the fit.
-    destination = Destination.of(folder, ExportOptions(**options))  # type: ignore[arg-type]
-    destination.check_for(record)
-    compilers_for([HOST, destination.core], cc)
-    scored = record if test is None else matching(record.source, test)
+    # What can be refused is refused before the fit.
+    destination = Destination.of(folder, ExportOptions(**options))
+    destination.folder.check_free(
+        [MODEL, PROGRAM, REPORT, f"src/{destination.name}.c", f"src/{destination.name}.h"]
+    )
+    destination.options.tolerances(len(record.output_names))
+    check_ranges(record, destination.options.u_range, destination.options.y_range)
+    scored = record if test is None else read_like(record, test)
     schedule_for(scored, init or 0, None)
-
     fitted = model.fit_record(record).fitted_
-    evaluations = [
-        evaluate(fitted, scored, ahead=ahead, init=init) for ahead in dict.fromkeys([None, fitted.ahead])
-    ]
-    code = choose_code(fitted, destination)
-    scores = []
-    with compiled_draft(code.program, destination.name, code.sources, HOST) as compiled:
-        for evaluation in evaluations:
-            schedule = schedule_for(scored, evaluation.init, evaluation.ahead)
-            predicted = decode(
-                code.program.outputs, compiled.run(Vectors.of(code.program, scored, schedule)).y
-            )
-            scores.append(Score(evaluation, as_numbers(rmse(predicted, scored.y[schedule.scored]))))
-    exported = write_export(fitted, code, destination)
-    return Build(model, tuple(scores), exported, verify(folder, cc=cc))
+    return write_export(fitted, destination, scored, "training" if test is None else "test", init)

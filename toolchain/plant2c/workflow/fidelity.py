@@ -7,22 +7,22 @@ import numpy as np
 
 from plant2c.data.metrics import rmse
 from plant2c.data.record import Floats, Record
-from plant2c.data.schedule import Action, Schedule
+from plant2c.data.schedule import Schedule
 from plant2c.emit.manifest import Difference
 from plant2c.errors import CheckError
 from plant2c.fixed.program import Program, decode
 from plant2c.fixed.vectors import Vectors
 from plant2c.graph.ops import LIMITED
+from plant2c.graph.responses import held, settle
 from plant2c.graph.simulate import Simulator
+from plant2c.models.evaluate import as_numbers
 from plant2c.models.fitted import Fitted
 from plant2c.verification.compiled import Compiled
-from plant2c.workflow.evaluate import as_numbers
 
 _SHARE_OF_ERROR = 0.1
 _SHARE_OF_DEVIATION = 2e-4
 
 _LEVELS = 16
-_HOLDS = (1 << 10, 1 << 12, 1 << 14, 1 << 16)
 _WINDOW = 256
 
 
@@ -100,35 +100,13 @@ class Fidelity:
 
         runs = []
         for u, y in zip(levels, starts, strict=True):
-            for hold in _HOLDS:
-                run = self._held([(u, y, hold + 2 * self._fitted.form.memory)])
-                everything = replace(run[1], scored=np.ones(len(run[0]), dtype=bool))
-                prediction = self._simulator.run(run[0], everything)
-                tail = prediction.y[len(prediction.y) // 2 :]
-                if (prediction.status & LIMITED).any():
-                    break
-                if (np.ptp(tail, axis=0) < allowed / 20).all():
-                    if ((low <= tail[-1]) & (tail[-1] <= high)).all():
-                        runs.append((u, y, len(run[0])))
-                    break
+            response = settle(self._simulator, u, y, allowed / 20)
+            if response is not None and ((low <= response[-1]) & (response[-1] <= high)).all():
+                runs.append((u, y, len(response)))
         if not runs:
             return None
-        held, schedule = self._held(runs)
-        return _Trial(
-            "settled at constant inputs",
-            held,
-            schedule,
-            self._simulator.run(held, schedule).y,
-            allowed,
-            len(runs),
-        )
-
-    def _held(self, runs: list[tuple[Floats, Floats, int]]) -> tuple[Record, Schedule]:
-        """For each (u, y, length): rest there, hold the input, and score the end."""
         u, y, lengths = map(np.array, zip(*runs, strict=True))
-        starts = np.cumsum(lengths) - lengths
-        record = replace(
-            self._record, u=np.repeat(u, lengths, axis=0), y=np.repeat(y, lengths, axis=0), starts=starts
-        )
-        actions = np.where(record.age == 0, Action.REST, Action.STEP).astype(np.uint8)
-        return record, Schedule(actions, record.age >= np.repeat(lengths, lengths) - _WINDOW)
+        record, schedule = held(u, y, lengths)
+        schedule = replace(schedule, scored=record.age >= np.repeat(lengths, lengths) - _WINDOW)
+        expected = self._simulator.run(record, schedule).y
+        return _Trial("settled at constant inputs", record, schedule, expected, allowed, len(runs))

@@ -7,7 +7,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from plant2c.data.signals import MIN_SPAN, Signal, Span, roundest
+from plant2c.data.record import Record
+from plant2c.data.sampling import in_words, same_rate
+from plant2c.data.signals import MIN_SPAN, Signal, Span, describe, roundest
 from plant2c.errors import CheckError, InputError
 from plant2c.fixed.encoding import Encoding, SignalBits
 from plant2c.fixed.program import Port, Program
@@ -33,6 +35,7 @@ class Interface:
         signals = [*fitted.inputs, *fitted.outputs]
         if kept:
             _require_same_signals(fitted, kept)
+            _require_same_rate(fitted.origin.sample_time, kept.sample_time)
         ports: Sequence[Port | None] = (*kept.inputs, *kept.outputs) if kept else [None] * len(signals)
         limited = tuple(map(_limited, signals, spans, ports))
         split = len(fitted.inputs)
@@ -58,6 +61,13 @@ class Interface:
         ]
 
 
+def check_ranges(record: Record, u_range: Ranges, y_range: Ranges) -> None:
+    """Refuse ranges that no model of this record could have."""
+    for letter, ranges, signals in zip("uy", (u_range, y_range), describe(record), strict=True):
+        for signal, span in zip(signals, _spans(letter, ranges, signals), strict=True):
+            _limited(signal, span, None)
+
+
 def _spans(letter: str, ranges: Any, signals: Sequence[Signal]) -> list[Span | None]:
     if ranges is None:
         return [None] * len(signals)
@@ -81,6 +91,13 @@ def _require_same_signals(fitted: Fitted, kept: Program) -> None:
         )
         if new != old:
             raise CheckError(f"this export would change the {side} from {old} to {new}. {NEW_INTERFACE}")
+
+
+def _require_same_rate(new: float | None, old: float | None) -> None:
+    if new and old and not same_rate(new, old):
+        raise CheckError(
+            f"this export would change the sample time from {in_words(old)} to {in_words(new)}. {NEW_INTERFACE}"
+        )
 
 
 def _limited(signal: Signal, pinned: Span | None, kept: Port | None) -> Signal:

@@ -1,8 +1,12 @@
 """Scoring a model on a log, beside its linear baseline."""
 
+from typing import Literal
+
 import msgspec
 import numpy as np
 
+from plant2c.data.columns import Columns
+from plant2c.data.logs import Logs, read_like
 from plant2c.data.metrics import rmse
 from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
@@ -10,7 +14,7 @@ from plant2c.graph.ops import LIMITED
 from plant2c.graph.simulate import Simulator
 from plant2c.models.base import schedule_for
 from plant2c.models.families import ModelLike, fitted_of
-from plant2c.models.fitted import Fitted, Logs
+from plant2c.models.fitted import Fitted
 
 
 class Evaluation(msgspec.Struct, frozen=True):
@@ -27,16 +31,35 @@ class Evaluation(msgspec.Struct, frozen=True):
     samples: int
     clamped: int
     """Samples at which a signal met the end of its range."""
+    notes: tuple[str, ...]
 
 
-def evaluate(model: ModelLike, log: Logs, *, ahead: int | None = None, init: int | None = None) -> Evaluation:
+class Score(msgspec.Struct, frozen=True):
+    """An evaluation, with the error of the compiled C on the same samples."""
+
+    evaluation: Evaluation
+    integer_rmse: tuple[float, ...]
+    log: Literal["test", "training", "synthetic"]
+
+
+def evaluate(
+    model: ModelLike,
+    log: Logs,
+    *,
+    ahead: int | None = None,
+    init: int | None = None,
+    u: Columns = None,
+    y: Columns = None,
+    time: str | int | None = None,
+    sample_time: float | None = None,
+) -> Evaluation:
     """The error in free run, or `ahead` samples ahead.
 
     In each unbroken stretch `init` measured outputs set the state and are not scored: by default, as many
-    as the model needs.
+    as the model needs. The columns are the model's own, unless `u` and `y` name others.
     """
     fitted = fitted_of(model)
-    record = fitted.matching(log)
+    record = read_like(fitted.record(), log, u, y, time=time, sample_time=sample_time)
     primed = fitted.form.memory if init is None else init
     schedule = schedule_for(record, primed, ahead)
     prediction, measured = Simulator(fitted.graph()).run(record, schedule), record.y[schedule.scored]
@@ -50,6 +73,7 @@ def evaluate(model: ModelLike, log: Logs, *, ahead: int | None = None, init: int
         primed,
         len(measured),
         int(np.count_nonzero(prediction.status & LIMITED)),
+        record.notes,
     )
 
 

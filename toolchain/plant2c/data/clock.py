@@ -1,0 +1,152 @@
+"""Finding a log's time column, and reading it as seconds."""
+
+import re
+import warnings
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from plant2c.data.formats.cells import is_missing
+from plant2c.data.record import Floats
+from plant2c.data.table import Column, Table, plain
+from plant2c.errors import InputError
+
+_UNITS = {
+    1e-9: "ns nanos nanosecond",
+    1e-6: "us μs usec micros microsecond",
+    1e-3: "ms msec millis millisecond",
+    1.0: "s sec second",
+    60.0: "min minute",
+    3600.0: "h hr hour",
+    86400.0: "d day",
+}
+SECONDS_IN = {
+    word + plural: scale for scale, words in _UNITS.items() for word in words.split() for plural in ("", "s")
+}
+del SECONDS_IN["ss"], SECONDS_IN["ds"], SECONDS_IN["hs"]
+
+_STEM = r"(?:elapsed|rel|relative|sim|run|log|date|unix|up|epoch|test)?(?:time(?:stamps?|s)?|zeit|temps|tiempo)|elapsed|epoch|tout"
+_NAME = re.compile(rf"(?:{_STEM})(?:utc|since\w*?boot|boot)?(?:in|/)?(?P<unit>{'|'.join(SECONDS_IN)})?")
+_SHORT_NAME = re.compile(
+    rf"t(?:[\s_/]+(?P<unit>{'|'.join(SECONDS_IN)}))?|(?P<alone>ms|millis|micros|secs?|\w*seconds)"
+)
+_DURATION = re.compile(r"(?:(\d+) days?,? )?(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
+_DAY = 86400.0
+
+
+def _unit_in_name(column: Column) -> str | None:
+    """None unless the name is one that time columns have."""
+    if match := _SHORT_NAME.fullmatch(column.name.casefold()):
+        return match["unit"] or match["alone"] or ""
+    match = _NAME.fullmatch(plain(column.name))
+    return match and (match["unit"] or "")
+
+
+def find_time(table: Table, taken: Collection[int], rows: int | None) -> int | None:
+    """The column that is named like a time or, failing that, holds times. `taken` are inputs and outputs."""
+    ranked = []
+    for index, column in enumerate(table.columns):
+        if index in taken or (rows is not None and column.bad_row is None and len(column) != rows):
+            continue
+        in_seconds = plain(column.unit) in SECONDS_IN
+        is_named = _unit_in_name(column) is not None
+        if column.stamps is not None or column.is_clock:
+            sample = [cell for cell in (column.stamps or ())[:100] if not is_missing(cell)]
+            is_date_only = bool(sample) and ":" not in sample[0] and len(set(sample)) < len(sample)
+            if not is_date_only:
+                ranked.append((1 if is_named else 2, index))
+        elif column.values is None:
+            if is_named and column.bad_row is not None and column.name != "T":
+                ranked.append((0, index))
+        elif (is_named and (in_seconds or not column.unit)) or (in_seconds and index == 0):
+            steps = np.diff(column.values[~np.isnan(column.values)])
+            advances = (
+                steps.size and steps.max() > 0 and np.count_nonzero(steps < 0) <= max(len(steps) // 10, 1)
+            )
+            # T is as often a temperature.
+            if advances and (column.name != "T" or in_seconds or np.ptp(steps) < 0.1 * steps.max()):
+                ranked.append((0 if is_named else 3, index))
+    return min(ranked)[1] if ranked else None
+
+
+def seconds(table: Table, index: int) -> Floats:
+    """NaN where a cell is missing."""
+    column = table.columns[index]
+    if column.stamps is not None:
+        return _read_stamps(table, index, column.stamps)
+    values = table.numbers(index)
+    unit = (
+        plain(column.unit)
+        or _unit_in_name(column)
+        or "".join(re.findall(r"[\s_](\w+)$", column.name)[-1:]).casefold()
+    )
+    if column.unit and unit not in SECONDS_IN:
+        raise InputError(f"{table.label}, column {table.title(index)}: {column.unit!r} is not a unit of time")
+    first = values[~np.isnan(values)][0]
+    # Without a unit, only the size of a count since 1970 can tell it from seconds.
+    since_1970 = next((scale for scale in (1e-3, 1e-6, 1e-9) if 1e9 < first * scale < 5e9), 1.0)
+    return (values - first) * SECONDS_IN.get(unit, since_1970)
+
+
+def _read_stamps(table: Table, index: int, stamps: Sequence[str]) -> Floats:
+    rows = [row for row, cell in enumerate(stamps) if not is_missing(cell)]
+    cells = [stamps[row].strip() for row in rows]
+    readings = [_durations(cells)] if _DURATION.fullmatch(cells[0]) else _dates(cells)
+    complete = [reading for reading in readings if not np.isnan(reading).any()]
+    if not complete:
+        place = max(int(np.isnan(reading).argmax()) for reading in readings)
+        where = f"{table.label}, row {table.row_number(rows[place])}, column {table.title(index)}"
+        raise InputError(
+            f"{where}: {cells[place][:40]!r} cannot be read as a time. Mend it, or use --time none"
+        )
+    # Day and month may be either way round. Read the wrong way, each midnight is a leap of a month.
+    values = np.full(len(stamps), np.nan)
+    values[rows] = min(complete, key=lambda reading: float(np.abs(np.diff(reading)).sum()))
+    return values
+
+
+def _durations(cells: Sequence[str]) -> Floats:
+    """Hours, minutes and seconds: elapsed, or on a clock that passes midnight."""
+
+    def total(cell: str) -> float:
+        if not (match := _DURATION.fullmatch(cell)):
+            return np.nan
+        days, hours, minutes, rest = match.groups("0")
+        return float(days) * _DAY + float(hours) * 3600 + float(minutes) * 60 + float(rest.replace(",", "."))
+
+    values = np.fromiter(map(total, cells), float)
+    if cells[0].count(":") == 1 and "." not in cells[0] and len(set(cells[:100])) == len(cells[:100]):
+        values *= 60  # 14:05 is a time of day, where 14:05.3 is minutes and seconds
+    return _past_midnight(values)
+
+
+def _past_midnight(values: Floats) -> Floats:
+    return values + _DAY * np.cumsum(np.diff(values, prepend=values[0]) < -0.9 * _DAY)
+
+
+def _dates(cells: Sequence[str]) -> list[Floats]:
+    """One reading for each format that the first cell could have."""
+    import pandas
+    from pandas.tseries.api import guess_datetime_format
+
+    if any("," in cell for cell in cells[:100]):
+        cells = [re.sub(r"(?<=:\d\d),", ".", cell) for cell in cells]
+    with warnings.catch_warnings(action="ignore"):
+        if re.match(r"\d{4}-\d\d-\d\d", cells[0]):
+            formats = ["ISO8601"]
+        else:
+            guesses = [guess_datetime_format(cells[0], dayfirst=dayfirst) for dayfirst in (False, True)]
+            clocks = ["%I:%M:%S %p", "%I:%M:%S.%f %p"]
+            others = [f"{date} {clock}" for date in ("%m/%d/%Y", "%d/%m/%Y") for clock in clocks]
+            others += [f"{date} %H:%M:%S" for date in ("%m/%d/%y", "%d/%m/%y", "%d.%m.%y")]
+            formats = list(dict.fromkeys([*filter(None, guesses), *others, *clocks]))
+
+        def read(some: Sequence[str], form: str) -> Floats:
+            times = pandas.to_datetime(pandas.Series(some), format=form, utc=True, errors="coerce")
+            return (times - times.iloc[0]).dt.total_seconds().to_numpy()
+
+        fitting = [form for form in formats if not np.isnan(read([cells[0], cells[-1]], form)).any()]
+        readings = [(form, read(cells, form)) for form in fitting[:2] or formats[:1]]
+    return [
+        values if "%d" in form or form == "ISO8601" else _past_midnight(values) for form, values in readings
+    ]

@@ -1,0 +1,72 @@
+"""Signs that a signal will make a poor model."""
+
+import numpy as np
+
+from plant2c.data.record import Floats
+
+_LEVELS_OF_A_SENSOR = 12
+_SEGMENT = 8192
+
+
+def clipped_at(values: Floats) -> list[tuple[float, int]]:
+    """The ends of its range at which a smoothly moving signal sticks, each with the number of samples."""
+    moved = np.flatnonzero(values != values[0])
+    values = values[moved[0] :] if moved.size else values[:0]  # a log may well begin at rest
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) < _LEVELS_OF_A_SENSOR:
+        return []
+    ends = []
+    for end, inwards in ((0, 1), (-1, -1)):
+        inside = values != levels[end]
+        stuck = np.count_nonzero(~inside[1:] & ~inside[:-1])
+        # A signal that settles there piles up on the levels beside it too. One that is cut off does not.
+        beside = np.count_nonzero(inside & (np.abs(values - levels[end]) <= 0.005 * np.ptp(levels)))
+        crowded = counts[end] > max(0.003 * len(values), 3 * counts[end + inwards], 0.7 * beside)
+        is_stepped = np.count_nonzero((values[1:] == values[:-1]) & inside[1:]) > 0.9 * np.count_nonzero(
+            inside
+        )
+        if stuck >= 3 and crowded and not is_stepped:
+            ends.append((float(levels[end]), int(counts[end])))
+    return ends
+
+
+def power_spectrum(values: Floats) -> tuple[Floats, Floats]:
+    """Frequencies in cycles per sample, and the share of the power above the noise floor at each."""
+    import scipy.signal
+
+    frequencies, power = scipy.signal.welch(values, nperseg=min(len(values), _SEGMENT))
+    floor = np.median(power[len(power) // 2 :])
+    # White noise has no floor to stand above.
+    above = (
+        np.where(power > 10 * floor, power, 0)
+        if power[power > 10 * floor].sum() > 0.5 * power.sum()
+        else power
+    )
+    return frequencies, above / (above.sum() or 1)
+
+
+def bandwidth(values: Floats) -> float:
+    """The frequency, in cycles per sample, below which 99% of the power lies."""
+    frequencies, shares = power_spectrum(values)
+    return float(frequencies[max(min(int(np.searchsorted(np.cumsum(shares), 0.99)), len(shares) - 1), 1)])
+
+
+def is_one_sine(values: Floats) -> bool:
+    _, shares = power_spectrum(values)
+    peak = int(shares.argmax())
+    return peak > 2 and shares[peak - 2 : peak + 3].sum() > 0.97
+
+
+def moves(values: Floats, enough: int) -> int:
+    """How often, up to `enough`, an input sets off by a tenth of its range after a rest or a turn."""
+    threshold, count, anchor, direction, resting = 0.1 * float(np.ptp(values)), 0, float(values[0]), 0, 0
+    for value in values.tolist():
+        if abs(value - anchor) <= threshold:
+            resting += 1
+            continue
+        heading = 1 if value > anchor else -1
+        count += heading != direction or resting > 10
+        anchor, direction, resting = value, heading, 0
+        if count == enough:
+            break
+    return count

@@ -1,0 +1,59 @@
+"""Saying plainly how good a model is."""
+
+from dataclasses import dataclass
+
+from plant2c.models.evaluate import Evaluation
+from plant2c.models.fitted import Fitted
+
+_CLEAR_GAIN = 0.95
+_POOR = 0.5
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """On one output, from data that the fit did not see."""
+
+    output: str
+    unit: str
+    rmse: float
+    baseline_rmse: float | None
+    deviation: float
+    is_linear: bool
+
+    @property
+    def is_warning(self) -> bool:
+        return self.rmse > _POOR * self.deviation or self._no_better_than_linear
+
+    @property
+    def _no_better_than_linear(self) -> bool:
+        if self.is_linear or self.baseline_rmse is None:
+            return False
+        return self.rmse > _CLEAR_GAIN * self.baseline_rmse - 1e-7 * self.deviation
+
+    def __str__(self) -> str:
+        if self.rmse >= _CLEAR_GAIN * self.deviation:
+            return f"For {self.output}, the model is no better than the mean. Do not use it: check the columns and the log."
+        share = f"the error is {100 * self.rmse / self.deviation:.2g}% of its deviation"
+        share += ", which is poor" if self.rmse > _POOR * self.deviation else ""
+        if self._no_better_than_linear:
+            return f"For {self.output}, the model is no better than a linear one; {share}. --model arx gives that one."
+        if self.is_linear or not self.baseline_rmse:
+            return f"For {self.output}, {share}."
+        return f"For {self.output}, {share}, and {100 * self.rmse / self.baseline_rmse:.2g}% of the linear baseline's."
+
+
+def verdicts(fitted: Fitted, test: Evaluation | None = None) -> list[Verdict]:
+    """At the horizon that the model was fitted for: on a test log, or else on held-out training data."""
+    ours, linear = fitted.validation, fitted.baseline.validation if fitted.baseline else None
+    if test:
+        errors, baseline, deviations = test.rmse, test.baseline_rmse, test.deviation
+    else:
+        errors, deviations = ours.ahead_rmse or ours.rmse, ours.deviation
+        baseline = (linear.ahead_rmse or linear.rmse) if linear else None
+    is_linear = fitted.baseline is not None and fitted.baseline.form == fitted.form and fitted.kind == "arx"
+    return [
+        Verdict(
+            signal.name, signal.unit, errors[i], baseline[i] if baseline else None, deviations[i], is_linear
+        )
+        for i, signal in enumerate(fitted.outputs)
+    ]

@@ -1,0 +1,1 @@
+"""report.html: one page that says how far to trust a model."""

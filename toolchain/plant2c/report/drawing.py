@@ -1,0 +1,104 @@
+"""Figures as inline SVG, in one style. The same data give the same bytes."""
+
+import io
+import logging
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+
+from plant2c.data.record import Floats
+from plant2c.data.signals import Signal
+
+MOST_SIGNALS = 4
+"""Of the inputs, and of the outputs, that a figure shows."""
+
+# From Okabe and Ito's palette, with dashes too, for colour-blind readers and for grey print.
+MEASURED = {"color": "#999999", "linewidth": 1.6}
+FLOAT = {"color": "#0072B2", "linewidth": 1.2}
+INTEGER = {"color": "#D55E00", "linewidth": 1.0, "linestyle": (0, (4, 3))}
+BASELINE = {"color": "#009E73", "linewidth": 1.0, "linestyle": ":"}
+BAND = {"color": "#e6e6e6", "linewidth": 0}
+
+_POINTS = 1600
+_STYLE = {
+    "font.family": "sans-serif",
+    "font.size": 8.5,
+    "axes.titlesize": 8.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.limits": (-3, 5),
+    "axes.formatter.useoffset": False,
+    "grid.color": "#eeeeee",
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "text.parse_math": False,  # a $ in a column's name is a dollar
+}
+
+
+@dataclass
+class Picture:
+    title: str
+    caption: str = ""
+    svg: Markup = Markup()  # noqa: RUF009, it is a string
+
+
+@contextmanager
+def drawing(picture: Picture, rows: int, columns: int, row_height: float = 1.9) -> Iterator[Any]:
+    """A grid of axes to draw in. Their labelled lines make the legend, and the result goes into the picture."""
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
+    import matplotlib.style
+    from matplotlib.figure import Figure
+
+    style = ["default", _STYLE | {"svg.hashsalt": picture.title}]
+    with matplotlib.style.context(style), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph")  # the browser's fonts draw the text
+        figure = Figure(figsize=(8, 0.55 + rows * row_height), layout="constrained")
+        axes = figure.subplots(rows, columns, squeeze=False)
+        yield axes
+        labelled = {
+            label: line
+            for ax in axes.flat
+            for line, label in zip(*ax.get_legend_handles_labels(), strict=True)
+        }
+        if labelled:
+            figure.legend(labelled.values(), labelled.keys(), loc="outside upper right", ncols=len(labelled))
+        text = io.StringIO()
+        figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    svg = text.getvalue()
+    # Inside a page it needs no prologue, namespaces or page-wide style, and its groups' names would repeat.
+    svg = re.sub(
+        r' xmlns(:xlink)?="[^"]*"|(?<=<g) id="[^"]*"|<style.*?</style>', "", svg[svg.index("<svg") :]
+    )
+    picture.svg = Markup(re.sub(r"(?<=[ML] )([-\d.]+) ([-\d.]+) \n", _rounded, svg))
+
+
+def _rounded(point: re.Match[str]) -> str:
+    return f"{float(point[1]):.1f} {float(point[2]):.1f} "
+
+
+def short(text: str, length: int = 24) -> str:
+    text = "".join(character if character.isprintable() else " " for character in text)
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def axis_label(signal: Signal) -> str:
+    return short(signal.name) + (f" [{short(signal.unit, 10)}]" if signal.unit else "")
+
+
+def plot_series(ax: Any, x: Floats, y: Floats, **style: Any) -> None:
+    """A long series keeps only the extremes of each small span, which looks the same."""
+    if len(y) > _POINTS:
+        firsts = np.linspace(0, len(y), _POINTS // 2, endpoint=False).astype(int)
+        x, y = (
+            np.repeat(x[firsts], 2),
+            np.column_stack([np.fmin.reduceat(y, firsts), np.fmax.reduceat(y, firsts)]).ravel(),
+        )
+    ax.plot(x, y, **style)

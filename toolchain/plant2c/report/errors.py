@@ -1,0 +1,157 @@
+"""Pictures of a model's errors on one record."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from plant2c.data.metrics import rmse
+from plant2c.data.record import Floats, Record
+from plant2c.data.schedule import Schedule
+from plant2c.graph.simulate import Simulator
+from plant2c.models.fitted import Fitted
+from plant2c.report import drawing as style
+from plant2c.report.drawing import MOST_SIGNALS, Picture, axis_label, drawing, plot_series, short
+
+_DETAIL_ROWS = 400
+_ANALYSED_ROWS = 1 << 15
+_HORIZONS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 500, 1000)
+_LAGS = 30
+
+
+@dataclass(frozen=True)
+class Run:
+    """A record, and the C's free run over it."""
+
+    record: Record
+    log: Literal["test", "training", "synthetic"]
+    init: int
+    integer: Floats
+
+
+def error_pictures(fitted: Fitted, run: Run) -> Iterator[Picture]:
+    simulator = Simulator(fitted.graph())
+    yield from _outputs(fitted, run, simulator)
+    if run.log != "synthetic":
+        record = run.record.thinned(_ANALYSED_ROWS)
+        init = max(fitted.form.memory, run.init)
+        if np.count_nonzero(record.age >= init) >= 8:
+            yield _correlations(fitted, record, init, simulator)
+            yield _horizons(fitted, record, init, simulator)
+
+
+def _outputs(fitted: Fitted, run: Run, simulator: Simulator) -> Iterator[Picture]:
+    record, outputs = run.record, fitted.outputs[:MOST_SIGNALS]
+    schedule = Schedule.of(record, run.init)
+    floating, integer = np.full_like(record.y, np.nan), np.full_like(record.y, np.nan)
+    floating[schedule.scored], integer[schedule.scored] = simulator.run(record, schedule).y, run.integer
+    period, is_measured = fitted.origin.sample_time, run.log != "synthetic"
+    times, time_label = np.arange(len(record)) * (period or 1), "time [s]" if period else "sample"
+
+    source = {
+        "test": "the test log",
+        "training": "training data, which flatters the model",
+        "synthetic": "synthetic steps",
+    }
+    views = [
+        (
+            slice(None),
+            Picture("Outputs in free run", f"On {source[run.log]}. The model is given the inputs alone."),
+        )
+    ]
+    if len(record) > 5 * _DETAIL_ROWS:
+        start = len(record) - _DETAIL_ROWS
+        views.append(
+            (
+                slice(start, None),
+                Picture("Outputs in detail", f"The last {_DETAIL_ROWS} samples of that run."),
+            )
+        )
+    for rows, picture in views:
+        with drawing(picture, len(outputs), 1, row_height=2.3 if len(outputs) == 1 else 1.5) as axes:
+            for channel, (signal, (ax,)) in enumerate(zip(outputs, axes, strict=True)):
+                if is_measured:
+                    plot_series(ax, times[rows], record.y[rows, channel], label="measured", **style.MEASURED)
+                plot_series(ax, times[rows], floating[rows, channel], label="float model", **style.FLOAT)
+                plot_series(ax, times[rows], integer[rows, channel], label="integer C", **style.INTEGER)
+                ax.set_ylabel(axis_label(signal))
+            ax.set_xlabel(time_label)
+        yield picture
+
+    differences = {"measured minus float model": (record.y - floating, style.FLOAT)} if is_measured else {}
+    differences["integer C minus float model"] = integer - floating, style.INTEGER | {"linestyle": "-"}
+    picture = Picture("Residuals", "In the same run. Each plot has its own scale.")
+    with drawing(picture, len(outputs), len(differences), row_height=1.5) as axes:
+        for column, (title, (difference, look)) in enumerate(differences.items()):
+            for channel, signal in enumerate(outputs):
+                plot_series(axes[channel, column], times, difference[:, channel], **look | {"linewidth": 0.7})
+                axes[channel, 0].set_ylabel(axis_label(signal))
+            axes[0, column].set_title(title)
+            axes[-1, column].set_xlabel(time_label)
+    yield picture
+
+
+def correlation(later: Floats, earlier: Floats, age: np.ndarray, lags: range) -> Floats:
+    """Of later(k) with earlier(k - lag), within stretches. NaN marks samples that have no value."""
+    a, b = ((values - np.nanmean(values)) / (np.nanstd(values) or 1) for values in (later, earlier))
+    count = np.count_nonzero(~np.isnan(a))
+    return np.array([np.nansum((a[lag:] * b[: len(b) - lag])[age[lag:] >= lag]) / count for lag in lags])
+
+
+def _correlations(fitted: Fitted, record: Record, init: int, simulator: Simulator) -> Picture:
+    schedule = Schedule.of(record, init, 1)
+    residuals = np.full_like(record.y, np.nan)
+    residuals[schedule.scored] = record.y[schedule.scored] - simulator.run(record, schedule).y
+    outputs, inputs = fitted.outputs[:MOST_SIGNALS], fitted.inputs[:MOST_SIGNALS]
+    count = int(schedule.scored.sum())
+    bound, longest = 2.58 / np.sqrt(count), min(_LAGS, count // 4)
+    caption = (
+        "Of the one-step residuals; the band holds 99% of what chance gives. Correlation with an input is an effect that the "
+        "model misses, unless the log was taken in closed loop. Correlation of the residual with itself is usual in a model "
+        "fitted for free run, which does not model the noise."
+    )
+    picture = Picture("Correlations", caption)
+    with drawing(picture, len(outputs), 1 + len(inputs), row_height=1.5) as axes:
+        for channel, (signal, row) in enumerate(zip(outputs, axes, strict=True)):
+            others = [("with itself", residuals[:, channel], 1)]
+            others += [(f"with {short(other.name)}", record.u[:, i], 0) for i, other in enumerate(inputs)]
+            for ax, (title, other, first) in zip(row, others, strict=True):
+                lags = range(first, longest + 1)
+                ax.axhspan(-bound, bound, **style.BAND)
+                ax.vlines(lags, 0, correlation(residuals[:, channel], other, record.age, lags), **style.FLOAT)
+                ax.set(
+                    title=title if channel == 0 else "",
+                    xlabel="lag [samples]" if channel == len(outputs) - 1 else "",
+                )
+            row[0].set_ylabel(short(signal.name))
+    return picture
+
+
+def _horizons(fitted: Fitted, record: Record, init: int, simulator: Simulator) -> Picture:
+    models = [("float model", simulator, style.FLOAT)]
+    if (graph := fitted.baseline_graph()) and graph.memory + 8 < record.lengths.max():
+        models.append(("linear baseline", Simulator(graph), style.BASELINE))
+        init = max(init, graph.memory)
+    horizons = [ahead for ahead in _HORIZONS if ahead == 1 or 4 * ahead <= record.lengths.max() - init]
+
+    def error(model: Simulator, ahead: int | None) -> Floats:
+        schedule = Schedule.of(record, init, ahead, stride=1 + (ahead or 0) * len(record) // 200_000)
+        return rmse(model.run(record, schedule).y, record.y[schedule.scored])
+
+    outputs = fitted.outputs[:MOST_SIGNALS]
+    picture = Picture(
+        "Error against horizon", "RMSE of predictions made this many samples after the last measurement."
+    )
+    with drawing(picture, 1, len(outputs), row_height=1.9) as (axes,):
+        for label, model, look in models:
+            errors, free = np.array([error(model, ahead) for ahead in horizons]), error(model, None)
+            for channel, ax in enumerate(axes):
+                ax.semilogx(horizons, errors[:, channel], marker="o", markersize=2.5, label=label, **look)
+                ax.plot(2.5 * horizons[-1], free[channel], marker="D", markersize=4, color=look["color"])
+        ticks = [ahead for ahead in (1, 10, 100, 1000) if ahead <= horizons[-1]]
+        for signal, ax in zip(outputs, axes, strict=True):
+            ax.set_xticks([*ticks, 2.5 * horizons[-1]], [*map(str, ticks), "free"])
+            ax.minorticks_off()
+            ax.set(xlabel="samples ahead", ylabel=axis_label(signal), ylim=(0, None))
+    return picture

@@ -1,0 +1,79 @@
+"""Choosing an export's arithmetic: the cheapest whose compiled C stays near the float model."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from plant2c.emit.manifest import Difference
+from plant2c.emit.source import source_files
+from plant2c.errors import CheckError
+from plant2c.fixed.arithmetic import Arithmetic, cheapest_first
+from plant2c.fixed.lower import lower
+from plant2c.fixed.program import Program
+from plant2c.models.fitted import Fitted
+from plant2c.progress import track
+from plant2c.verification.compiled import on_host
+from plant2c.workflow.destination import Destination
+from plant2c.workflow.fidelity import Fidelity
+from plant2c.workflow.signals import NEW_INTERFACE, Interface
+
+_LONGEST_DESCRIPTION = 60
+
+
+@dataclass(frozen=True)
+class Code:
+    arithmetic: Arithmetic
+    program: Program
+    sources: dict[str, str]
+    differences: tuple[Difference, ...]
+    notes: tuple[str, ...]
+
+
+def choose_code(fitted: Fitted, destination: Destination) -> Code:
+    options, kept = destination.options, destination.kept
+    interface = Interface.of(fitted, options.u_range, options.y_range, kept)
+    fidelity = Fidelity(interface.fitted, options.tolerances(len(fitted.outputs)))
+    choices = dict.fromkeys(
+        (arithmetic, kept.signal_bits if kept else bits)
+        for arithmetic, bits in cheapest_first(destination.core, destination.bits)
+    )
+    failures = {}
+    for arithmetic, bits in track(choices, "Word lengths"):
+        try:
+            program = lower(interface.fitted.graph(), arithmetic, *interface.encodings(bits))
+        except CheckError as error:
+            failures[arithmetic.name] = error
+            continue
+        program = msgspec.structs.replace(program, sample_time=fitted.origin.sample_time)
+        sources = source_files(program, destination.name, destination.core, _description(fitted, arithmetic))
+        with on_host(program, destination.name, sources) as model:
+            try:
+                differences = fidelity.measure(program, model)
+                return Code(
+                    arithmetic, program, sources, differences, tuple(interface.changed_ranges(program))
+                )
+            except CheckError as error:
+                failures[arithmetic.name] = error
+
+    reasons = "".join(f"\n  {name}: {error}" for name, error in failures.items())
+    if kept:
+        remedy = f"The folder's int{kept.signal_bits}_t signals and their scales were kept. {NEW_INTERFACE}"
+    else:
+        remedy = f"Try {'--bits auto, ' if destination.bits else ''}other ranges, or a larger --tolerance"
+    width = f"{destination.bits}-bit " if destination.bits else ""
+    raise CheckError(
+        f"no {width}arithmetic stays within the tolerance, so nothing was written:{reasons}\n{remedy}"
+    )
+
+
+def _description(fitted: Fitted, arithmetic: Arithmetic) -> list[str]:
+    lines = fitted.text().splitlines()
+    if len(lines) > _LONGEST_DESCRIPTION:
+        lines[_LONGEST_DESCRIPTION:] = [
+            f"... and {len(lines) - _LONGEST_DESCRIPTION} more lines; model.json has all."
+        ]
+    return [
+        f"This {fitted.kind} model is computed in the {arithmetic.name}:",
+        "",
+        *(f"  {line}" for line in lines),
+    ]
