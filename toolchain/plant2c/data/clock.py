@@ -46,7 +46,7 @@ def find_time(table: Table, taken: Collection[int], rows: int | None) -> int | N
     """The column that is named like a time or, failing that, holds times. `taken` are inputs and outputs."""
     ranked = []
     for index, column in enumerate(table.columns):
-        if index in taken or (rows is not None and column.bad_row is None and len(column) != rows):
+        if index in taken or (rows is not None and len(column) not in (0, rows)):
             continue
         in_seconds = plain(column.unit) in SECONDS_IN
         is_named = _unit_in_name(column) is not None
@@ -56,8 +56,8 @@ def find_time(table: Table, taken: Collection[int], rows: int | None) -> int | N
             if not is_date_only:
                 ranked.append((1 if is_named else 2, index))
         elif column.values is None:
-            if is_named and column.bad_row is not None and column.name != "T":
-                ranked.append((0, index))
+            if is_named and column.name != "T":  # to be refused, unless another column serves
+                ranked.append((5 if column.bad_row is None else 0, index))
         elif (is_named and (in_seconds or not column.unit)) or (in_seconds and index == 0):
             steps = np.diff(column.values[~np.isnan(column.values)])
             advances = (
@@ -66,6 +66,14 @@ def find_time(table: Table, taken: Collection[int], rows: int | None) -> int | N
             # T is as often a temperature.
             if advances and (column.name != "T" or in_seconds or np.ptp(steps) < 0.1 * steps.max()):
                 ranked.append((0 if is_named else 3, index))
+        elif not column.name and all(
+            other.values is None or np.isnan(other.values).all() for other in table.columns[:index]
+        ):
+            # In a log without a header: a first column that climbs evenly, and is no count of the rows.
+            steps = np.diff(column.values)
+            usual = np.median(steps) if steps.size > 2 else 0
+            if usual > 0 and usual != 1 and np.mean(np.abs(steps - usual) < 0.1 * usual) > 0.9:
+                ranked.append((4, index))
     return min(ranked)[1] if ranked else None
 
 
@@ -74,6 +82,8 @@ def seconds(table: Table, index: int) -> Floats:
     column = table.columns[index]
     if column.stamps is not None:
         return _read_stamps(table, index, column.stamps)
+    if column.values is None:
+        raise InputError(f"{table.fault(index)}. Mend it, or use --time none")
     values = table.numbers(index)
     unit = (
         plain(column.unit)
@@ -82,10 +92,20 @@ def seconds(table: Table, index: int) -> Floats:
     )
     if column.unit and unit not in SECONDS_IN:
         raise InputError(f"{table.label}, column {table.title(index)}: {column.unit!r} is not a unit of time")
-    first = values[~np.isnan(values)][0]
-    # Without a unit, only the size of a count since 1970 can tell it from seconds.
-    since_1970 = next((scale for scale in (1e-3, 1e-6, 1e-9) if 1e9 < first * scale < 5e9), 1.0)
-    return (values - first) * SECONDS_IN.get(unit, since_1970)
+    known = values[~np.isnan(values)]
+    return (values - known[0]) * (SECONDS_IN.get(unit) or _implied_unit(known))
+
+
+def _implied_unit(values: Floats) -> float:
+    """Seconds, unless the numbers can only be a date: a finer count since 1970, or a spreadsheet's days."""
+    if 36526 < values[0] < 60000 and len(values) > 1 and (step := float(np.median(np.diff(values)))) > 0:
+        # As days, the step is a round number of seconds; as seconds, it is no round number.
+        is_round = [
+            any(abs(x / r - 1) < 0.005 for r in (float(f"{x:.0e}"), 15, 120, 900, 1800, 3600))
+            for x in (step, step * _DAY)
+        ]
+        return _DAY if is_round == [False, True] else 1.0
+    return next((scale for scale in (1e-3, 1e-6, 1e-9) if 1e9 < values[0] * scale < 5e9), 1.0)
 
 
 def _read_stamps(table: Table, index: int, stamps: Sequence[str]) -> Floats:

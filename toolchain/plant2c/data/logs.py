@@ -145,6 +145,10 @@ def record_of(table: Table, u: Columns, y: Columns, time: Wanted | None, sample_
         )
     except InputError as error:
         raise InputError(f"{table.label}: {error}") from error
+    if len(record.starts) > 1:
+        notes += (
+            f"{table.label} is {len(record.starts):,} stretches, split at gaps, blank rows or missing values.",
+        )
     return replace(record, origin=origin, notes=notes)
 
 

@@ -33,6 +33,10 @@ class Span(msgspec.Struct, frozen=True, array_like=True):
         extra = self.width * (factor - 1) / 2
         return Span(self.low - extra, self.high + extra)
 
+    def reach_from(self, centre: float) -> float:
+        """The distance to the further end."""
+        return max(self.high - centre, centre - self.low)
+
     def covers(self, other: "Span") -> bool:
         return self.low <= other.low and other.high <= self.high
 

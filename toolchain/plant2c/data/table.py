@@ -16,11 +16,12 @@ MAX_COLUMNS = 4096
 # y(k), u(t) and x[0] have no unit.
 _WITH_UNIT = re.compile(r"(.*?\S)\s*(?:\((?![kt]\)|\d+\))([^()]*)\)|\[(?![kt]\]|\d+\])([^\[\]]*)\])")
 _LONGEST_NAME = 200
+_WIDE_BRACKETS = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")
 
 
 def split_unit(heading: str) -> tuple[str, str]:
     """'Level (m)' as ('Level', 'm')."""
-    heading = " ".join(heading.split())[:_LONGEST_NAME]
+    heading = " ".join(heading.translate(_WIDE_BRACKETS).split())[:_LONGEST_NAME]
     match = _WITH_UNIT.fullmatch(heading)
     return (match[1], (match[2] or match[3] or "").strip()) if match else (heading, "")
 

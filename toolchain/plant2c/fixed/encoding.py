@@ -35,8 +35,8 @@ class Encoding(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, signal: Signal, bits: SignalBits) -> "Encoding":
-        peak = max(signal.limits.high - signal.centre, signal.centre - signal.limits.low)
-        return cls(bits, scale_exponent(Fraction(peak), bits), signal.centre)
+        peak = Fraction(signal.limits.reach_from(signal.centre))
+        return cls(bits, scale_exponent(peak, bits), signal.centre)
 
     @property
     def scale(self) -> float:

@@ -124,7 +124,7 @@ class _Scaling:
             0 if arithmetic.high_word else arithmetic.accumulator - 8
         )  # a high word is shifted already
         step = max(self._finest_step(bracket), wanted / 2**most_shift)
-        terms = []
+        terms, carried = [], dict[int, Fraction]()
         for weight, node in bracket.terms:
             variable = self.builder.variables[node]
             weight_step = step / self._product_scale(node)
@@ -132,8 +132,14 @@ class _Scaling:
                 continue
             if weight.terms:
                 terms.append(Term(self._sum(weight, weight_step), node, variable.label))
-            elif rounded_weight := round(weight.constant / weight_step):
+                continue
+            # Lags of one signal are nearly equal, so each makes up for the rounding of the one before.
+            place = self.builder.place_in_line(node)
+            owed = weight.constant + (carried.pop(place.line, 0) if place else 0)
+            if rounded_weight := round(owed / weight_step):
                 terms.append(Term(rounded_weight, node, _note(weight.constant, variable.label)))
+            if place:
+                carried[place.line] = owed - rounded_weight * weight_step
         shift = floor_log2(wanted / step)
         bias = round(bracket.constant / step + (_HALF * len(terms) if arithmetic.high_word else 0))
         bias += (1 << shift >> 1) if rounded else 0

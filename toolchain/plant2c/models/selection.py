@@ -9,6 +9,8 @@ import math
 from collections.abc import Iterator
 from itertools import combinations_with_replacement
 
+from typing import Any
+
 import numpy as np
 import scipy.linalg
 
@@ -58,7 +60,7 @@ class _Products:
         edges = np.linspace(0, len(left), (_BANDS if len(left) > 64 else 1) + 1).astype(int)
         self._bands = list(map(slice, edges[:-1], edges[1:]))
 
-    def monomial(self, candidate: int) -> Indices:
+    def monomial(self, candidate: Any) -> Indices:
         rows = (*self._left[self._pairs[0][candidate]], *self._right[self._pairs[1][candidate]])
         return tuple(int(row) for row in rows if row)
 
@@ -144,9 +146,7 @@ class ForwardSelection:
                 available, np.square(products) / np.maximum(norms, 1e-14 * full_norms + 1e-300), -1
             )
             leaders = np.argsort(-gains, kind="stable")[: min(_LEADERS, int(available.sum()))]
-            columns = np.array(
-                [signals[list(library.monomial(int(leader)))].prod(axis=0) for leader in leaders]
-            )
+            columns = np.array([signals[list(library.monomial(leader))].prod(axis=0) for leader in leaders])
             size = len(self._chosen)
             basis = self._basis[: size + 1]
             weights = np.array([basis @ column for column in columns])

@@ -19,9 +19,9 @@ MOST_SIGNALS = 4
 """Of the inputs, and of the outputs, that a figure shows."""
 
 # From Okabe and Ito's palette, with dashes too, for colour-blind readers and for grey print.
-MEASURED = {"color": "#999999", "linewidth": 1.6}
+MEASURED = {"color": "#b4b4b4", "linewidth": 2.2}
 FLOAT = {"color": "#0072B2", "linewidth": 1.2}
-INTEGER = {"color": "#D55E00", "linewidth": 1.0, "linestyle": (0, (4, 3))}
+INTEGER = {"color": "#E69F00", "linewidth": 1.4, "linestyle": (0, (2, 4))}
 BASELINE = {"color": "#009E73", "linewidth": 1.0, "linestyle": ":"}
 BAND = {"color": "#e6e6e6", "linewidth": 0}
 

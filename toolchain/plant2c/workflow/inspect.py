@@ -142,7 +142,13 @@ def inspect(log: Logs, u: Columns = None, y: Columns = None, *, time: str | int 
         tuple(_summary(table, index, roles.get(index, "")) for index in numeric),
         tuple(
             OtherColumn(
-                _name(table, index), index + 1, "it is empty" if column.values is not None else column.fault
+                _name(table, index),
+                index + 1,
+                "time"
+                if clock and index == clock.index
+                else "it is empty"
+                if column.values is not None
+                else column.fault,
             )
             for index, column in enumerate(table.columns)
             if index not in numeric and (column.name or column.values is None)

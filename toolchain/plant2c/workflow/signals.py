@@ -1,7 +1,7 @@
 """The ranges and encodings of an export's signals: automatic, pinned by the user, or kept from the last export."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -11,6 +11,7 @@ from plant2c.data.record import Record
 from plant2c.data.sampling import in_words, same_rate
 from plant2c.data.signals import MIN_SPAN, Signal, Span, describe, roundest
 from plant2c.errors import CheckError, InputError
+from plant2c.fixed.centres import recentred
 from plant2c.fixed.encoding import Encoding, SignalBits
 from plant2c.fixed.program import Port, Program
 from plant2c.models.fitted import Fitted
@@ -41,6 +42,12 @@ class Interface:
         split = len(fitted.inputs)
         fitted = msgspec.structs.replace(fitted, inputs=limited[:split], outputs=limited[split:])
         return cls(fitted, tuple(span is not None for span in spans), kept)
+
+    def centrings(self) -> list["Interface"]:
+        """With the centres that take the fewest products, and then with those that keep the most digits."""
+        inputs, outputs = recentred(self.fitted.graph())
+        moved = replace(self, fitted=msgspec.structs.replace(self.fitted, inputs=inputs, outputs=outputs))
+        return [self] if moved == self else [moved, self]
 
     def encodings(self, bits: SignalBits) -> tuple[list[Encoding], list[Encoding]]:
         if self.kept:

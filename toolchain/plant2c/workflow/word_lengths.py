@@ -33,14 +33,17 @@ def choose_code(fitted: Fitted, destination: Destination) -> Code:
     options, kept = destination.options, destination.kept
     interface = Interface.of(fitted, options.u_range, options.y_range, kept)
     fidelity = Fidelity(interface.fitted, options.tolerances(len(fitted.outputs)))
-    choices = dict.fromkeys(
+    widths = dict.fromkeys(
         (arithmetic, kept.signal_bits if kept else bits)
         for arithmetic, bits in cheapest_first(destination.core, destination.bits)
     )
+    choices = [(centred, *width) for centred in interface.centrings() for width in widths]
     failures = {}
-    for arithmetic, bits in track(choices, "Word lengths"):
+    for centred, arithmetic, bits in track(
+        sorted(choices, key=lambda choice: choice[1].operand_bits), "Word lengths"
+    ):
         try:
-            program = lower(interface.fitted.graph(), arithmetic, *interface.encodings(bits))
+            program = lower(centred.fitted.graph(), arithmetic, *centred.encodings(bits))
         except CheckError as error:
             failures[arithmetic.name] = error
             continue

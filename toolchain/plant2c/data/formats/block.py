@@ -43,7 +43,7 @@ def _filled(cells: Cells) -> int:
     return max((place + 1 for place, cell in enumerate(cells) if cell.strip()), default=0)
 
 
-def typical_rows(rows: Sequence[Cells]) -> list[Cells]:
+def _typical_rows(rows: Sequence[Cells]) -> list[Cells]:
     """A sample of the rows with numbers, from the later half, where no preamble is left."""
     numeric = list(
         islice((cells for cells in reversed(rows) if any(map(is_number, cells))), (len(rows) + 1) // 2)
@@ -91,6 +91,8 @@ class _Shape:
 
 def _could_be_units(cells: Cells) -> bool:
     filled = [cell.strip() for cell in cells if cell.strip()]
+    if any(is_number(cell) and cell != "1" for cell in filled):
+        return False
     return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in filled) > len(filled) - 1
 
 
@@ -153,7 +155,7 @@ def read_block(label: str, rows: Iterable[Row], comma_separates: bool = False) -
         )
     written = [row for row in head if not _is_blank(row[1])]
     cells_of = [cells for _, cells in written]
-    if not (typical := typical_rows(cells_of)):
+    if not (typical := _typical_rows(cells_of)):
         where = f" in its first {HEAD_ROWS:,} rows" if len(head) == HEAD_ROWS else ""
         raise InputError(f"{label} has no rows of numbers{where}" if written else f"{label} is empty")
     shape = _Shape.of(typical)
@@ -194,7 +196,10 @@ def _read_rows(
     if not numbers:
         raise InputError(f"{label} has no rows of numbers")
     every = np.concatenate(numbers)
-    return every, np.searchsorted(every, after_blank)
+    following, spacing = np.unique(np.searchsorted(every, after_blank)), np.diff(every)
+    if len(following) > 0.8 * len(every) > 2:  # double spacing, as from line ends that were converted twice
+        following = np.flatnonzero(spacing > np.median(spacing)) + 1
+    return every, following
 
 
 def _samples(

@@ -132,7 +132,8 @@ class ColumnReader:
         row = int(differing[0])
         written = "." if abs(readings["."][row]) < abs(readings[","][row]) else ","
         everywhere = len(differing) == np.count_nonzero(~np.isnan(readings["."]))
-        if marks_elsewhere == {written} or (written == "." and "," not in marks_elsewhere):
+        is_plain = written == "." and (comma_separates or (everywhere and "," not in marks_elsewhere))
+        if marks_elsewhere == {written} or is_plain:
             return replace(self._column, values=readings[written])
         if everywhere and not marks_elsewhere and not comma_separates:
             return replace(self._column, values=readings[written])

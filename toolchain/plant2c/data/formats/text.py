@@ -2,13 +2,15 @@
 
 import csv
 import io
+import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 import charset_normalizer
 
-from plant2c.data.formats.block import HEAD_ROWS, Row, read_block, typical_rows
+from plant2c.data.formats.block import HEAD_ROWS, Cells, Row, read_block
 from plant2c.data.formats.cells import is_number
 from plant2c.data.table import Table
 from plant2c.errors import InputError
@@ -16,81 +18,79 @@ from plant2c.errors import InputError
 # A log has too few letters to tell more code pages apart.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 _SPACES = " "
+_CONTROL = re.compile(r"[\0-\x08\x0e-\x1a]")
+_MOST_LINES_IN_A_CELL = 20
+_PADDED = re.compile(r"\d,\s*$|^\s*\S*\.\d+ +[-+]?[\d.]+\s*$")
+_DECIMAL_COMMA = re.compile(r"[-+]?\d[\d.]*,\d+([eE][-+]?\d+)?")
 _WORD = re.compile(r'"([^"]*)"|(\d[-/.\d]{5,9} \d\d?:\S+(?: [AP]M\b)?|[^ \t\n]+(?: [\[(][^\])]*[\])])?)')
 
 
 def read_text(label: str, content: bytes) -> Table:
-    decoded = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
-    if decoded is None:
-        raise InputError(f"{label} is not text, nor any other kind of log that plant2c reads")
+    readings = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf)
+    # Bytes that happen to form a UTF-8 character are UTF-8, however little it looks like language.
+    decoded = max(readings, key=lambda text: text.encoding == "utf_8" and text.multi_byte_usage > 0)
     lines = io.TextIOWrapper(io.BytesIO(content), decoded.encoding)
     head = [line.lstrip("\ufeff") for line in islice(lines, HEAD_ROWS)]
-    if any("\0" in line.rstrip("\0") for line in head[:5]):
+    if len(_CONTROL.findall("".join(head).rstrip("\0")[:2000])) > 10:
         raise InputError(f"{label} is not text, nor any other kind of log that plant2c reads")
-    separator = _separator(label, head)
-    return read_block(label, _rows(label, chain(head, lines), separator), comma_separates=separator == ",")
+    separator = _separator(head)
+    return read_block(label, _rows(chain(head, lines), separator), comma_separates=separator == ",")
 
 
-def _separator(label: str, head: Sequence[str]) -> str:
+def _separator(head: Sequence[str]) -> str:
     """Commas come last, since they may be decimal marks."""
     lines = [line for line in head if line.strip()]
     later = [line for line in lines if re.search(r"\d", line)]
     later = later[len(later) // 2 :]
     later = later[:: len(later) // 40 + 1]
+    split = {mark: [cells for line in later for _, cells in _rows([line], mark)] for mark in ";\t|" + _SPACES}
 
-    def split(separator: str) -> list[Sequence[str]]:
-        return [cells for line in later for _, cells in _rows(label, [line], separator)]
+    def mostly(test: Callable[[Cells], bool], separator: str) -> bool:
+        return 2 * sum(len(cells) > 1 and test(cells) for cells in split[separator]) > len(later)
 
-    def numbers(rows: Sequence[Sequence[str]]) -> int:
-        return sum(is_number(cell) for cells in rows if len(cells) > 1 for cell in cells)
-
-    def mostly(verdicts: Iterable[bool]) -> bool:
-        return 2 * sum(verdicts) > len(later)
-
-    best = max(";\t|", key=lambda separator: numbers(split(separator)))
-    rows = split(best)
-    # In '1.5,<tab>2.5' the tab is only padding.
-    if mostly(
-        numbers([cells]) > 0 and not any(cell.rstrip().endswith(",") for cell in cells) for cells in rows
-    ):
-        return (
-            _SPACES
-            if best == "\t"
-            and numbers(split(_SPACES)) > numbers(rows) + len(rows)
-            and _all_numbers(split(_SPACES))
-            else best
-        )
-    words = split(_SPACES)
-    if mostly(
-        len(cells) > 1
-        and all(re.fullmatch(r"[-+]?\d[\d.]*,\d+([eE][-+]?\d+)?", cell) for cell in cells if "," in cell)
-        for cells in words
-    ):
+    best = max(
+        ";\t|",
+        key=lambda mark: sum(is_number(cell) for cells in split[mark] if len(cells) > 1 for cell in cells),
+    )
+    # Tabs may be mere padding: after commas, or among spaces.
+    is_padding = mostly(lambda cells: any(_PADDED.search(cell) for cell in cells), best)
+    if mostly(lambda cells: any(map(is_number, cells)), best) and not (best == "\t" and is_padding):
+        return best
+    if mostly(lambda cells: all(_DECIMAL_COMMA.fullmatch(cell) for cell in cells if "," in cell), _SPACES):
         return _SPACES
-    one_name = bool(lines) and not re.search(r"[,\d]", lines[0]) and len(lines) > 1 and is_number(lines[1])
-    return ";" if one_name and all(is_number(line) for line in later) else ","
+    has_one_name = len(lines) > 1 and "," not in lines[0] and not is_number(lines[0]) and is_number(lines[1])
+    return ";" if has_one_name and all(map(is_number, later)) else ","
 
 
-def _all_numbers(rows: Sequence[Sequence[str]]) -> bool:
-    return all(is_number(cell) for cells in typical_rows(rows) for cell in cells)
-
-
-def _rows(label: str, lines: Iterable[str], separator: str) -> Iterator[Row]:
+def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
+    numbered = enumerate(lines, start=1)
     if separator == _SPACES:
-        for number, line in enumerate(lines, start=1):
-            if re.fullmatch(r"[-+.,\deE \t\n]*", line):
-                yield number, line.split()
-            else:
-                mark, rest = re.match(r"\s*([#%]\s*)?(.*)", line).groups("")  # type: ignore[union-attr]
-                words = [quoted or word for quoted, word in _WORD.findall(rest)] or [""]
-                yield number, [mark + words[0], *words[1:]]
-        return
-    # Line by line where there are quotes, so that a stray one cannot swallow the rows after it.
-    for number, line in enumerate(lines, start=1):
-        if '"' not in line:
-            yield number, line.rstrip("\n\0").split(separator)
-            continue
-        try:
+        return ((number, _words(line)) for number, line in numbered)
+    return _delimited(numbered, separator)
+
+
+def _words(line: str) -> Cells:
+    """A unit in brackets belongs to the name before it, and a time to its date."""
+    if re.fullmatch(r"[-+.,\deE \t\n]*", line):
+        return line.split()
+    rest = line.lstrip("#% \t")
+    words = [quoted or word for quoted, word in _WORD.findall(rest)] or [""]
+    return [line[: len(line) - len(rest)].strip() + words[0], *words[1:]]
+
+
+def _delimited(numbered: Iterator[tuple[int, str]], separator: str) -> Iterator[Row]:
+    """A quoted cell may hold line breaks, but a stray quote must not swallow the rows after it."""
+    waiting: deque[tuple[int, str]] = deque()
+    while row := waiting.popleft() if waiting else next(numbered, None):
+        number, line = row
+        if line.count('"') % 2 and re.search(rf'(^|[{separator}]) *"[^"]*$', line):
+            waiting.extend(islice(numbered, _MOST_LINES_IN_A_CELL - len(waiting)))
+            last = next((place for place, (_, later) in enumerate(waiting) if '"' in later), None)
+            if last is not None and re.match(rf'([^"]|"")*"($|[{separator}])', waiting[last][1]):
+                joined = line + "".join(waiting.popleft()[1] for _ in range(last + 1))
+                waiting.appendleft((number, joined))
+                continue
+        if '"' in line and len(line) < csv.field_size_limit():
             yield number, next(csv.reader([line.rstrip("\n")], delimiter=separator, skipinitialspace=True))
-        except csv.Error as error:
-            raise InputError(f"{label}, row {number}: {error}") from error
+        else:
+            yield number, line.rstrip("\n\0").split(separator)
