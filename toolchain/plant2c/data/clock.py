@@ -36,9 +36,10 @@ _DAY = 86400.0
 
 def _unit_in_name(column: Column) -> str | None:
     """None unless the name is one that time columns have."""
-    if match := _SHORT_NAME.fullmatch(column.name.casefold()):
+    name = column.name.rpartition(".")[2]  # a field of a struct
+    if match := _SHORT_NAME.fullmatch(name.casefold()):
         return match["unit"] or match["alone"] or ""
-    match = _NAME.fullmatch(plain(column.name))
+    match = _NAME.fullmatch(plain(name))
     return match and (match["unit"] or "")
 
 
@@ -74,7 +75,9 @@ def find_time(table: Table, taken: Collection[int], rows: int | None) -> int | N
             usual = np.median(steps) if steps.size > 2 else 0
             if usual > 0 and usual != 1 and np.mean(np.abs(steps - usual) < 0.1 * usual) > 0.9:
                 ranked.append((4, index))
-    return min(ranked)[1] if ranked else None
+    structs = {table.columns[index].alias.rpartition(".")[0] for index in taken}
+    ranked.sort(key=lambda entry: (table.columns[entry[1]].alias.rpartition(".")[0] not in structs, entry))
+    return ranked[0][1] if ranked else None
 
 
 def seconds(table: Table, index: int) -> Floats:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from plant2c.emit.state import fields_of
-from plant2c.emit.step import Body
+from plant2c.emit.step import Body, Source
+from plant2c.emit.sums import Tables
 from plant2c.emit.text import check_name, render
 from plant2c.fixed.program import Program
 from plant2c.fixed.proof import prove
@@ -24,7 +25,8 @@ _MEANINGS = {
 def source_files(program: Program, name: str, core: Core, description: Sequence[str] = ()) -> dict[str, str]:
     """By path within an export. The C's types come from the proof, so no C is written without one."""
     check_name(name)
-    ranges, fields = prove(program), fields_of(program)
+    fields = fields_of(program)
+    source = Source(program, prove(program), fields, Tables(name), name, core)
     context = {
         "name": name,
         "NAME": name.upper(),
@@ -34,8 +36,9 @@ def source_files(program: Program, name: str, core: Core, description: Sequence[
         "flags": {flag: _MEANINGS[flag] for flag in Status},
         "fields": fields,
         "has_ring": any(field.is_ring for field in fields),
-        "step": Body(program, ranges, fields, name, core, resting=False),
-        "rest": Body(program, ranges, fields, name, core, resting=True),
+        "step": Body(source, resting=False),
+        "rest": Body(source, resting=True),
+        "tables": source.tables.by_reader,
     }
     files = {
         f"src/{name}{ending}": render(f"src/NAME{ending}", **context) for ending in (".h", ".c", "_units.h")

@@ -2,9 +2,10 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from plant2c.emit.state import Field, advance
-from plant2c.emit.sums import TYPES, Local, StraightLine, Table, suits_a_table, word_bits
+from plant2c.emit.sums import TYPES, Local, StraightLine, Tables, suits_a_table, word_bits
 from plant2c.emit.text import Names, Statement
 from plant2c.fixed.program import Clamp, Feedback, Past, Program, Read, Sum, Watch, operands
 from plant2c.fixed.proof import Range
@@ -14,24 +15,28 @@ from plant2c.targets.cores import Core
 Paragraph = list[Statement]
 
 
+@dataclass(frozen=True)
+class Source:
+    """What the functions of one C file share."""
+
+    program: Program
+    ranges: Sequence[Range]
+    fields: Sequence[Field]
+    tables: Tables
+    name: str
+    core: Core
+
+
 class Body:
     """One function. `resting` is `init_at`, which always has a measurement and reports no status."""
 
-    def __init__(
-        self,
-        program: Program,
-        ranges: Sequence[Range],
-        fields: Sequence[Field],
-        name: str,
-        core: Core,
-        resting: bool,
-    ) -> None:
-        self._program, self._ranges, self._fields = program, ranges, fields
-        self._name, self._core, self._resting = name, core, resting
-        self._names = Names()
+    def __init__(self, source: Source, resting: bool) -> None:
+        program = self._program = source.program
+        self._ranges, self._fields, self._tables = source.ranges, source.fields, source.tables
+        self._name, self._core, self._resting = source.name, source.core, resting
+        self._names, self._size = Names(), program.size
         self._locals: dict[int, Local] = {}
-        self._straight = StraightLine(self._locals, ranges, self._names)
-        self.tables: list[Table] = []
+        self._straight = StraightLine(self._locals, source.ranges, self._names)
         self.reads: set[str] = set()
         """Which of the arguments u and y_measured it uses."""
 
@@ -144,23 +149,22 @@ class Body:
         heading = [Statement(f"/* {op.note} */")] if op.note else []
         if isinstance(op, Clamp):
             return heading + self._clamp(node, op, name)
-        if suits_a_table(op, self._core):
+        if suits_a_table(op, self._size, self._core):
             return heading + self._look_up(node, op, name)
         statements, self._locals[node] = self._straight.define(op, name)
         return heading + statements
 
     def _look_up(self, node: int, op: Sum, name: str) -> Paragraph:
-        table = Table(op, f"{name}_at_rest" if self._resting else name, self._ranges)
-        self.tables.append(table)
-        self._locals[node] = Local(name, op.accumulator)
-        values = ", ".join(
-            self._locals[operand].narrowed_to(table.operand_bits) for operand in table.operands
-        )
+        table, function = self._tables.add(op, self._ranges)
+        self._locals[node], bits = Local(name, op.accumulator), table.reader.operand_bits
+        values = ", ".join(self._locals[operand].narrowed_to(bits) for operand in table.operands)
+        arrays = ", ".join(f"{table.name}_{array}" for array in ("brackets", "weights", "positions"))
         return [
-            Statement(f"const {TYPES[table.operand_bits]} {name}_operands[{len(table.operands)}] = {{"),
+            Statement(f"const int{bits}_t {name}_operands[{len(table.operands)}] = {{"),
             *(Statement(f"    {line}") for line in textwrap.wrap(values, 96, break_on_hyphens=False)),
             Statement("};"),
-            Statement(f"const {TYPES[op.accumulator]} {name} = {table.name}_from_tables({name}_operands);"),
+            Statement(f"const {TYPES[op.accumulator]} {name} ="),
+            Statement(f"    {function}({arrays}, {name}_operands);"),
         ]
 
     def _clamp(self, node: int, op: Clamp, name: str) -> Paragraph:

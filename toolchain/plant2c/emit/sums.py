@@ -31,10 +31,10 @@ def word_bits(values: Range) -> int:
     return next(bits for bits in TYPES if values.bits <= bits)
 
 
-def suits_a_table(op: Sum, core: Core) -> bool:
-    """Whether straight-line code would take over about 1.5 kB. A table takes a third of that, and is slower."""
+def suits_a_table(op: Sum, program_size: int, core: Core) -> bool:
+    """Whether the step as straight-line code would pass about 1.5 kB. Tables take half that, and are slower."""
     slow_products = (op.high_word or op.accumulator == 64) and not core.long_multiply
-    return sum(1 for _ in op.all_terms()) > (48 if slow_products else 128)
+    return program_size > (64 if slow_products else 160) and sum(1 for _ in op.all_terms()) > 24
 
 
 class StraightLine:
@@ -94,7 +94,7 @@ class StraightLine:
             if op.high_word:
                 yield Statement(f"{name} = p2c_add_high({name}, {weight or term.weight}, {operand});", note)
             elif weight:
-                yield Statement(f"{name} += {_multiply(op)}({weight}, {operand});", note)
+                yield Statement(f"{name} += {_multiply(op.accumulator)}({weight}, {operand});", note)
             else:
                 sign, product = self._signed_product(op, term)
                 yield Statement(f"{name} {sign}= {product};", note)
@@ -106,11 +106,11 @@ class StraightLine:
         if abs(term.weight) == 1:
             return "-" if term.weight < 0 else "+", operand
         is_cheap = op.accumulator == 64 or abs(term.weight).bit_count() == 1 or abs(term.weight) < 8
-        return "+", f"{_multiply(op) if is_cheap else 'p2c_scale'}({term.weight}, {operand})"
+        return "+", f"{_multiply(op.accumulator) if is_cheap else 'p2c_scale'}({term.weight}, {operand})"
 
 
-def _multiply(op: Sum) -> str:
-    return "p2c_mul64" if op.accumulator == 64 else "p2c_mul"
+def _multiply(accumulator: int) -> str:
+    return "p2c_mul64" if accumulator == 64 else "p2c_mul"
 
 
 @dataclass(frozen=True)
@@ -122,11 +122,29 @@ class BracketRow:
     factor: int
 
 
+@dataclass(frozen=True)
+class TableReader:
+    """The types of the loop that adds up a table. Tables that agree in them share one loop."""
+
+    accumulator: int
+    high_word: bool
+    operand_bits: int
+    weight_bits: int
+    position_bits: int
+    narrows_brackets: bool
+
+    def added(self, total: str, weight: str, operand: str) -> str:
+        """The statement that adds one product to an accumulator."""
+        if self.high_word:
+            return f"{total} = p2c_add_high({total}, {weight}, {operand});"
+        return f"{total} += {_multiply(self.accumulator)}({weight}, {operand});"
+
+
 class Table:
     """A sum as rows: its brackets, innermost first, and the constant-weight terms of each in that order."""
 
     def __init__(self, op: Sum, name: str, ranges: Sequence[Range]) -> None:
-        self.op, self.name = op, name
+        self.name = name
         self.operands = sorted({term.node for term in op.all_terms()})
         self._position = {node: position for position, node in enumerate(self.operands)}
         self.brackets: list[BracketRow] = []
@@ -134,12 +152,14 @@ class Table:
         self.positions: list[int] = []
         self._flatten(op, depth=0, factor=0)
         self.depth = max(row.depth for row in self.brackets)
-        self.operand_bits = max(word_bits(ranges[node]) for node in self.operands)
-        self.weight_bits = word_bits(Range(min(self.weights, default=0), max(self.weights, default=0)))
-        self.position_bits = 8 if len(self.operands) <= 256 else 16
-        self.inner_bits = max(
-            (word_bits(sum_range(t.weight, ranges)) for t in op.all_terms() if isinstance(t.weight, Sum)),
-            default=16,
+        inner = (sum_range(term.weight, ranges) for term in op.all_terms() if isinstance(term.weight, Sum))
+        self.reader = TableReader(
+            op.accumulator,
+            op.high_word,
+            operand_bits=max(32, *(word_bits(ranges[node]) for node in self.operands)),
+            weight_bits=word_bits(Range(min(self.weights, default=0), max(self.weights, default=0))),
+            position_bits=8 if len(self.operands) <= 256 else 16,
+            narrows_brackets=op.accumulator == 64 and all(values.bits <= 32 for values in inner),
         )
 
     def _flatten(self, op: Sum, depth: int, factor: int) -> None:
@@ -151,8 +171,19 @@ class Table:
         self.positions += [self._position[node] for _, node in plain]
         self.brackets.append(BracketRow(op.bias, len(plain), op.shift, depth, factor))
 
-    def added(self, total: str, weight: str, operand: str) -> str:
-        """The statement that adds one product to an accumulator."""
-        if self.op.high_word:
-            return f"{total} = p2c_add_high({total}, {weight}, {operand});"
-        return f"{total} += {_multiply(self.op)}({weight}, {operand});"
+
+class Tables:
+    """All the tables of one C file."""
+
+    def __init__(self, model_name: str) -> None:
+        self._stem, self._names = f"{model_name}_horner", Names()
+        self.by_reader: dict[TableReader, tuple[str, list[Table]]] = {}
+
+    def add(self, op: Sum, ranges: Sequence[Range]) -> tuple[Table, str]:
+        """The table, and the name of the function that reads it."""
+        table = Table(op, self._names.claim(op.name), ranges)
+        if table.reader not in self.by_reader:
+            self.by_reader[table.reader] = self._names.claim(self._stem), []
+        function, tables = self.by_reader[table.reader]
+        tables.append(table)
+        return table, function

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
+import msgspec
+
 from plant2c.fixed.algebra import Polynomial, combined
 from plant2c.fixed.program import Op, Past, Sum, Term
-from plant2c.fixed.proof import Range, node_range
+from plant2c.fixed.proof import ProofError, Range, node_range
 
 TWO = Fraction(2)
 
@@ -62,6 +64,13 @@ class Builder:
             self.nodes.append(op)
         return self._shared[op]
 
+    def add_narrowest(self, op: Sum) -> int:
+        """A sum without brackets, in 32 bits if they are enough."""
+        try:
+            return self.add(msgspec.structs.replace(op, accumulator=32))
+        except ProofError:
+            return self.add(op)
+
     def define(self, node: int, grid: Grid, label: str) -> Variable:
         self.variables[node] = Variable(node, grid, label)
         return self.variables[node]
@@ -88,9 +97,8 @@ class Builder:
 
     def difference(self, newer: Variable, older: Variable) -> Variable:
         """Of two operands from one line."""
-        wide = self.ranges[newer.node].bits >= 32
         name = self.nodes[newer.node].name.removesuffix("_top") + "_rise"
-        node = self.add(Sum(0, (Term(1, newer.node), Term(-1, older.node)), 0, 64 if wide else 32, name=name))
+        node = self.add_narrowest(Sum(0, (Term(1, newer.node), Term(-1, older.node)), 0, 64, name=name))
         return self.define(node, Grid(Fraction(0), newer.grid.scale), f"({newer.label} - {older.label})")
 
     def place_in_line(self, node: int) -> Past | None:

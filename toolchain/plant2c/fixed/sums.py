@@ -40,13 +40,8 @@ def convert(builder: Builder, variable: Variable, grid: Grid, name: str) -> Vari
     bias = round((grid.counts(variable.grid.centre) - variable.grid.zero * ratio) * 2**shift) + (
         1 << shift >> 1
     )
-    op = Sum(bias, (Term(int(ratio * 2**shift), variable.node),), shift, 32, name=name)
-    if ratio == 1 and bias == 0:
-        return builder.define(variable.node, grid, variable.label)
-    try:
-        node = builder.add(op)
-    except ProofError:
-        node = builder.add(msgspec.structs.replace(op, accumulator=64))
+    op = Sum(bias, (Term(int(ratio * 2**shift), variable.node),), shift, 64, name=name)
+    node = variable.node if (ratio, bias) == (1, 0) else builder.add_narrowest(op)
     return builder.define(node, grid, variable.label)
 
 

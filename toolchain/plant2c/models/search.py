@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from plant2c.data.record import Record
-from plant2c.data.signals import describe
+from plant2c.data.signals import FEWEST_ROWS, describe
 from plant2c.errors import InputError
 from plant2c.models import dead_time
 from plant2c.models.growth import Growth, pool_size
@@ -74,7 +74,7 @@ class Search:
             else no_delay
         )
         self._first_delays = list(dict.fromkeys([no_delay, estimate]))
-        window = max(1, min(_LONGEST_WINDOW, stretch // 4))
+        window = max(1, min(_LONGEST_WINDOW, stretch // 4, (len(sample) - FEWEST_ROWS) // 2))
         order = max(
             1, min(window, 8, len(sample) // (10 * (len(lags.y) + len(lags.u))), 200 // len(lags.y) ** 2)
         )

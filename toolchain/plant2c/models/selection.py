@@ -8,7 +8,6 @@ product, left (right * q)^T, which is summed over blocks of rows.
 import math
 from collections.abc import Iterator
 from itertools import combinations_with_replacement
-
 from typing import Any
 
 import numpy as np

@@ -123,7 +123,9 @@ class Trials:
     def refit(self, candidate: Candidate) -> Simulator:
         """The candidate, fitted in the same way to every row."""
         simulator = self.simulator(candidate.equations)
-        memory = candidate.equations.memory
+        # The rows that it was judged on, unless that gives up much: a log's first samples are its least reliable.
+        spared = np.count_nonzero(self.record.age < self.init) < 0.1 * len(self.record)
+        memory = self.init if spared else candidate.equations.memory
         if candidate.refined:
             self.refine(simulator, candidate.template, self.goal.fitting(self.record, memory), 30)
         else:

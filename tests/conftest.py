@@ -1,0 +1,77 @@
+import os
+import shutil
+from pathlib import Path
+
+import plant2c
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+from plant2c.cli.main import main
+from plants import WORKLOAD_N, workload_n, write_csv
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail the tests that would be skipped")
+    parser.addoption("--update-expected", action="store_true", help="rewrite the C in tests/expected")
+
+
+def pytest_runtest_setup(item):
+    lacking = [
+        f"{mark.args[0]} is not on PATH"
+        for mark in item.iter_markers("program")
+        if not shutil.which(mark.args[0])
+    ]
+    if (
+        item.get_closest_marker("records")
+        and not Path(os.environ.get("PLANT2C_DATA", ""), "silverbox_train.csv").exists()
+    ):
+        lacking.append("PLANT2C_DATA does not name the folder of public records")
+    if item.get_closest_marker("install") and not os.environ.get("PLANT2C_TEST_INSTALL"):
+        lacking.append("it installs into a new environment: set PLANT2C_TEST_INSTALL=1")
+    if lacking:
+        (pytest.fail if item.config.getoption("--no-skips") else pytest.skip)("; ".join(lacking))
+
+
+@pytest.fixture(scope="session")
+def records():
+    return Path(os.environ["PLANT2C_DATA"]).absolute()
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs a command in an empty folder, and checks its exit status. An exception fails the test."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def n_log(tmp_path_factory):
+    u, y = workload_n(4000)
+    return write_csv(tmp_path_factory.mktemp("log") / "n.csv", u=u, y=y)
+
+
+@pytest.fixture(scope="session")
+def n_model(n_log):
+    return plant2c.Narx(equation=WORKLOAD_N).fit_record(plant2c.read_logs(n_log, "u", "y"))
+
+
+@pytest.fixture(scope="session")
+def _n_export(n_model, tmp_path_factory):
+    return plant2c.export(n_model, tmp_path_factory.mktemp("export")).folder
+
+
+@pytest.fixture
+def n_folder(_n_export, tmp_path):
+    """An export that a test may spoil."""
+    return shutil.copytree(_n_export, tmp_path / "out")

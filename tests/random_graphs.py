@@ -1,0 +1,80 @@
+"""Random real graphs, with every operation and signals of every size."""
+
+import numpy as np
+from plant2c.data.record import Record, numbered
+from plant2c.data.signals import Signal, Span
+from plant2c.fixed.encoding import Encoding
+from plant2c.fixed.lower import lower
+from plant2c.graph import ops
+
+
+def _signal(name, rng):
+    size = 10.0 ** rng.integers(-6, 7)
+    return Signal.describe(name, size * (rng.choice([0, 0, 1, -3, 300]) + rng.uniform(-1, 1, 8)))
+
+
+def random_graph(rng):
+    inputs = [_signal(name, rng) for name in numbered("u", rng.integers(0, 4))]
+    outputs = [_signal(name, rng) for name in numbered("y", rng.integers(1, 3))]
+    build = ops.GraphBuilder(inputs, outputs)
+    present = [build.add(ops.Input(channel)) for channel in range(len(inputs))]
+    state = _signal("x", rng)
+    lines = (
+        {("u", i): s for i, s in enumerate(inputs)}
+        | {("y", i): s for i, s in enumerate(outputs)}
+        | {"x": state}
+    )
+    pool = list(zip(present, inputs, strict=True))
+    for _ in range(rng.integers(0, 9)):
+        key = list(lines)[rng.integers(len(lines))]
+        pool.append((build.past(key, int(rng.choice([1, 1, 2, 3, 4, 19, 40]))), lines[key]))
+
+    def polynomial(target, pool):
+        chosen = list(dict(pool).items())
+        terms = {(): target.mean}
+        for _ in range(rng.choice([1, 3, 8, 20, 200]) if chosen else 0):
+            term = tuple(sorted(rng.integers(len(chosen), size=rng.choice([1, 1, 2, 3, 4])).tolist()))
+            size = target.training.width / np.prod([chosen[i][1].training.width for i in term])
+            terms[term] = size * rng.normal() * rng.choice([1e-7, 0.01, 0.3, 1])
+            if len(term) == 1 and 0.1 < size < 10 and rng.random() < 0.5:
+                terms[term] = rng.choice([1, -1, 2, 0.5, 1.9, -0.93, 3])
+        origins = tuple(float(rng.choice([signal.centre, signal.mean])) for _, signal in chosen)
+        nodes = tuple(node for node, _ in chosen)
+        return build.add(
+            ops.Polynomial(nodes, origins, tuple(terms), tuple(map(float, terms.values())), trainable=True)
+        )
+
+    if rng.random() < 0.3:
+        inner = _signal("inner", rng)
+        pool.append((polynomial(inner, pool[:2]), inner))
+    fed = []
+    for channel, signal in enumerate(outputs):
+        fed.append(
+            (build.add(ops.Feedback(build.add(ops.Output(channel, polynomial(signal, pool))))), signal)
+        )
+        build.feed(("y", channel), fed[-1][0])
+    for channel, node in enumerate(present):
+        build.feed(("u", channel), node)
+    if build.is_read("x"):
+        limits = Span(state.limits.low, state.limits.high)
+        at_rest = build.add(ops.Clamp("x", polynomial(state, fed[: rng.integers(0, 2)]), limits))
+        build.feed("x", build.add(ops.Clamp("x", polynomial(state, pool + fed), limits)), rest=at_rest)
+    return build.finish(memory=40)
+
+
+def random_record(graph, rows, rng):
+    u, y = (
+        np.array([rng.uniform(s.training.low, s.training.high, rows) for s in side])
+        .reshape(len(side), rows)
+        .T.copy()
+        for side in (graph.inputs, graph.outputs)
+    )
+    return Record(u, y, np.array([0]), numbered("u", u.shape[1]), numbered("y", y.shape[1]))
+
+
+def lowered(graph, arithmetic, bits=None):
+    sides = (
+        [Encoding.of(signal, bits or arithmetic.operand_bits) for signal in side]
+        for side in (graph.inputs, graph.outputs)
+    )
+    return lower(graph, arithmetic, *sides)

@@ -1,0 +1,156 @@
+import datetime
+import sys
+
+import h5py
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import scipy.io
+from plant2c import InputError, read_logs
+from plants import first_order
+
+U, Y = first_order(50)
+T = np.arange(50) * 0.25
+FRAME = pd.DataFrame({"time": T, "u": U, "note": "x", "y": Y})
+
+
+def matlab_73(path):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, values in {"run/u": U, "run/y": Y, "Ts": 0.25}.items():
+            file[name] = np.atleast_2d(values)
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file")
+
+
+def workbook(path):
+    book = openpyxl.Workbook()
+    book.active.append(["Gain", 2])
+    sheet = book.create_sheet("Run")
+    sheet.append(["Tank test"])
+    sheet.append([None, "When", "u", "y"])
+    for t, u, y in zip(T, U, Y, strict=True):
+        sheet.append([None, datetime.datetime(2025, 1, 1) + datetime.timedelta(seconds=t), u, y])
+    book.save(path)
+
+
+WRITERS = {
+    "vectors.mat": lambda path: scipy.io.savemat(
+        path, {"t": T, "u": U, "y": Y[:, None], "who": "me", "other": np.ones(9)}
+    ),
+    "old.MAT": lambda path: scipy.io.savemat(path, {"Ts": 0.25, "u": U, "y": Y}, format="4", appendmat=False),
+    "struct.mat": lambda path: scipy.io.savemat(path, {"log": {"time": T, "signals": {"u": U, "y": Y}}}),
+    "hdf5.mat": matlab_73,
+    "arrays.npz": lambda path: np.savez(path, time_ms=1000 * T, u=U, y=Y),
+    "fields.npy": lambda path: np.save(path, np.rec.fromarrays([T, U, Y], names="time,u,y")),
+    "frame.parquet": FRAME.to_parquet,
+    "indexed.parquet": FRAME.drop(columns="time")
+    .set_index(pd.date_range("2025", periods=50, freq="250ms", tz="UTC"))
+    .to_parquet,
+    "frame.xlsx": FRAME.to_excel,
+    "book.xlsx": workbook,
+}
+
+
+def assert_is_the_log(record):
+    np.testing.assert_allclose(np.hstack([record.u, record.y]), np.c_[U, Y], rtol=1e-15)
+    assert (record.starts.tolist(), record.origin.sample_time) == ([0], 0.25)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_formats(tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    assert_is_the_log(read_logs(tmp_path / name, "U", "y"))
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_damaged_file_is_refused(tmp_path, name):
+    path = tmp_path / name
+    WRITERS[name](path)
+    path.write_bytes(path.read_bytes()[:300])
+    with pytest.raises(InputError, match="cannot be read as"):
+        read_logs(path, "u", "y")
+
+
+@pytest.mark.parametrize("frame", [FRAME, FRAME.set_index("time"), FRAME.astype(str), FRAME.convert_dtypes()])
+def test_data_frames(frame):
+    assert_is_the_log(read_logs(frame, "u", "y"))
+
+
+def test_a_matrix_is_its_columns_either_way_round(tmp_path):
+    np.savez(tmp_path / "log.npz", tall=np.c_[U, Y], wide=np.array([U, Y]))
+    assert_is_the_log(read_logs(tmp_path / "log.npz", "tall_1", "wide_2", sample_time=0.25))
+
+
+def test_fields_of_one_name_and_of_unequal_length(tmp_path):
+    scipy.io.savemat(
+        tmp_path / "log.mat", {"a": {"t": T, "u": U, "y": Y}, "b": {"t": T[:9] * 2, "u": U[:9], "y": Y[:9]}}
+    )
+    assert_is_the_log(read_logs(tmp_path / "log.mat", "a.u", "a.y"))
+    assert read_logs(tmp_path / "log.mat", "b.u", "b.y").origin.sample_time == 0.5
+    with pytest.raises(InputError, match="differ in length"):
+        read_logs(tmp_path / "log.mat", "a.u", "b.y")
+
+
+def test_of_several_sheets_one_must_be_named(tmp_path):
+    with pd.ExcelWriter(tmp_path / "log.xlsx") as book:
+        FRAME.assign(y=0).to_excel(book, sheet_name="Monday")
+        FRAME.to_excel(book, sheet_name="Tuesday")
+    with pytest.raises(InputError, match="name one, as in .*log.xlsx:Monday"):
+        read_logs(tmp_path / "log.xlsx", "u", "y")
+    assert_is_the_log(read_logs(f"{tmp_path}/log.xlsx:tuesday", "u", "y"))
+
+
+def test_a_pickle_is_never_loaded(tmp_path):
+    np.savez(tmp_path / "log.npz", u=np.array([{}, 1], dtype=object))
+    with pytest.raises(InputError, match="allow_pickle"):
+        read_logs(tmp_path / "log.npz", None, "u")
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "extra"),
+    [
+        ("frame.xlsx", "openpyxl", "excel"),
+        ("frame.parquet", "pyarrow.parquet", "parquet"),
+        ("hdf5.mat", "h5py", "hdf5"),
+    ],
+)
+def test_a_missing_reader_names_its_extra(tmp_path, monkeypatch, name, module, extra):
+    WRITERS[name](tmp_path / name)
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(InputError, match=rf"plant2c\[{extra}\]"):
+        read_logs(tmp_path / name, "u", "y")
+
+
+@pytest.mark.records
+@pytest.mark.parametrize(
+    ("file", "u", "y", "rows", "first", "sample_time"),
+    [
+        ("tanks_dataBenchmark.csv", "uEst", "yEst", 1024, [3.2567, 5.205], 4),
+        ("ced_DATAUNIF.MAT", "u11", "z11", 500, None, None),
+        ("tclab_data.txt", "heater 1", "Temperature 1 (degC)", 599, [0, 20.83], 1.0015),
+        ("gas-furnace_cr_line_endings.csv", "input gas rate", "co2", 296, [-0.109, 53.8], None),
+        ("scope_0.csv", "1", "2", 2000, [-402.01005e-6, -201.00502e-6], 1e-9),
+        ("tektronix_F0000CH1.CSV", None, "5", 2500, [1.84], 0.004),
+        ("digatron_3740_EIS00001.csv", "Zimg1", "Voltage", 54, [7.17903, 4.14538], "uneven"),
+        ("battery_struct_dis5_10p.mat", "Current", "meas.Voltage", 443, None, "uneven"),
+    ],
+)
+def test_files_as_their_makers_saved_them(records, file, u, y, rows, first, sample_time):
+    path = records / "as-saved" / file
+    if sample_time == "uneven":
+        with pytest.raises(InputError, match="not evenly sampled"):
+            read_logs(path, u, y)
+    record = read_logs(path, u, y, time="none" if sample_time == "uneven" else None)
+    assert (len(record), record.starts.tolist()) == (rows, [0])
+    assert record.origin.sample_time == (
+        None if sample_time in (None, "uneven") else pytest.approx(sample_time, rel=1e-4)
+    )
+    if first:
+        assert [*record.u[0], *record.y[0]] == pytest.approx(first)
+    else:
+        variables = scipy.io.loadmat(path, simplify_cells=True)
+        assert (
+            record.y[:, 0].tolist()
+            == (variables.get("z11") if u == "u11" else variables["meas"]["Voltage"]).tolist()
+        )

@@ -1,0 +1,57 @@
+"""Saved files open, now and in every later release."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import plant2c
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from plant2c import InputError
+from plants import n_rule, simulate, steps
+
+SAVED = sorted(Path(__file__).with_name("saved").iterdir())
+
+
+@pytest.mark.parametrize("saved", SAVED, ids=lambda path: path.name)
+def test_folders_saved_in_each_format_version_still_work(tmp_path, saved):
+    """Each holds workload N. They are never regenerated."""
+    folder = shutil.copytree(saved, tmp_path / "out")
+    assert plant2c.verify(folder)
+    model, u = plant2c.load(folder / "model.json"), steps(200, 20, -0.9, 0.9)
+    y = simulate(n_rule, u)
+    np.testing.assert_allclose(model.predict(u, y)[4:, 0], y[4:], atol=1e-12)
+    assert plant2c.export(model, folder).notes == ()
+
+
+def test_a_model_reads_back_whole(n_model, tmp_path):
+    n_model.save(tmp_path / "model.json")
+    loaded = plant2c.load(tmp_path / "model.json")
+    assert (loaded.fitted_, loaded.get_params()) == (n_model.fitted_, n_model.get_params())
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    (tmp_path / "model.json").write_text('{"format": "plant2c model", "version": 99}')
+    with pytest.raises(InputError, match="upgrade plant2c"):
+        plant2c.load(tmp_path / "model.json")
+
+
+@settings(max_examples=120)
+@given(st.data())
+def test_a_damaged_model_file_is_refused_or_runs(tmp_path_factory, data):
+    document = json.loads((SAVED[0] / "model.json").read_text())
+    holder, key = document, data.draw(st.sampled_from(sorted(document)))
+    while isinstance(holder[key], dict | list) and holder[key] and data.draw(st.integers(0, 5)):
+        holder = holder[key]
+        key = data.draw(
+            st.sampled_from(sorted(holder)) if isinstance(holder, dict) else st.integers(0, len(holder) - 1)
+        )
+    holder[key] = data.draw(st.sampled_from([None, -1, 0, 3, 10**6, 1e300, "x", [], {}]))
+    path = tmp_path_factory.mktemp("damaged") / "model.json"
+    path.write_text(json.dumps(document))
+    try:
+        assert plant2c.load(path).predict(steps(20)).shape == (20, 1)
+    except InputError as error:
+        assert len(str(error)) < 400

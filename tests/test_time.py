@@ -1,0 +1,137 @@
+"""Sample times, gaps and resampling."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import plant2c
+import pytest
+from plant2c import InputError, read_logs
+from plants import first_order, noise, steps, write_csv
+
+K = np.arange(400)
+
+
+def timed(times, name="time", **options):
+    return read_logs(
+        pd.DataFrame({name: times, "u": steps(len(times)), "y": np.arange(len(times)) ** 2}),
+        "u",
+        "y",
+        **options,
+    )
+
+
+def stamps(form, start=datetime.datetime(2025, 3, 1, 23, 58), step=2.0):
+    return [(start + datetime.timedelta(seconds=step * k)).strftime(form) for k in range(400)]
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "period"),
+    [
+        ("t", K * 0.01, 0.01),
+        ("Time (ms)", K * 10, 0.01),
+        ("time_ms", K * 10, 0.01),
+        ("t_us", K * 250, 250e-6),
+        ("millis", K * 20, 0.02),
+        ("Elapsed [min]", K * 0.5, 30),
+        ("timestamp", 1.7e9 + K * 0.5, 0.5),
+        ("timestamp", 1.7e12 + K * 20, 0.02),
+        ("timestamp", 45700 + K * 5 / 86400, 5),
+        ("time", 45700 + K * 0.001, 0.001),
+        ("when", stamps("%Y-%m-%dT%H:%M:%S+01:00"), 2),
+        ("when", stamps("%Y-%m-%d %H:%M:%S,%f", step=0.25), 0.25),
+        ("when", stamps("%d/%m/%Y %H:%M:%S"), 2),
+        ("when", stamps("%m/%d/%Y %I:%M:%S %p"), 2),
+        ("when", stamps("%d.%m.%y %H:%M:%S"), 2),
+        ("when", stamps("%d-%b-%Y %H:%M:%S"), 2),
+        ("when", stamps("%H:%M:%S.%f", step=0.5), 0.5),
+        ("when", stamps("%I:%M:%S %p"), 2),
+        ("when", stamps("%H:%M", step=60), 60),
+        ("when", stamps("%Y-%m-%d", step=86400), 86400),
+        ("coarse [s]", np.floor(K * 0.1 + 0.35), 0.1),
+        ("time [ms]", np.round(K * 1.5), 0.0015),
+        ("time", K + noise(400, 0.08), 1),
+        ("time", K + 0.7 * (K % 50 == 7), 1),
+    ],
+)
+def test_the_sample_time_is_found_and_nothing_is_split(name, times, period):
+    record = timed(times, name)
+    assert record.origin.sample_time == pytest.approx(period, rel=2e-3)
+    assert record.starts.tolist() == [0]
+
+
+def test_what_is_no_clock_is_not_taken_for_one():
+    warming = 20 + 30 * (1 - np.exp(-K / 100))
+    assert [
+        timed(values, name).origin.sample_time for name, values in (("T", warming), ("volume", K * 0.5))
+    ] == [None, None]
+    assert timed(K * 0.5, "volume", time="volume").origin.sample_time == 0.5
+    assert timed(K * 0.5, time="none").origin.sample_time is None
+
+
+@pytest.mark.parametrize("leap", [1, 50, -1, -100])
+def test_a_lost_sample_a_gap_or_a_step_back_splits_the_record(leap):
+    record = timed((K + leap * (K >= 150)) * 0.1)
+    assert (record.starts.tolist(), record.origin.sample_time) == ([0, 150], 0.1)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        np.cumsum(np.random.default_rng(0).exponential(1, 400).clip(0, 5)),
+        np.cumsum(np.random.default_rng(0).uniform(0.4, 1.6, 400)),
+        np.cumsum(np.where(K < 200, 1, 1.3)),
+        np.cumsum(np.where(K < 200, 1, 2)),
+        np.cumsum(np.random.default_rng(0).choice([1, 1, 2], 400)),
+    ],
+)
+def test_uneven_sampling_is_refused_unless_it_is_resampled(times):
+    frame = pd.DataFrame({"time": times, "y": np.sin(0.03 * times)})
+    with pytest.raises(InputError, match=r"not evenly sampled.*--sample-time"):
+        read_logs(frame, None, "y")
+    record = read_logs(frame, None, "y", sample_time=2)
+    expected = np.sin(0.03 * (times[0] + 2 * np.arange(len(record))))
+    np.testing.assert_allclose(record.y[:, 0], expected, atol=0.01)
+    assert len(record) >= np.ptp(times) // 2
+
+
+def test_downsampling_filters_first_and_delays_nothing():
+    t = np.arange(5000) * 0.001
+    slow, aliased = 300 + np.sin(2 * np.pi * 2 * t), np.sin(2 * np.pi * 97 * t)
+    record = read_logs(pd.DataFrame({"t": t, "u": slow, "y": slow + aliased}), "u", "y", sample_time=0.01)
+    np.testing.assert_allclose(record.y[10:-10, 0], slow[::10][10:-10], atol=0.005)
+    assert record.origin.sample_time == 0.01 and "resampled from 1 ms to 10 ms" in record.notes[0]
+
+
+def test_resampling_bridges_no_gap():
+    record = timed(K + 1000 * (K >= 200), sample_time=4)
+    assert record.lengths.tolist() == [50, 50]
+    assert record.y[50:].min() > 0.95 * 200**2
+
+
+@pytest.mark.parametrize(
+    ("period", "cause"), [(0, "above zero"), (1e-6, "is that in seconds"), (1e6, "no unbroken stretch")]
+)
+def test_absurd_sample_times_are_refused(period, cause):
+    with pytest.raises(InputError, match=cause):
+        timed(K * 1.0, sample_time=period)
+
+
+def test_different_sample_times_are_never_mixed(cli, tmp_path):
+    u, y = first_order(400)
+    for name, period in (("slow", 0.2), ("fast", 0.1)):
+        write_csv(tmp_path / f"{name}.csv", time=K * period, u=u, y=y)
+    write_csv(tmp_path / "untimed.csv", u=u, y=y)
+    fit = ("-u", "u", "-y", "y", "--model", "arx", "-o", "model.json")
+    assert "100 ms, and the first log has 200 ms" in cli("fit", "slow.csv", "fast.csv", *fit, status=2).output
+    assert "from 100 ms to 200 ms" in cli("fit", "untimed.csv", "slow.csv", "fast.csv", *fit, status=2).output
+    assert "sample time" in cli("build", "slow.csv", "--test", "fast.csv", *fit[:-1], "out", status=2).output
+    cli("fit", "slow.csv", *fit)
+    assert "--sample-time 0.2" in cli("eval", "model.json", "fast.csv", status=2).output
+    assert "resampled" in cli("eval", "model.json", "fast.csv", "--sample-time", "200ms").output
+    assert "taken to be the 200 ms" in cli("eval", "model.json", "untimed.csv").output
+
+    cli("export", "model.json", "-o", "out")
+    assert "#define MODEL_SAMPLE_TIME 0.2 " in (tmp_path / "out/src/model.h").read_text()
+    with pytest.raises(plant2c.CheckError, match="sample time from 200 ms to 100 ms"):
+        plant2c.build(plant2c.Arx(), read_logs("fast.csv", "u", "y"), "out")
