@@ -96,7 +96,7 @@ def test_of_several_sheets_one_must_be_named(tmp_path):
     with pd.ExcelWriter(tmp_path / "log.xlsx") as book:
         FRAME.assign(y=0).to_excel(book, sheet_name="Monday")
         FRAME.to_excel(book, sheet_name="Tuesday")
-    with pytest.raises(InputError, match="name one, as in .*log.xlsx:Monday"):
+    with pytest.raises(InputError, match=r"name one, as in .*log\.xlsx:Monday"):
         read_logs(tmp_path / "log.xlsx", "u", "y")
     assert_is_the_log(read_logs(f"{tmp_path}/log.xlsx:tuesday", "u", "y"))
 

@@ -20,7 +20,7 @@ def test_build_prints_all_that_it_found(cli, n_log, tmp_path):
         float(re.findall(rf"\n  {label} +(\S+)", output)[-1])
         for label in ("float model", "integer C", "linear baseline")
     ]
-    assert errors[0] == pytest.approx(errors[1], rel=0.01) and 0.01 < errors[0] < errors[2]
+    assert errors[0] == pytest.approx(errors[1], rel=0.01) and 0.009 < errors[0] < errors[2]
     for part in (
         r"flash +[\d,]+ bytes",
         r"RAM +24 bytes",

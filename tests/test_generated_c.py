@@ -100,7 +100,8 @@ def test_two_models_link_and_their_instances_interleave(n_model):
         int main(void) {
             pump_state_t pumps[3]; fan_state_t fans[3]; pump_signal_t p[3][99]; fan_signal_t f[3][99];
             for (int i = 0; i < 3; i++) { pump_init(&pumps[i]); fan_init(&fans[i]); }
-            #define STEP(i, k, level) { pump_signal_t a = pump_encode_u(0, level); fan_signal_t b = fan_encode_u(0, level); \\
+            #define STEP(i, k, level) { \\
+                pump_signal_t a = pump_encode_u(0, level); fan_signal_t b = fan_encode_u(0, level); \\
                 pump_step(&pumps[i], &a, &p[i][k]); fan_step(&fans[i], &b, &f[i][k]); }
             for (int k = 0; k < 99; k++) STEP(0, k, 0.01 * k)
             for (int k = 0; k < 99; k++) { STEP(1, k, 0.01 * k) STEP(2, k, -0.7) }
@@ -238,10 +239,12 @@ def test_conversions_saturate_and_counts_need_only_a_shift(tmp_path):
         int main(void) {
             int wrong = 0;
             for (int count = 0; count < 4096; count++)
-                wrong += model_encode_u(0, count) != (count - (int)MODEL_U0_OFFSET) * (1 << MODEL_U0_FRACTION_BITS);
+                wrong += model_encode_u(0, count)
+                    != (count - (int)MODEL_U0_OFFSET) * (1 << MODEL_U0_FRACTION_BITS);
             model_state_t s; model_signal_t u = model_encode_u(0, NAN), y;
             model_init(&s);
-            printf("%d %d %d %d", wrong, model_encode_u(0, INFINITY), model_encode_u(0, -1e300), model_step(&s, &u, &y));
+            printf("%d %d %d %d", wrong,
+                model_encode_u(0, INFINITY), model_encode_u(0, -1e300), model_step(&s, &u, &y));
         }""")
     run(
         "gcc",

@@ -44,7 +44,10 @@ def built(tmp_path_factory):
 
 
 def chromium(folder, *options):
-    quiet = "--no-first-run --disable-background-networking --disable-component-update --disable-sync --disable-quic"
+    quiet = (
+        "--no-first-run --disable-background-networking --disable-component-update "
+        "--disable-sync --disable-quic"
+    )
     as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
     address = (folder / "report.html").as_uri()
     return run(

@@ -25,7 +25,8 @@ SECONDS_IN = {
 }
 del SECONDS_IN["ss"], SECONDS_IN["ds"], SECONDS_IN["hs"]
 
-_STEM = r"(?:elapsed|rel|relative|sim|run|log|date|unix|up|epoch|test)?(?:time(?:stamps?|s)?|zeit|temps|tiempo)|elapsed|epoch|tout"
+_PREFIX = "elapsed|rel|relative|sim|log|date|unix|up|epoch|test"
+_STEM = rf"(?:{_PREFIX})?(?:time(?:stamps?|s)?|zeit|tiempo)|elapsed|epoch"
 _NAME = re.compile(rf"(?:{_STEM})(?:utc|since\w*?boot|boot)?(?:in|/)?(?P<unit>{'|'.join(SECONDS_IN)})?")
 _SHORT_NAME = re.compile(
     rf"t(?:[\s_/]+(?P<unit>{'|'.join(SECONDS_IN)}))?|(?P<alone>ms|millis|micros|secs?|\w*seconds)"

@@ -23,14 +23,20 @@ def random_steps(spans: Sequence[Span], rows: int, longest_hold: int, rng: np.ra
 
 
 def aprbs(rows: int, holds: tuple[int, int], rng: np.random.Generator) -> Floats:
-    """Steps within -1..1, held for random times. Each run of levels covers the range evenly, ends included."""
+    """Steps within -1..1, held for random times.
+
+    Each run of levels covers the range evenly, ends included.
+    """
     lengths = rng.integers(*holds, size=rows // holds[0] + 1, endpoint=True)
     count = int(np.searchsorted(np.cumsum(lengths), rows)) + 1
     return np.repeat(rng.permutation(np.linspace(-1, 1, count)), lengths[:count])[:rows]
 
 
 def multisine(rows: int, band: Span, channel: int, channels: int, rng: np.random.Generator) -> Floats:
-    """One period within -1..1. Channels take turns with the frequencies, so their effects can be told apart."""
+    """One period within -1..1.
+
+    Channels take turns with the frequencies, so their effects can be told apart.
+    """
     lines = np.arange(
         max(math.ceil(band.low * rows - 1e-9), 1), min(int(band.high * rows + 1e-9), (rows - 1) // 2) + 1
     )

@@ -147,7 +147,8 @@ def record_of(table: Table, u: Columns, y: Columns, time: Wanted | None, sample_
         raise InputError(f"{table.label}: {error}") from error
     if len(record.starts) > 1:
         notes += (
-            f"{table.label} is {len(record.starts):,} stretches, split at gaps, blank rows or missing values.",
+            f"{table.label} is {len(record.starts):,} stretches, "
+            "split at gaps, blank rows or missing values.",
         )
     return replace(record, origin=origin, notes=notes)
 
@@ -169,7 +170,8 @@ def _evenly_spaced(
     timed, timing = ~np.isnan(clock.times), clock.timing
     if timing.unevenness and sample_time is None:
         raise InputError(
-            f"{table.label} is not evenly sampled: by column {table.title(clock.index)}, {timing.unevenness}. "
+            f"{table.label} is not evenly sampled: "
+            f"by column {table.title(clock.index)}, {timing.unevenness}. "
             "Resample it with --sample-time SECONDS, or ignore the times with --time none"
         )
     if sample_time is None or (same_rate(timing.period, sample_time) and not timing.unevenness):
@@ -226,7 +228,8 @@ def _like(
 def _checked(model: Record, whose: str, record: Record, label: str) -> Record:
     if (record.u.shape[1], record.y.shape[1]) != (model.u.shape[1], model.y.shape[1]):
         raise InputError(
-            f"{whose} has {model.u.shape[1]} inputs and {model.y.shape[1]} outputs: choose as many from {label}"
+            f"{whose} has {model.u.shape[1]} inputs and {model.y.shape[1]} outputs: "
+            f"choose as many from {label}"
         )
     ours, theirs = (*model.input_names, *model.output_names), (*record.input_names, *record.output_names)
     if ours != theirs and set(ours) == set(theirs) and not record.origin.positions:
@@ -244,7 +247,10 @@ def _checked(model: Record, whose: str, record: Record, label: str) -> Record:
         )
     if bool(period) != bool(other_period):
         unknown, known = (label, whose) if period else (whose, label)
-        note = f"There is no sample time for {unknown}: it is taken to be the {in_words(period or other_period or 0)} of {known}."
+        note = (
+            f"There is no sample time for {unknown}: "
+            f"it is taken to be the {in_words(period or other_period or 0)} of {known}."
+        )
         return replace(record, notes=(*record.notes, note))
     return record
 

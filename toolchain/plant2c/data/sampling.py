@@ -74,7 +74,9 @@ def _tidy(period: float) -> float:
 
 
 def _coarse_clock(steps: Floats) -> tuple[float, Mask] | None:
-    """The period and the breaks, if even samples were stamped by a clock that ticks about as slowly or slower."""
+    """The period and the breaks, if even samples were stamped by a clock that ticks about as slowly or
+    slower.
+    """
     tick = steps[steps > 0].min()
     ticks = np.round(steps / tick)
     if np.abs(steps / tick - ticks)[np.abs(ticks) < 10].max() > 0.1:
@@ -98,7 +100,8 @@ def resample(times: Floats, values: Floats, timing: Timing, period: float) -> li
 
     if period < timing.period / 10:
         raise InputError(
-            f"{in_words(period)} is over ten times finer than its own {in_words(timing.period)}: is that in seconds?"
+            f"{in_words(period)} is over ten times finer than its own {in_words(timing.period)}: "
+            "is that in seconds?"
         )
     complete = ~np.isnan(values).any(axis=1)
     if not timing.unevenness:  # the samples were even, whatever their stamps say

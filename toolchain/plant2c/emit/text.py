@@ -14,7 +14,8 @@ from plant2c.resources import TEMPLATES
 # NAME.h would hide these from any firmware that has src/ on its include path.
 _SYSTEM_HEADERS = (
     "assert complex ctype endian errno features fenv float inttypes iso646 limits locale math setjmp signal "
-    "stdalign stdarg stdatomic stdbool stddef stdint stdio stdlib string strings tgmath time unistd wchar wctype"
+    "stdalign stdarg stdatomic stdbool stddef stdint stdio stdlib "
+    "string strings tgmath time unistd wchar wctype"
 )
 _WIDEST_ALIGNED = 68
 

@@ -41,7 +41,7 @@ def convert(builder: Builder, variable: Variable, grid: Grid, name: str) -> Vari
         1 << shift >> 1
     )
     op = Sum(bias, (Term(int(ratio * 2**shift), variable.node),), shift, 64, name=name)
-    node = variable.node if (ratio, bias) == (1, 0) else builder.add_narrowest(op)
+    node = variable.node if ratio == 1 and bias == 0 else builder.add_narrowest(op)
     return builder.define(node, grid, variable.label)
 
 

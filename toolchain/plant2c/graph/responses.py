@@ -21,7 +21,10 @@ def held(u: Floats, y: Floats, lengths: Integers) -> tuple[Record, Schedule]:
 
 
 def settle(simulator: Simulator, u: Floats, y: Floats, stillness: Floats) -> Floats | None:
-    """The outputs from rest at (u, y) until they move by less than `stillness`. None if they do not, or saturate."""
+    """The outputs from rest at (u, y) until they move by less than `stillness`.
+
+    None if they do not, or saturate.
+    """
     for hold in _HOLDS:
         prediction = simulator.run(*held(u[None], y[None], np.array([hold + 2 * simulator.graph.memory])))
         if (prediction.status & LIMITED).any():

@@ -129,7 +129,8 @@ def _baseline(search: Search) -> Baseline | None:
 def _chosen(trials: Trials, candidates: Sequence[Candidate]) -> tuple[Equations, Validation]:
     if not candidates:
         raise InputError(
-            f"no model of this size can be fitted to {len(trials.record):,} rows from these lags at this degree: "
+            f"no model of this size can be fitted to {len(trials.record):,} "
+            "rows from these lags at this degree: "
             "ask for fewer terms or lags, or give more data"
         )
     choice = trials.choose(candidates)

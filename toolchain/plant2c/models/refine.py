@@ -62,7 +62,8 @@ def refine(
 ) -> int:
     """Improve the simulator's parameters in place, along the columns of `directions` if it is given.
 
-    The cost is the sum of the logarithms of the outputs' errors, so their units and noise levels do not matter.
+    The cost is the sum of the logarithms of the outputs' errors, so their units and noise levels do not
+    matter.
     Returns the number of iterations that it took.
     """
     floor = noise_floor(simulator)

@@ -138,7 +138,8 @@ class Search:
         if candidates > MAX_CANDIDATES or work > _MOST_SELECTION_WORK:
             raise InputError(
                 f"this search is too large: {regressors} lagged signals at degree {self._degree} make "
-                f"{candidates:,} candidate terms, over {rows:,} rows. Use fewer lags, fewer terms or a lower degree"
+                f"{candidates:,} candidate terms, over {rows:,} rows. "
+                "Use fewer lags, fewer terms or a lower degree"
             )
 
     def _nonlinear_grid(self) -> Iterator[Structure]:

@@ -80,7 +80,10 @@ def lagged_factors(
 
 
 class Ranking:
-    """One output's best terms from a library, by one-step error. A `level` has its coefficient pinned at 1."""
+    """One output's best terms from a library, by one-step error.
+
+    A `level` has its coefficient pinned at 1.
+    """
 
     def __init__(
         self, library: Library, record: Record, channel: int, memory: int, most: int, level: Factor | None

@@ -32,14 +32,23 @@ class Verdict:
 
     def __str__(self) -> str:
         if self.rmse >= _CLEAR_GAIN * self.deviation:
-            return f"For {self.output}, the model is no better than the mean. Do not use it: check the columns and the log."
+            return (
+                f"For {self.output}, the model is no better than the mean. "
+                "Do not use it: check the columns and the log."
+            )
         share = f"the error is {100 * self.rmse / self.deviation:.2g}% of its deviation"
         share += ", which is poor" if self.rmse > _POOR * self.deviation else ""
         if self._no_better_than_linear:
-            return f"For {self.output}, the model is no better than a linear one; {share}. --model arx gives that one."
+            return (
+                f"For {self.output}, the model is no better than a linear one; "
+                f"{share}. --model arx gives that one."
+            )
         if self.is_linear or not self.baseline_rmse:
             return f"For {self.output}, {share}."
-        return f"For {self.output}, {share}, and {100 * self.rmse / self.baseline_rmse:.2g}% of the linear baseline's."
+        return (
+            f"For {self.output}, {share}, "
+            f"and {100 * self.rmse / self.baseline_rmse:.2g}% of the linear baseline's."
+        )
 
 
 def verdicts(fitted: Fitted, test: Evaluation | None = None) -> list[Verdict]:

@@ -37,7 +37,10 @@ def _steps(fitted: Fitted, simulator: Simulator, u: Floats, y: Floats, stillness
         fitted.outputs[:MOST_SIGNALS],
         fitted.origin.sample_time,
     )
-    caption = "From the inputs' training means, up and down by one standard deviation (solid) and by half of one (dashed)."
+    caption = (
+        "From the inputs' training means, "
+        "up and down by one standard deviation (solid) and by half of one (dashed)."
+    )
     picture = Picture(
         "Step responses", caption + (" The model does not come to rest there." if stillness is None else "")
     )
@@ -80,7 +83,8 @@ def _static_curves(fitted: Fitted, simulator: Simulator, u: Floats, y: Floats, s
     if np.isnan(curves).all():
         return Picture(
             "Static curve",
-            "There is none: at constant inputs the model keeps moving, as an integrator or an oscillator does.",
+            "There is none: "
+            "at constant inputs the model keeps moving, as an integrator or an oscillator does.",
         )
 
     caption = "Where the outputs come to rest" + (

@@ -52,7 +52,10 @@ class Picture:
 
 @contextmanager
 def drawing(picture: Picture, rows: int, columns: int, row_height: float = 1.9) -> Iterator[Any]:
-    """A grid of axes to draw in. Their labelled lines make the legend, and the result goes into the picture."""
+    """A grid of axes to draw in.
+
+    Their labelled lines make the legend, and the result goes into the picture.
+    """
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     import matplotlib.style
     from matplotlib.figure import Figure

@@ -107,8 +107,10 @@ def _correlations(fitted: Fitted, record: Record, init: int, simulator: Simulato
     count = int(schedule.scored.sum())
     bound, longest = 2.58 / np.sqrt(count), min(_LAGS, count // 4)
     caption = (
-        "Of the one-step residuals; the band holds 99% of what chance gives. Correlation with an input is an effect that the "
-        "model misses, unless the log was taken in closed loop. Correlation of the residual with itself is usual in a model "
+        "Of the one-step residuals; the band holds 99% of what chance gives. "
+        "Correlation with an input is an effect that the "
+        "model misses, unless the log was taken in closed loop. "
+        "Correlation of the residual with itself is usual in a model "
         "fitted for free run, which does not model the noise."
     )
     picture = Picture("Correlations", caption)

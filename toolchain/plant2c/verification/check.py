@@ -41,7 +41,10 @@ class Mismatch(msgspec.Struct, frozen=True):
             return (
                 f"{where}, in the status: the C gives {self.c:#04x} and the reference {self.reference:#04x}"
             )
-        return f"{where}, channel {self.channel} ({self.signal!r}): the C gives {self.c} and the reference {self.reference}"
+        return (
+            f"{where}, channel {self.channel} ({self.signal!r}): "
+            f"the C gives {self.c} and the reference {self.reference}"
+        )
 
 
 class TargetResult(msgspec.Struct, frozen=True):

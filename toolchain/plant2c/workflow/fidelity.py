@@ -87,7 +87,10 @@ class Fidelity:
             yield settled
 
     def _settled(self, allowed: Floats) -> _Trial | None:
-        """Hold each of several inputs until the float model stops. An integrator or an oscillator never does."""
+        """Hold each of several inputs until the float model stops.
+
+        An integrator or an oscillator never does.
+        """
         record, outputs = self._record, self._fitted.outputs
         spans = np.array(
             [(signal.training.low, signal.training.high) for signal in self._fitted.inputs]

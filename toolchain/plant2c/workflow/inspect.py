@@ -232,7 +232,10 @@ def _of_column(table: Table, index: int, role: str) -> Iterator[Finding]:
         advice = "Leave it out, or log a run that varies it."
         yield Finding("constant", name, f"{name!r} is constant at {known[0]:g}: it never moves.", advice)
     for level, count in symptoms.clipped_at(known) if role != "input" else ():
-        advice = "If that is the sensor's limit, empty those cells, or log a gentler run: a fit would take it for the plant's."
+        advice = (
+            "If that is the sensor's limit, empty those cells, or log a gentler run: "
+            "a fit would take it for the plant's."
+        )
         yield Finding(
             "clipped", name, f"{name!r} looks clipped: it sticks at {level:g} for {count:,} samples.", advice
         )
@@ -269,8 +272,14 @@ def _of_experiment(
             option = (
                 f"--sample-time {factor * period:.3g}" if period else "--sample-time, given a time column"
             )
-            text = f"{', '.join(map(repr, outputs))} may be oversampled: 99% of the power is in periods of over {1 / fastest:.0f} samples."
-            advice = f"Unless the firmware must run at this rate, fit at 1/{factor} of it ({option}): the model will be better conditioned."
+            text = (
+                f"{', '.join(map(repr, outputs))} may be oversampled: "
+                f"99% of the power is in periods of over {1 / fastest:.0f} samples."
+            )
+            advice = (
+                f"Unless the firmware must run at this rate, fit at 1/{factor} of it ({option}): "
+                "the model will be better conditioned."
+            )
             yield Finding("oversampling", outputs[0], text, advice)
 
     for name, delay in zip(inputs, likely_dead_times(record), strict=True):

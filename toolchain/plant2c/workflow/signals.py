@@ -1,4 +1,4 @@
-"""The ranges and encodings of an export's signals: automatic, pinned by the user, or kept from the last export."""
+"""The ranges and encodings of an export's signals: automatic, pinned, or kept from the last export."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -81,7 +81,8 @@ def _spans(letter: str, ranges: Any, signals: Sequence[Signal]) -> list[Span | N
     ends = np.asarray(ranges, dtype=float).ravel()
     if len(ends) not in (2, 2 * len(signals)) or not signals:
         raise InputError(
-            f"the {letter} range needs LOW:HIGH, once or for each of the model's {len(signals)} {letter} channels"
+            f"the {letter} range needs LOW:HIGH, "
+            f"once or for each of the model's {len(signals)} {letter} channels"
         )
     if (np.abs(ends) > 1 / MIN_SPAN).any():
         raise InputError(f"the {letter} range goes beyond {1 / MIN_SPAN:g}")
@@ -103,7 +104,8 @@ def _require_same_signals(fitted: Fitted, kept: Program) -> None:
 def _require_same_rate(new: float | None, old: float | None) -> None:
     if new and old and not same_rate(new, old):
         raise CheckError(
-            f"this export would change the sample time from {in_words(old)} to {in_words(new)}. {NEW_INTERFACE}"
+            f"this export would change the sample time from {in_words(old)} to {in_words(new)}. "
+            f"{NEW_INTERFACE}"
         )
 
 
@@ -118,7 +120,8 @@ def _limited(signal: Signal, pinned: Span | None, kept: Port | None) -> Signal:
         reach = kept.encoding.reach
         if not reach.covers(pinned or signal.training):
             raise CheckError(
-                f"this export would change the scale or offset of {signal.name!r}: the folder's words reach from "
+                f"this export would change the scale or offset of {signal.name!r}: "
+                "the folder's words reach from "
                 f"{reach}, and the model needs {pinned or signal.training}. {NEW_INTERFACE}"
             )
         limits = Span(max(limits.low, reach.low), min(limits.high, reach.high))

@@ -149,7 +149,8 @@ def _read_workbook(label: str, content: bytes, wanted: str) -> Table:
     if len(logs) > 1:
         titles = list(logs)[::-1]
         raise InputError(
-            f"{label} has data on the sheets {', '.join(map(repr, titles))}: name one, as in {label}:{titles[0]}"
+            f"{label} has data on the sheets {', '.join(map(repr, titles))}: "
+            f"name one, as in {label}:{titles[0]}"
         )
     if not logs:
         raise first_error

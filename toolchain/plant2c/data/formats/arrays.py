@@ -13,7 +13,10 @@ from plant2c.errors import InputError
 
 
 def read_variables(label: str, variables: Mapping[str, Any]) -> Table:
-    """A vector is a column, and so is each column of a matrix. A field has its own name, if that is enough."""
+    """A vector is a column, and so is each column of a matrix.
+
+    A field has its own name, if that is enough.
+    """
     found = [leaf for name, value in variables.items() for leaf in _vectors(label, (name,), value)]
     repeats = Counter(path[-1] for path, _ in found)
     columns = [

@@ -1,4 +1,4 @@
-"""Finding the block of numbers in rows of cells, under any titles and settings, and the header that names it."""
+"""Finding the block of numbers in rows of cells, below any titles and settings, and its header."""
 
 import re
 from collections import Counter
@@ -22,8 +22,10 @@ HEAD_ROWS = 1200
 _RUN = 5
 _BLOCK_CELLS = 1 << 18
 _UNIT = re.compile(
-    r"[\[(].*[\])]|-|1|%.{0,3}|[°º].?|deg.{0,8}|.{1,6}/.{1,7}|\w*(?:second|volt|amp|ampere|watt|met(?:er|re)|gram)s?"
-    r"|[pnuµμmckMG]?(?:s|V|A|W|Wh|Ah|m|g|N|Nm|Pa|bar|Hz|K|[lL]|rad|Ω|[Oo]hm|J|T)|sec|min|h|C|F|rpm|psi|ppm|counts?|units?",
+    r"[\[(].*[\])]|-|1|%.{0,3}|[°º].?|deg.{0,8}|.{1,6}/.{1,7}|\w*(?:second|"
+    r"volt|amp|ampere|watt|met(?:er|re)|gram)s?"
+    r"|[pnuµμmckMG]?(?:s|V|A|W|Wh|Ah|m|g|N|Nm|Pa|bar|Hz|K|[lL]|rad|Ω|[Oo]hm|"
+    r"J|T)|sec|min|h|C|F|rpm|psi|ppm|counts?|units?",
     re.IGNORECASE,
 )
 _SUMMARY = re.compile(r"(?:totals?|sum|mean|average|min|max|minimum|maximum|std)\W*", re.IGNORECASE)
@@ -210,7 +212,10 @@ def _samples(
     headings: set[tuple[str, ...]],
     blanks: list[int],
 ) -> Iterator[Row]:
-    """The rows of data, each at least `width` wide. A footer, or a last row that was cut short, is left out."""
+    """The rows of data, each at least `width` wide.
+
+    A footer, or a last row that was cut short, is left out.
+    """
     probe, doubtful = min(shape.data), list[Row]()
     for row in rows:
         number, cells = row

@@ -140,5 +140,8 @@ class ColumnReader:
         if len(marks_elsewhere) == 1 and not everywhere:
             return replace(self._column, values=readings[next(iter(marks_elsewhere))])
         low, high = sorted((readings["."][row], readings[","][row]), key=abs)
-        fault = f"this could be {low:g} or {high:.0f}: save the log without thousands separators, or with other decimals"
+        fault = (
+            f"this could be {low:g} or {high:.0f}: "
+            "save the log without thousands separators, or with other decimals"
+        )
         return replace(self._column, fault=fault, bad_row=row)

@@ -1,0 +1,122 @@
+"""Instructions per step for workload N, on emulated cores. It yields a header and then rows."""
+
+import contextlib
+import shutil
+import tempfile
+from pathlib import Path
+
+import casadi
+import numpy as np
+import plant2c
+from plant2c.targets.compilers import compilers_for
+from plant2c.targets.cores import CORES
+from plant2c.targets.emulator import Emulator
+
+# Each term is its coefficient, the lags of u and the lags of y.
+TERMS = (
+    (0.001, (), ()),
+    (1.7826, (), (1,)),
+    (-0.8187, (), (2,)),
+    (0.01867, (1,), ()),
+    (0.01746, (2,), ()),
+    (0.005601, (1, 1), ()),
+    (0.005238, (2, 2), ()),
+    (-0.002, (3,), (1,)),
+    (0.0015, (), (3, 4)),
+    (-0.003734, (1, 1, 1), ()),
+    (-0.003492, (2, 2, 2), ()),
+    (0.001, (4,), (1, 2)),
+    (-0.0025, (3, 3), (4,)),
+)
+GCC = "arm-none-eabi-gcc"
+
+CASADI_STEP = """
+int plant(const float **arguments, float **results, long long *integers, float *reals, int memory);
+
+__attribute__((noinline)) float casadi_step(float *past, float u)
+{
+    float y;
+    const float *arguments[1] = {past};
+    float *results[1] = {&y};
+    plant(arguments, results, 0, 0, 0);
+    past[3] = past[2], past[2] = past[1], past[1] = past[0], past[0] = u;
+    past[7] = past[6], past[6] = past[5], past[5] = past[4], past[4] = y;
+    return y;
+}
+
+__attribute__((section(".harness"))) void p2c_run(const float *u, float *memory)
+{
+    for (int k = 0; k < 200; k++) {
+        memory[8 + k] = casadi_step(memory, u[k]);
+    }
+}
+"""
+
+
+def next_output(u, y):
+    """u[i] and y[i] are i + 1 samples old."""
+    total = 0
+    for term, u_lags, y_lags in TERMS:
+        for factor in [*(u[lag - 1] for lag in u_lags), *(y[lag - 1] for lag in y_lags)]:
+            term = term * factor
+        total = total + term
+    return total
+
+
+def simulated_log(rows=20_000):
+    u, y = np.repeat(np.random.default_rng(0).uniform(-0.95, 0.95, rows // 50), 50), np.zeros(rows)
+    u[:4] = 0
+    for k in range(4, rows):
+        y[k] = next_output(u[k - 4 : k][::-1], y[k - 4 : k][::-1])
+    return u, y
+
+
+def casadi_cost(core, cc, u, y):
+    past = casadi.SX.sym("past", 8)
+    function = casadi.Function("plant", [past], [next_output(past[:4], past[4:])])
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        function.generate("plant.c", {"casadi_real": "float", "include_math": False})
+        Path("step.c").write_text(CASADI_STEP)
+        # Its constants are doubles unless the compiler is told otherwise; it may fuse multiplies and adds.
+        flags = ["-fsingle-precision-constant", "-ffp-contract=fast"]
+        emulator = Emulator(
+            core, compilers_for([core], cc)[0], [Path("plant.c"), Path("step.c")], flags, Path(folder)
+        )
+    request = u[:200].astype(np.float32).tobytes(), 4 * 208, 60
+    np.testing.assert_allclose(
+        np.frombuffer(emulator.call("p2c_run", *request), np.float32)[8:], y[:200], atol=1e-4
+    )
+    return round(
+        np.mean([call.instructions for call in emulator.profile("p2c_run", *request, stack=False)])
+    ), emulator.flash
+
+
+def workload_n(_data):
+    if not shutil.which(GCC):
+        raise SystemExit(f"this section needs {GCC}")
+    yield "Core", "Code", "Compiler", "Instructions", "Flash", "Stack", "RMS from float"
+    u, y = simulated_log()
+    products = (
+        "".join([f"{c}", *(f"*u[k-{i}]" for i in us), *(f"*y[k-{i}]" for i in ys)]) for c, us, ys in TERMS
+    )
+    model = plant2c.Narx(equation="y[k] = " + " + ".join(products)).fit(u, y)
+    for target, widths, cc in (
+        ("cortex-m0", ("auto", 32), GCC),
+        ("cortex-m4f", ("auto",), GCC),
+        ("rv32imc", ("auto",), ()),
+    ):
+        for bits in widths:
+            with tempfile.TemporaryDirectory() as folder:
+                manifest = plant2c.export(model, folder, target=target, bits=bits, cc=cc).manifest
+            cost, difference = manifest.cost, f"{manifest.differences[0].measured[0]:.1e}"
+            yield (
+                target,
+                f"`--bits {bits}`: {manifest.arithmetic}",
+                cost.compiler,
+                cost.instructions,
+                cost.flash,
+                cost.stack,
+                difference,
+            )
+        if cc:
+            yield target, "CasADi, float", cost.compiler, *casadi_cost(CORES[target], cc, u, y), "", ""

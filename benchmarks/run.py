@@ -1,0 +1,48 @@
+"""Measures every figure in docs/benchmarks.md, beside its peer, and prints them as Markdown tables."""
+
+import argparse
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+# Before numpy loads: every tool gets one thread.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+import accuracy
+import code_cost
+import speed
+
+SECTIONS = {
+    "accuracy": accuracy.ours,
+    "peer-accuracy": accuracy.peers,
+    "speed": speed.against_fastcan,
+    "scaling": speed.scaling,
+    "commands": speed.commands,
+    "code": code_cost.workload_n,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of public records")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    arguments = parser.parse_args()
+    if not (arguments.data / "silverbox_train.csv").is_file():
+        parser.error(f"{arguments.data} does not hold the records that docs/benchmarks.md lists")
+
+    packages = ", ".join(
+        f"{name} {version(name)}" for name in ("plant2c", "numpy", "fastcan", "sysidentpy", "casadi")
+    )
+    print(f"{platform.machine()}, Python {platform.python_version()}, {packages}")
+    for section in arguments.only:
+        print(f"\n## {section}\n")
+        for number, row in enumerate(SECTIONS[section](arguments.data)):
+            print(
+                f"| {' | '.join(map(str, row))} |" + (f"\n{'|---' * len(row)}|" if number == 0 else ""),
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
