@@ -82,9 +82,9 @@ def casadi_cost(core, cc, u, y):
         emulator = Emulator(
             core, compilers_for([core], cc)[0], [Path("plant.c"), Path("step.c")], flags, Path(folder)
         )
-    request = u[:200].astype(np.float32).tobytes(), 4 * 208, 60
+    request = u[4:204].astype(np.float32).tobytes(), 4 * 208, 60
     np.testing.assert_allclose(
-        np.frombuffer(emulator.call("p2c_run", *request), np.float32)[8:], y[:200], atol=1e-4
+        np.frombuffer(emulator.call("p2c_run", *request), np.float32)[8:], y[4:204], atol=1e-4
     )
     return round(
         np.mean([call.instructions for call in emulator.profile("p2c_run", *request, stack=False)])

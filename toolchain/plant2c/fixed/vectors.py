@@ -78,7 +78,7 @@ def random_walks(program: Program, rows: int, rng: np.random.Generator) -> Vecto
 
 
 def extreme_words(program: Program, rows: int, rng: np.random.Generator) -> Vectors:
-    """The ends of the word, both sides of every limit, and any other words, held for a few samples or many."""
+    """The word's ends, both sides of every limit, and any other words, held for a few samples or many."""
     word = Range.of_word(program.signal_bits)
     edges: dict[Read, list[int]] = {}
     for op in program.nodes:

@@ -36,7 +36,7 @@ class Growth:
     def growing(
         self, equations: Equations, pools: Iterator[Sequence[Sequence[Monomial]]], terms: int | None
     ) -> Iterator[Equations]:
-        """One model for each pool of candidates, each grown from the last and, if asked, cut back to `terms`."""
+        """One model for each pool of candidates: grown from the last and, if asked, cut to `terms`."""
         with suppress(np.linalg.LinAlgError):
             for pool in pools:
                 equations = self._refined(self._extended(equations, pool), 15)

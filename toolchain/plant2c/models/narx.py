@@ -91,13 +91,8 @@ class Narx(Arx):
             raise CheckError(
                 "the equation diverges on this log: its free run leaves twice the range of the measurements"
             )
-        notes = (
-            [
-                f"Fitted: {_assignments(unknowns, solve(template.directions, simulator.parameters - template.known))}."
-            ]
-            if unknowns
-            else []
-        )
+        values = solve(template.directions, simulator.parameters - template.known)
+        notes = [f"Fitted: {_assignments(unknowns, values)}."] if unknowns else []
         if probe := failed_probe(simulator, record):
             notes.append(f"Without its clamps this equation runs away under {probe}.")
         try:

@@ -134,7 +134,7 @@ class Trials:
         return simulator
 
     def choose(self, candidates: Iterable[Candidate]) -> tuple[Candidate, Equations] | None:
-        """Of the candidates that nearly tie with the best, the smallest that is still stable once refitted."""
+        """Of the candidates that nearly tie with the best, the smallest that is stable once refitted."""
         remaining = [candidate for candidate in candidates if candidate.fault is None]
         fallback = None
         for _ in range(min(len(remaining), 12)):
