@@ -32,6 +32,13 @@ _SHORT_NAME = re.compile(
     rf"t(?:[\s_/]+(?P<unit>{'|'.join(SECONDS_IN)}))?|(?P<alone>ms|millis|micros|secs?|\w*seconds)"
 )
 _DURATION = re.compile(r"(?:(\d+) days?,? )?(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
+_COMMA_IN_SECONDS = re.compile(r"(?<=:\d\d),")
+# Those that pandas does not guess.
+_FORMATS = [
+    f"{date}{clock}"
+    for date in ("%m/%d/%Y ", "%d/%m/%Y ", "%m/%d/%y ", "%d/%m/%y ", "%d.%m.%y ", "")
+    for clock in ("%I:%M:%S %p", "%I:%M:%S.%f %p", "%I:%M %p", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M")
+]
 _DAY = 86400.0
 
 
@@ -113,19 +120,16 @@ def _implied_unit(values: Floats) -> float:
 
 
 def _read_stamps(table: Table, index: int, stamps: Sequence[str]) -> Floats:
-    rows = [row for row, cell in enumerate(stamps) if not is_missing(cell)]
+    rows = [row for row, cell in enumerate(stamps) if len(cell) > 7 or not is_missing(cell)]
     cells = [stamps[row].strip() for row in rows]
-    readings = [_durations(cells)] if _DURATION.fullmatch(cells[0]) else _dates(cells)
-    complete = [reading for reading in readings if not np.isnan(reading).any()]
-    if not complete:
-        place = max(int(np.isnan(reading).argmax()) for reading in readings)
+    times = _durations(cells) if _DURATION.fullmatch(cells[0]) else _dates(cells)
+    for place in np.flatnonzero(np.isnan(times))[:1]:
         where = f"{table.label}, row {table.row_number(rows[place])}, column {table.title(index)}"
         raise InputError(
             f"{where}: {cells[place][:40]!r} cannot be read as a time. Mend it, or use --time none"
         )
-    # Day and month may be either way round. Read the wrong way, each midnight is a leap of a month.
     values = np.full(len(stamps), np.nan)
-    values[rows] = min(complete, key=lambda reading: float(np.abs(np.diff(reading)).sum()))
+    values[rows] = times
     return values
 
 
@@ -148,29 +152,27 @@ def _past_midnight(values: Floats) -> Floats:
     return values + _DAY * np.cumsum(np.diff(values, prepend=values[0]) < -0.9 * _DAY)
 
 
-def _dates(cells: Sequence[str]) -> list[Floats]:
-    """One reading for each format that the first cell could have."""
+def _dates(cells: Sequence[str]) -> Floats:
     import pandas
-    from pandas.tseries.api import guess_datetime_format
 
     if any("," in cell for cell in cells[:100]):
-        cells = [re.sub(r"(?<=:\d\d),", ".", cell) for cell in cells]
+        cells = [_COMMA_IN_SECONDS.sub(".", cell) for cell in cells]
+
+    def read(some: Sequence[str], form: str) -> Floats:
+        times = pandas.to_datetime(pandas.Series(some, dtype=object), format=form, utc=True, errors="coerce")
+        values = (times - times.iloc[0]).dt.total_seconds().to_numpy()
+        return values if "%d" in form or form == "ISO8601" else _past_midnight(values)
+
+    def misfit(form: str) -> tuple[int, float]:
+        """Day and month may be either way round. Read the wrong way, each midnight is a leap of a month."""
+        values = read([*cells[:: len(cells) // 500 + 1], cells[-1]], form)
+        return int(np.isnan(values).sum()), float(np.nansum(np.abs(np.diff(values))))
+
     with warnings.catch_warnings(action="ignore"):
-        if re.match(r"\d{4}-\d\d-\d\d", cells[0]):
-            formats = ["ISO8601"]
-        else:
-            guesses = [guess_datetime_format(cells[0], dayfirst=dayfirst) for dayfirst in (False, True)]
-            clocks = ["%I:%M:%S %p", "%I:%M:%S.%f %p"]
-            others = [f"{date} {clock}" for date in ("%m/%d/%Y", "%d/%m/%Y") for clock in clocks]
-            others += [f"{date} %H:%M:%S" for date in ("%m/%d/%y", "%d/%m/%y", "%d.%m.%y")]
-            formats = list(dict.fromkeys([*filter(None, guesses), *others, *clocks]))
-
-        def read(some: Sequence[str], form: str) -> Floats:
-            times = pandas.to_datetime(pandas.Series(some), format=form, utc=True, errors="coerce")
-            return (times - times.iloc[0]).dt.total_seconds().to_numpy()
-
-        fitting = [form for form in formats if not np.isnan(read([cells[0], cells[-1]], form)).any()]
-        readings = [(form, read(cells, form)) for form in fitting[:2] or formats[:1]]
-    return [
-        values if "%d" in form or form == "ISO8601" else _past_midnight(values) for form, values in readings
-    ]
+        guesses = (
+            pandas.tseries.api.guess_datetime_format(cells[0], dayfirst=first) for first in (False, True)
+        )
+        formats = (
+            ["ISO8601"] if re.match(r"\d{4}-\d\d-\d\d", cells[0]) else [*filter(None, guesses), *_FORMATS]
+        )
+        return read(cells, min(formats, key=misfit))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,8 +28,8 @@ class Candidate:
     template: Template
     equations: Equations
     """As fitted without the last quarter of the record."""
-    refined: bool
-    """Whether refinement did better on held-out data than one-step least squares."""
+    refined_for: Goal | None
+    """None if one-step least squares did better on held-out data than refinement."""
     held_out: HeldOut
     free_run: HeldOut
     score: float
@@ -74,51 +74,47 @@ class Trials:
         plain = [template.fit(fold.training.record, self.init) for fold in self.folds]
         equations = self.equations(template.monomials, plain[0])
         simulator = self.simulator(equations)
-        floor = noise_floor(simulator)
-        refined = []
-        for fold, coefficients in zip(self.folds, plain, strict=True):
-            simulator.parameters = coefficients
-            if start is not None:
-                errors = fold.fitting.errors(simulator) + floor
-                simulator.parameters = start
-                if np.log((fold.fitting.errors(simulator) + floor) / errors).sum() > 0:
-                    simulator.parameters = coefficients
-            self.refine(simulator, template, fold.fitting, iterations)
-            refined.append(simulator.parameters)
+        candidates = [self._scored(simulator, template, equations, None, plain)]
+        # Where the goal is short runs, the whole run is tried as well.
+        for goal in dict.fromkeys([self.goal, Goal(self.goal.ahead)]):
+            fits = []
+            for fold, coefficients in zip(self.folds, plain, strict=True):
+                objective = fold.fitting if goal == self.goal else fold.training
+                simulator.parameters = _better_start(simulator, objective, coefficients, start)
+                self.refine(simulator, template, objective, iterations)
+                fits.append(simulator.parameters)
+            candidates.append(self._scored(simulator, template, equations, goal, fits))
 
-        candidates = []
-        for fits in (plain, refined):
-            held_out = HeldOut.measure(simulator, fits, [fold.validation for fold in self.folds])
-            free_run = (
-                HeldOut.measure(simulator, fits, [f.free_run for f in self.folds])
-                if self.goal.ahead
-                else held_out
-            )
-            # The best of hundreds of candidates is partly the luckiest, and more so the more it can bend.
-            charge = (
-                template.directions.shape[1]
-                / len(floor)
-                / max(held_out.independent_samples, _FEWEST_INDEPENDENT)
-            )
-            trained = HeldOut.measure(simulator, fits, [fold.training for fold in self.folds]).errors
-            # Doing better on held-out data than on training data is largely luck: it counts half.
-            errors = np.sqrt(held_out.errors * np.maximum(held_out.errors, trained))
-            score = float(np.log(errors + floor).mean()) + charge
-            candidates.append((score, fits is refined, fits[0], held_out, free_run))
+        faulty = []
+        for candidate in sorted(candidates, key=lambda candidate: candidate.score):
+            simulator.parameters = candidate.equations.parameters
+            self.work += 17 * len(self.sample) * (20 + 2 * len(plain[0]))
+            if not (fault := candidate.fault or failed_probe(simulator, self.sample)):
+                return candidate
+            faulty.append(replace(candidate, fault=fault))
+        return faulty[0]
 
-        verdicts = []
-        for score, is_refined, parameters, held_out, free_run in sorted(
-            candidates, key=lambda entry: entry[:2]
-        ):
-            simulator.parameters = parameters
-            diverged = held_out.diverged or free_run.diverged
-            fault = "a free run over held-out data" if diverged else failed_probe(simulator, self.sample)
-            self.work += 17 * len(self.sample) * (20 + 2 * len(parameters))
-            fitted = equations.with_parameters(parameters)
-            verdicts.append(Candidate(template, fitted, is_refined, held_out, free_run, score, fault))
-            if fault is None:
-                return verdicts[-1]
-        return verdicts[0]
+    def _scored(
+        self,
+        simulator: Simulator,
+        template: Template,
+        equations: Equations,
+        goal: Goal | None,
+        fits: list[Floats],
+    ) -> Candidate:
+        """`fits` has the parameters of each fold."""
+        held_out = free_run = HeldOut.measure(simulator, fits, [fold.validation for fold in self.folds])
+        if self.goal.ahead:
+            free_run = HeldOut.measure(simulator, fits, [fold.free_run for fold in self.folds])
+        trained = HeldOut.measure(simulator, fits, [fold.training for fold in self.folds]).errors
+        # Doing better on held-out data than on training data is largely luck: it counts half.
+        errors = np.sqrt(held_out.errors * np.maximum(held_out.errors, trained))
+        # The best of hundreds of candidates is partly the luckiest, and more so the more it can bend.
+        evidence = max(held_out.independent_samples, _FEWEST_INDEPENDENT)
+        charge = template.directions.shape[1] / len(errors) / evidence
+        score = float(np.log(errors + noise_floor(simulator)).mean()) + charge
+        fault = "a free run over held-out data" if held_out.diverged or free_run.diverged else None
+        return Candidate(template, equations.with_parameters(fits[0]), goal, held_out, free_run, score, fault)
 
     def refit(self, candidate: Candidate) -> Simulator:
         """The candidate, fitted in the same way to every row."""
@@ -127,8 +123,8 @@ class Trials:
         # reliable.
         spared = np.count_nonzero(self.record.age < self.init) < 0.1 * len(self.record)
         memory = self.init if spared else candidate.equations.memory
-        if candidate.refined:
-            self.refine(simulator, candidate.template, self.goal.fitting(self.record, memory), 30)
+        if candidate.refined_for:
+            self.refine(simulator, candidate.template, candidate.refined_for.fitting(self.record, memory), 30)
         else:
             simulator.parameters = candidate.template.fit(self.record, memory)
         return simulator
@@ -152,3 +148,11 @@ class Trials:
 
     def _is_stable(self, simulator: Simulator) -> bool:
         return not leaves_its_limits(simulator, self.record) and not failed_probe(simulator, self.record)
+
+
+def _better_start(simulator: Simulator, objective: Objective, plain: Floats, given: Floats | None) -> Floats:
+    def cost(parameters: Floats) -> float:
+        simulator.parameters = parameters
+        return float(np.log(objective.errors(simulator) + noise_floor(simulator)).sum())
+
+    return plain if given is None or cost(given) > cost(plain) else given

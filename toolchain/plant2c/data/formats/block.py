@@ -20,7 +20,7 @@ HEAD_ROWS = 1200
 """The numbers must begin well within this many rows."""
 
 _RUN = 5
-_BLOCK_CELLS = 1 << 18
+_BLOCK_ROWS = 256  # more would leave the cache, and wake the garbage collector
 _UNIT = re.compile(
     r"[\[(].*[\])]|-|1|%.{0,3}|[°º].?|deg.{0,8}|.{1,6}/.{1,7}|\w*(?:second|"
     r"volt|amp|ampere|watt|met(?:er|re)|gram)s?"
@@ -191,7 +191,7 @@ def _read_rows(
     """Feed the readers. Returns each row's number, and the rows that follow a blank one."""
     numbers, after_blank = [], list[int]()
     samples = _samples(label, rows, shape, len(readers), {tuple(cells) for cells in headings}, after_blank)
-    while block := list(islice(samples, _BLOCK_CELLS // len(readers))):
+    while block := list(islice(samples, _BLOCK_ROWS)):
         numbers.append(np.array([number for number, _ in block]))
         for reader, cells in zip(readers, zip(*(cells for _, cells in block), strict=False), strict=False):
             reader.extend(cells)

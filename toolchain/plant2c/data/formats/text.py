@@ -83,6 +83,9 @@ def _delimited(numbered: Iterator[tuple[int, str]], separator: str) -> Iterator[
     waiting: deque[tuple[int, str]] = deque()
     while row := waiting.popleft() if waiting else next(numbered, None):
         number, line = row
+        if '"' not in line or len(line) >= csv.field_size_limit():
+            yield number, line.rstrip("\n\0").split(separator)
+            continue
         if line.count('"') % 2 and re.search(rf'(^|[{separator}]) *"[^"]*$', line):
             waiting.extend(islice(numbered, _MOST_LINES_IN_A_CELL - len(waiting)))
             last = next((place for place, (_, later) in enumerate(waiting) if '"' in later), None)
@@ -90,7 +93,4 @@ def _delimited(numbered: Iterator[tuple[int, str]], separator: str) -> Iterator[
                 joined = line + "".join(waiting.popleft()[1] for _ in range(last + 1))
                 waiting.appendleft((number, joined))
                 continue
-        if '"' in line and len(line) < csv.field_size_limit():
-            yield number, next(csv.reader([line.rstrip("\n")], delimiter=separator, skipinitialspace=True))
-        else:
-            yield number, line.rstrip("\n\0").split(separator)
+        yield number, next(csv.reader([line.rstrip("\n")], delimiter=separator, skipinitialspace=True))
