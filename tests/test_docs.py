@@ -1,0 +1,99 @@
+"""The commands and programs in the docs run as they are written."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from plant2c.cli.main import main
+from plants import run
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.fixture
+def workplace(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    return {
+        "cwd": tmp_path,
+        "env": os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"},
+    }
+
+
+@pytest.mark.program("cc")
+def test_the_tutorial(workplace):
+    output = run("sh", "-ec", "".join(blocks("docs/tutorial.md", "sh")), **workplace)
+    assert "every vector matches" in output
+    first, last = map(float, re.findall(r"^after +\d+ s: (\S+) C$", output, re.MULTILINE)[::4])
+    assert 22 < first < last and last == pytest.approx(60.38, abs=0.5)  # the simulated heater's own figure
+    for shown in blocks("docs/tutorial.md", "text"):
+        for line in shown.splitlines():
+            assert re.search(
+                r"\s*".join(map(re.escape, re.split(r"[\d\s.,e+-]+", line))).replace(r"\s*", r"[\d\s.,e+-]*"),
+                output,
+            ), line
+
+
+def test_the_python_page(workplace):
+    run(sys.executable, "-c", "".join(blocks("docs/python.md", "python")), **workplace)
+    assert (workplace["cwd"] / "heater/report.html").exists()
+
+
+def test_the_example_logs_are_what_their_script_makes(workplace):
+    run(sys.executable, "examples/make_heater_logs.py", **workplace)
+    for log in (ROOT / "examples").glob("*.csv"):
+        assert (workplace["cwd"] / "examples" / log.name).read_text(encoding="utf-8") == log.read_text(
+            encoding="utf-8"
+        )
+
+
+def test_every_option_is_documented():
+    text = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
+    options = {
+        option
+        for command in main.commands.values()
+        for parameter in command.params
+        for option in parameter.opts
+    }
+    assert [
+        option for option in options if option.startswith("-") and not re.search(rf"[` ]{option}\b", text)
+    ] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.install
+@pytest.mark.program("git")
+def test_from_a_wheel_and_from_a_git_url_with_no_system_compiler(workplace, tmp_path_factory):
+    source, venv = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("venv")
+    shutil.copytree(
+        ROOT, source, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__pycache__", "out")
+    )
+    git = ("git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false")
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "A copy"]):
+        run(*git, *arguments, cwd=source)
+    run(sys.executable, "-m", "venv", venv)
+    run(venv / "bin/pip", "wheel", "--no-deps", "-w", venv, source)
+    installing, command = blocks("README.md", "sh")[0].split(" && ")
+    assert installing == "pip install ."
+
+    bare = {"cwd": workplace["cwd"], "env": {"PATH": str(venv / "bin"), "HOME": str(venv)}}
+    for package in (next(venv.glob("*.whl")), f"git+{source.as_uri()}"):
+        run(venv / "bin/pip", "uninstall", "-y", "plant2c")
+        run(venv / "bin/pip", "install", "--no-compile", package)
+        shutil.rmtree(workplace["cwd"] / "out", ignore_errors=True)
+        assert run("/bin/sh", "-c", command, **bare).count("matched bit for bit") == 2
+    shutil.rmtree(venv)
