@@ -1,10 +1,13 @@
 """From a log of a plant to verified fixed-point C."""
 
 from plant2c.data.logs import read_logs
+from plant2c.data.plants import REFERENCE_PLANTS
 from plant2c.errors import CheckError, InputError, Plant2cError
 from plant2c.graph.ops import Status
 from plant2c.models.evaluate import evaluate
 from plant2c.models.families import load, make_model
+from plant2c.models.fuzzy.family import Dcfs, Wm
+from plant2c.models.fuzzy.rules import rules
 from plant2c.models.narx import Arx, Narx
 from plant2c.progress import show_progress
 from plant2c.verification.check import verify
@@ -14,12 +17,15 @@ from plant2c.workflow.export import export
 from plant2c.workflow.inspect import inspect
 
 __all__ = [
+    "REFERENCE_PLANTS",
     "Arx",
     "CheckError",
+    "Dcfs",
     "InputError",
     "Narx",
     "Plant2cError",
     "Status",
+    "Wm",
     "build",
     "evaluate",
     "excite",
@@ -28,6 +34,7 @@ __all__ = [
     "load",
     "make_model",
     "read_logs",
+    "rules",
     "show_progress",
     "verify",
 ]

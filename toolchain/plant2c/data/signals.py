@@ -68,11 +68,6 @@ class Signal(msgspec.Struct, frozen=True):
         span = Span(min(self.training.low, float(values.min())), max(self.training.high, float(values.max())))
         return msgspec.structs.replace(self, training=span, limits=span.widened(2))
 
-    @property
-    def familiar(self) -> Span:
-        """The training range with 5% to spare at each end. Beyond it the status flags extrapolation."""
-        return self.training.widened(1.1)
-
 
 def describe(record: Record) -> tuple[tuple[Signal, ...], tuple[Signal, ...]]:
     """The record's inputs, and its outputs."""

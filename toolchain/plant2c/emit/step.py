@@ -4,10 +4,11 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from plant2c.emit.lookups import CellArray, Lookups
 from plant2c.emit.state import Field, advance
 from plant2c.emit.sums import TYPES, Local, StraightLine, Tables, suits_a_table, word_bits
 from plant2c.emit.text import Names, Statement
-from plant2c.fixed.program import Clamp, Feedback, Past, Program, Read, Sum, Watch, operands
+from plant2c.fixed.program import Clamp, Feedback, Lookup, Past, Program, Read, Sum, Watch, operands
 from plant2c.fixed.proof import Range
 from plant2c.graph.ops import Status
 from plant2c.targets.cores import Core
@@ -23,6 +24,7 @@ class Source:
     ranges: Sequence[Range]
     fields: Sequence[Field]
     tables: Tables
+    cell_arrays: dict[Lookup, CellArray]
     name: str
     core: Core
 
@@ -37,6 +39,7 @@ class Body:
         self._names, self._size = Names(), program.size
         self._locals: dict[int, Local] = {}
         self._straight = StraightLine(self._locals, source.ranges, self._names)
+        self._lookups = Lookups(self._locals, self._names, source.cell_arrays, source.name)
         self.reads: set[str] = set()
         """Which of the arguments u and y_measured it uses."""
 
@@ -149,12 +152,15 @@ class Body:
         heading = [Statement(f"/* {op.note} */")] if op.note else []
         if isinstance(op, Clamp):
             return heading + self._clamp(node, op, name)
+        if isinstance(op, Lookup):
+            self._locals[node] = Local(name, 32)
+            return heading + self._lookups.define(op, name)
         if suits_a_table(op, self._size, self._core):
-            return heading + self._look_up(node, op, name)
+            return heading + self._from_tables(node, op, name)
         statements, self._locals[node] = self._straight.define(op, name)
         return heading + statements
 
-    def _look_up(self, node: int, op: Sum, name: str) -> Paragraph:
+    def _from_tables(self, node: int, op: Sum, name: str) -> Paragraph:
         table, function = self._tables.add(op, self._ranges)
         self._locals[node], bits = Local(name, op.accumulator), table.reader.operand_bits
         values = ", ".join(self._locals[operand].narrowed_to(bits) for operand in table.operands)

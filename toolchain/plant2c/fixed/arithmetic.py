@@ -1,9 +1,10 @@
 """The kinds of integer arithmetic, and the order in which an export tries them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from plant2c.fixed.encoding import SignalBits
+from plant2c.fixed.program import CellBits
 from plant2c.targets.cores import Core
 
 
@@ -15,6 +16,16 @@ class Arithmetic:
     high_word: bool = False
     spare_bits: int = 0
     """How many bits a state keeps below those that a multiplier sees. With any, sums take the delta form."""
+    cell_bits: CellBits | None = None
+    """For a graph with tables."""
+
+    def __str__(self) -> str:
+        return f"{self.name} with {self.cell_bits}-bit tables" if self.cell_bits else self.name
+
+    def with_tables(self) -> list["Arithmetic"]:
+        """The narrowest cells first."""
+        widths: tuple[CellBits, ...] = (8, 16, 32) if self.operand_bits == 32 else (8, 16)
+        return [replace(self, cell_bits=bits) for bits in widths]
 
 
 # A state stops four bits short of its word, so that 4 y1 - 6 y2 + 4 y3 - y4 needs hardly any shift.

@@ -46,8 +46,8 @@ class Variable:
 
 
 class Builder:
-    def __init__(self, signal_bits: int) -> None:
-        self._signal_bits = signal_bits
+    def __init__(self, signal_bits: int, high_word: bool) -> None:
+        self._signal_bits, self._high_word = signal_bits, high_word
         self._shared: dict[Op, int] = {}
         self.nodes: list[Op] = []
         self.ranges: list[Range] = []
@@ -90,6 +90,10 @@ class Builder:
         """The variable as a multiplier sees it."""
         variable = self.variables[node]
         grid = variable.grid
+        # A high word keeps only as many digits as the operand has at the top of its word.
+        if self._high_word and (room := 31 - self.ranges[node].bits) > 4:
+            raised = self.add(Sum(0, (Term(1 << room, node),), 0, 32, name=f"{self.nodes[node].name}_raised"))
+            return self.define(raised, Grid(grid.centre, grid.scale / 2**room), variable.label)
         if not grid.spare_bits:
             return variable
         narrow = Grid(grid.centre, grid.scale * 2**grid.spare_bits)

@@ -15,14 +15,17 @@ from plant2c.fixed.builder import Builder
 _LARGEST_WHOLE = 8
 
 
-def split_exact(polynomial: Polynomial, builder: Builder) -> tuple[dict[int, Fraction], Polynomial]:
+def split_exact(
+    polynomial: Polynomial, builder: Builder, delta_form: bool
+) -> tuple[dict[int, Fraction], Polynomial]:
     """Exact multiples of variables, and the rest as a polynomial in multipliers' operands."""
+    wide = {node for node, variable in builder.variables.items() if delta_form and variable.grid.spare_bits}
     rest: list[tuple[Monomial, Fraction]] = []
     chains: dict[tuple[str, int], list[tuple[int, int, Fraction]]] = defaultdict(list)
     for monomial, coefficient in polynomial.items():
         if len(monomial) != 1:
             rest.append((tuple(sorted(builder.operand(node).node for node in monomial)), coefficient))
-        elif (place := builder.place_in_line(monomial[0])) and builder.variables[monomial[0]].grid.spare_bits:
+        elif (place := builder.place_in_line(monomial[0])) and monomial[0] in wide:
             chains["line", place.line].append((place.lag, monomial[0], coefficient))
         else:
             chains["node", monomial[0]].append((0, monomial[0], coefficient))
@@ -32,8 +35,7 @@ def split_exact(polynomial: Polynomial, builder: Builder) -> tuple[dict[int, Fra
         _, nodes, coefficients = zip(*sorted(chain), strict=True)
         # The first tail multiplies the newest sample, and each later one the step back to its own sample.
         tails = list(accumulate(reversed(coefficients)))[::-1]
-        has_spare_bits = bool(builder.variables[nodes[0]].grid.spare_bits)
-        wholes = [_exact_part(tail, has_spare_bits) for tail in tails]
+        wholes = [_exact_part(tail, has_spare_bits=nodes[0] in wide) for tail in tails]
         for index, (node, whole, following) in enumerate(
             zip(nodes, wholes, [*wholes[1:], Fraction(0)], strict=True)
         ):

@@ -7,7 +7,17 @@ from collections import deque
 from collections.abc import Sequence
 
 from plant2c.errors import CheckError
-from plant2c.fixed.program import HIGH_WORD_SHIFT, Clamp, Feedback, Past, Program, Read, Sum
+from plant2c.fixed.program import (
+    CELL_FORMATS,
+    HIGH_WORD_SHIFT,
+    Clamp,
+    Feedback,
+    Lookup,
+    Past,
+    Program,
+    Read,
+    Sum,
+)
 
 
 class _UndefinedError(Exception):
@@ -56,6 +66,8 @@ class Interpreter:
                 elif isinstance(op, Past):
                     if self._lines:
                         values[node] = self._lines[op.line][op.lag - 1]
+                elif isinstance(op, Lookup):
+                    values[node] = _interpolate(op, values)
                 elif isinstance(op, Clamp):
                     value = values[op.value]
                     for watch in (op.limits, op.familiar):
@@ -85,6 +97,21 @@ def _add_up(op: Sum, values: _Values) -> int:
         if not (factors_fit and -limit <= product < limit and -limit <= total < limit):
             raise CheckError(f"a sum in the integer model overflows its {op.accumulator} bits")
     return total >> op.shift
+
+
+def _interpolate(op: Lookup, values: _Values) -> int:
+    corners, fractions = [0], []
+    for axis in op.axes:
+        knot, fraction = divmod(values[axis.position], 1 << axis.fraction_bits)
+        if not 0 <= knot < axis.knots - 1:
+            raise CheckError(f"the integer model reads {op.name!r} outside its cells")
+        corners = [corner * axis.knots + knot + side for corner in corners for side in (0, 1)]
+        fractions.append((fraction, axis.fraction_bits))
+    gain = CELL_FORMATS[op.cell_bits].gain
+    heights = [op.cells[corner] * gain for corner in corners]
+    for fraction, bits in reversed(fractions):
+        heights = [a + ((b - a) * fraction >> bits) for a, b in zip(heights[::2], heights[1::2], strict=True)]
+    return heights[0]
 
 
 def _fitting(value: int, bits: int) -> int:

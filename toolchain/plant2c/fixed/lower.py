@@ -6,7 +6,7 @@ rounded, until a value has to be clamped, stored or multiplied.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal, assert_never
 
@@ -16,8 +16,9 @@ from plant2c.fixed import algebra, program
 from plant2c.fixed.algebra import Polynomial
 from plant2c.fixed.arithmetic import Arithmetic
 from plant2c.fixed.builder import TWO, Builder, Grid, Variable
-from plant2c.fixed.encoding import Encoding, scale_exponent
-from plant2c.fixed.program import Line, Port, Program, Watch
+from plant2c.fixed.cells import Cells, knot_spacing
+from plant2c.fixed.encoding import Encoding, floor_log2, scale_exponent
+from plant2c.fixed.program import CELL_FORMATS, Line, Port, Program, Watch
 from plant2c.fixed.proof import Range, prove
 from plant2c.fixed.sums import compute, convert
 from plant2c.graph import ops
@@ -73,24 +74,27 @@ class _Lowering:
         outputs: Sequence[Encoding],
     ) -> None:
         self._graph, self._arithmetic = graph, arithmetic
-        self._builder = Builder(outputs[0].bits)
+        self._builder = Builder(outputs[0].bits, arithmetic.high_word)
         self._inputs = list(map(_port, graph.inputs, inputs))
         self._outputs = list(map(_port, graph.outputs, outputs))
         self._storage = {
             node: self._storage_for(op)
             for node, op in enumerate(graph.nodes)
-            if not isinstance(op, ops.Past | ops.Polynomial)
+            if not isinstance(op, ops.Past | ops.Polynomial | ops.Table)
         }
         self._builder.line_ranges = [self._storage[line.source].words for line in graph.lines]
         self._values: list[Polynomial] = []
         self._stored: dict[ops.Node, Variable] = {}
         self._results: dict[int, int] = {}
+        self._axes: dict[tuple[ops.Node, Span, int], program.Axis] = {}
 
     def run(self) -> Program:
         graph = self._graph
         for node, op in enumerate(graph.nodes):
             if isinstance(op, ops.Polynomial):
                 self._values.append(self._expand(op))
+            elif isinstance(op, ops.Table):
+                self._values.append(self._look_up(node, op))
             else:
                 self._stored[node] = self._lower(node, op)
                 self._values.append(self._stored[node].value)
@@ -135,7 +139,7 @@ class _Lowering:
                 return self._read("u", channel, storage, symbol)
             case ops.Output(channel, value):
                 signal, encoding = graph.outputs[channel], self._outputs[channel].encoding
-                familiar = signal.familiar, Status.OUTPUT_OUTSIDE_TRAINING
+                familiar = graph.familiar(signal), Status.OUTPUT_OUTSIDE_TRAINING
                 held = self._hold(self._values[value], storage, symbol, Status.OUTPUT_SATURATED, familiar)
                 word = self._results[channel] = convert(builder, held, _grid(encoding), f"{symbol}_word").node
                 self._outputs[channel] = _port(signal, encoding, builder.ranges[word])
@@ -163,7 +167,9 @@ class _Lowering:
         word = Variable(
             self._builder.add(program.Read(source, channel)), _grid(port.encoding), f"{symbol}[k]"
         )
-        held = self._clamp(word, Watch(port.low, port.high, clamped), (signal.familiar, outside), name)
+        held = self._clamp(
+            word, Watch(port.low, port.high, clamped), (self._graph.familiar(signal), outside), name
+        )
         return convert(self._builder, held, storage.grid, f"{name}_scaled")
 
     def _hold(
@@ -232,6 +238,51 @@ class _Lowering:
                 *compute(builder, self._arithmetic, value, grid, name), name
             ).value
         return self._values[node]
+
+    def _look_up(self, node: ops.Node, op: ops.Table) -> Polynomial:
+        cell_bits = self._arithmetic.cell_bits or 16
+        cells = Cells.of(self._graph, node, op, CELL_FORMATS[cell_bits])
+        keys = list(zip(op.operands, op.axes, op.cells.shape, strict=True))
+        for key in keys:
+            if key not in self._axes:
+                self._axes[key] = self._axis(*key, CELL_FORMATS[cell_bits].most_fraction_bits)
+        note = f"{op.name}({', '.join(self._described(operand)[1] for operand in op.operands)})"
+        lookup = program.Lookup(
+            tuple(self._axes[key] for key in keys), cell_bits, cells.words, name=f"{op.name}_value", note=note
+        )
+        variable = self._builder.define(
+            self._builder.add(lookup), Grid(Fraction(0), TWO**cells.exponent), op.name
+        )
+        self._stored[node] = variable
+        return {(): cells.offset, (variable.node,): cells.unit}
+
+    def _axis(self, operand: ops.Node, span: Span, knots: int, fraction_bits: int) -> program.Axis:
+        builder, (name, label) = self._builder, self._described(operand)
+        if isinstance(self._graph.nodes[operand], ops.Table):  # its words are positions already
+            fraction_bits = min(max(-floor_log2(self._stored[operand].grid.scale), 1), fraction_bits)
+        fraction_bits = min(fraction_bits, 30 - knots.bit_length())
+        value = algebra.product(
+            1 / knot_spacing(span, knots), [algebra.plus(self._values[operand], -Fraction(span.low))]
+        )
+        grid = Grid(Fraction(0), TWO**-fraction_bits)
+        plain = replace(self._arithmetic, spare_bits=0)
+        node, found = compute(builder, plain, value, grid, f"{name}_knots_sum")
+        position = Variable(node, found, f"{label} in knots")
+        # Short of the last knot, so that there is always a next one.
+        inside = Watch(0, math.ceil(found.counts(knots - 1)) - 1, flag=0)
+        if inside.high < 1:
+            raise CheckError(f"the range of {label} is too large beside its table: no digits would be left")
+        if not Range(inside.low, inside.high).covers(builder.ranges[node]):
+            position = self._clamp(position, inside, None, f"{name}_knots")
+        return program.Axis(
+            convert(builder, position, grid, f"{name}_knots_scaled").node, fraction_bits, knots
+        )
+
+    def _described(self, node: ops.Node) -> tuple[str, str]:
+        """A name for the C, and one for its notes."""
+        if variable := self._stored.get(node):
+            return self._builder.nodes[variable.node].name.removesuffix("_value"), variable.label
+        return f"operand{node}", f"operand{node}"
 
     def _line(self, line: ops.DelayLine) -> Line:
         storage, symbol = self._storage[line.source], self._graph.symbol_of(line.source)

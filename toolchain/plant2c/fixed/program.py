@@ -6,6 +6,7 @@ Names and notes are for the reader of the C, and change no result.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
 import msgspec
@@ -15,9 +16,12 @@ from plant2c.data.record import MAX_CHANNELS, Floats, Integers
 from plant2c.data.signals import Span
 from plant2c.files import Document
 from plant2c.fixed.encoding import Encoding, SignalBits
+from plant2c.graph.ops import MAX_AXES
 
 Node = Annotated[int, msgspec.Meta(ge=0)]
 Flags = Annotated[int, msgspec.Meta(ge=0, lt=1 << 16)]
+
+CellBits = Literal[8, 16, 32]
 
 HIGH_WORD_SHIFT = 32
 
@@ -66,6 +70,42 @@ class Sum(_Op, frozen=True):
             yield term
 
 
+class Axis(msgspec.Struct, frozen=True):
+    position: Node
+    """In knots from the first, and short of the last."""
+    fraction_bits: Annotated[int, msgspec.Meta(ge=1, le=30)]
+    knots: Annotated[int, msgspec.Meta(ge=2)]
+
+
+class Lookup(_Op, frozen=True):
+    """Multilinear interpolation in a table, along the last axis first.
+
+    Between neighbours a and b it gives a + ((b - a) * fraction >> fraction_bits).
+    """
+
+    axes: Annotated[tuple[Axis, ...], msgspec.Meta(min_length=1, max_length=MAX_AXES)]
+    cell_bits: CellBits
+    cells: tuple[int, ...]
+    """In C order."""
+
+
+@dataclass(frozen=True)
+class CellFormat:
+    largest: int
+    """Cells are not negative, since small cores load unsigned numbers more quickly."""
+    gain: int
+    """A cell counts for this many steps, so that interpolation has as many bits as it would with wider cells.
+    """
+    most_fraction_bits: int
+
+
+CELL_FORMATS: dict[CellBits, CellFormat] = {
+    8: CellFormat(255, 128, 14),
+    16: CellFormat(2**15 - 1, 1, 14),
+    32: CellFormat(2**30 - 1, 1, 24),
+}
+
+
 class Watch(msgspec.Struct, frozen=True):
     """A value outside low..high raises the flag."""
 
@@ -90,13 +130,15 @@ class Feedback(_Op, frozen=True):
     measured: Node
 
 
-Op = Read | Past | Sum | Clamp | Feedback
+Op = Read | Past | Sum | Lookup | Clamp | Feedback
 
 
 def operands(op: Op) -> list[Node]:
     match op:
         case Sum():
             return [term.node for term in op.all_terms()]
+        case Lookup(axes):
+            return [axis.position for axis in axes]
         case Clamp(value):
             return [value]
         case Feedback(own, measured):
@@ -184,4 +226,6 @@ class Program(Document, frozen=True):
     @property
     def size(self) -> int:
         """Roughly, the operations in a step."""
-        return sum(max(len(operands(op)), 1) for op in self.nodes)
+        return sum(
+            2 ** len(op.axes) if isinstance(op, Lookup) else len(operands(op)) or 1 for op in self.nodes
+        )

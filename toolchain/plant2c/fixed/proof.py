@@ -5,11 +5,24 @@ measurement words, every operand, product and partial sum fits its accumulator, 
 line lies in its range again. `init_at` starts the induction, since what it stores depends on no state.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, assert_never
 
 from plant2c.errors import CheckError
-from plant2c.fixed.program import HIGH_WORD_SHIFT, Clamp, Feedback, Op, Past, Program, Read, Sum, operands
+from plant2c.fixed.program import (
+    CELL_FORMATS,
+    HIGH_WORD_SHIFT,
+    Clamp,
+    Feedback,
+    Lookup,
+    Op,
+    Past,
+    Program,
+    Read,
+    Sum,
+    operands,
+)
 
 
 class ProofError(CheckError):
@@ -68,6 +81,24 @@ def sum_range(op: Sum, ranges: Sequence[Range], name: str = "") -> Range:
     return Range(sum(part.low for part in parts) >> op.shift, sum(part.high for part in parts) >> op.shift)
 
 
+def _lookup_range(op: Lookup, ranges: Sequence[Range]) -> Range:
+    """Within a format's limits no product can overflow, and interpolation stays between its neighbours."""
+    cells, limits = op.cells, CELL_FORMATS[op.cell_bits]
+    if (
+        len(cells) != math.prod(axis.knots for axis in op.axes)
+        or min(cells) < 0
+        or max(cells) > limits.largest
+    ):
+        raise ProofError(f"the cells of {op.name!r} do not fit its shape and its width")
+    for axis in op.axes:
+        inside = Range(0, ((axis.knots - 1) << axis.fraction_bits) - 1)
+        if axis.fraction_bits > limits.most_fraction_bits or inside.bits > 32:
+            raise ProofError(f"a position in {op.name!r} has too many bits")
+        if not inside.covers(ranges[axis.position]):
+            raise ProofError(f"{op.name!r} can be read outside its cells")
+    return Range(min(cells) * limits.gain, max(cells) * limits.gain)
+
+
 def node_range(op: Op, ranges: Sequence[Range], lines: Sequence[Range], signal_bits: int) -> Range:
     match op:
         case Read():
@@ -76,6 +107,8 @@ def node_range(op: Op, ranges: Sequence[Range], lines: Sequence[Range], signal_b
             return lines[line]
         case Sum():
             return sum_range(op, ranges)
+        case Lookup():
+            return _lookup_range(op, ranges)
         case Clamp(_, limits, familiar):
             held, inner = Range(limits.low, limits.high), familiar or limits
             if not limits.low <= inner.low <= inner.high <= limits.high or held.bits > 64:

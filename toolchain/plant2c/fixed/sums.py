@@ -24,7 +24,7 @@ def compute(
     builder: Builder, arithmetic: Arithmetic, polynomial: Polynomial, grid: Grid, name: str
 ) -> tuple[int, Grid]:
     """A node with the polynomial's value: on this grid or, if no accumulator holds that, on a coarser one."""
-    exact, rest = split_exact(polynomial, builder)
+    exact, rest = split_exact(polynomial, builder, delta_form=arithmetic.spare_bits > 0)
     for margin in _MARGINS[:-1]:
         try:
             return _Scaling(builder, arithmetic, grid, margin, name).merged(exact, rest)

@@ -1,22 +1,26 @@
 """A real graph as the arrays that machine.c runs."""
 
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import assert_never
 
 import numpy as np
 
+from plant2c.data.record import Floats
 from plant2c.data.signals import Span
-from plant2c.graph.ops import Clamp, Feedback, Graph, Input, Node, Output, Past, Polynomial, Status
+from plant2c.graph.ops import Clamp, Feedback, Graph, Input, Node, Output, Past, Polynomial, Status, Table
 
-_END, _INPUT, _POLYNOMIAL, _OUTPUT, _FEEDBACK, _CLAMP = range(6)
+_END, _INPUT, _POLYNOMIAL, _OUTPUT, _FEEDBACK, _CLAMP, _TABLE = range(7)
 _NONE = -1
 
 
 class Bytecode:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._constants = [signal.mean for signal in (*graph.inputs, *graph.outputs)]
+        self._constants: list[Floats] = []
+        self._stored = 0
         self._parameter_places: list[int] = []
+        self._store([signal.mean for signal in (*graph.inputs, *graph.outputs)])
         self.scratch_size = 1
 
         # Nodes come first among the registers. A Past node is just a register of its delay line.
@@ -37,7 +41,7 @@ class Bytecode:
         outputs = sorted((op.channel, node) for node, op in enumerate(graph.nodes) if isinstance(op, Output))
 
         self.tangents = sum(has_tangent)
-        self.constants = np.array(self._constants)
+        self.constants = np.concatenate(self._constants)
         self.parameter_places = np.array(self._parameter_places, dtype=np.intp)
         header = [len(graph.inputs), len(outputs), len(graph.lines), self.registers, self.tangents]
         header += [len(self.parameter_places)]
@@ -49,7 +53,7 @@ class Bytecode:
         graph = self._graph
 
         def limit(code: int, source: Node, channel: int, limits: Span, flag: Status) -> list[int]:
-            return [code, node, self._register[source], channel, self._store(limits.low, limits.high), flag]
+            return [code, node, self._register[source], channel, self._store([limits.low, limits.high]), flag]
 
         match op := graph.nodes[node]:
             case Past():
@@ -67,6 +71,10 @@ class Bytecode:
                 return limit(_CLAMP, value, 0, limits, Status.STATE_SATURATED)
             case Polynomial():
                 return self._encode_polynomial(node, op)
+            case Table(_, operands, axes, cells, trainable):
+                ends = self._store([end for axis in axes for end in (axis.low, axis.high)])
+                header = [_TABLE, node, len(operands), ends, *self._store_weights(cells.ravel(), trainable)]
+                return [*header, *(self._register[operand] for operand in operands), *cells.shape]
             case _:
                 assert_never(op)
 
@@ -82,22 +90,20 @@ class Bytecode:
                     place[term[:degree]] = len(place)
         self.scratch_size = max(self.scratch_size, 2 * len(place))
 
-        origins, coefficients = self._store(*op.origins), self._store(*op.coefficients)
-        first_parameter = len(self._parameter_places) if op.trainable else _NONE
-        if op.trainable:
-            self._parameter_places += range(coefficients, coefficients + len(op.terms))
         header = [_POLYNOMIAL, node, len(op.operands), len(factors) // 2, len(op.terms)]
+        header += [self._store(op.origins), *self._store_weights(op.coefficients, op.trainable)]
         operands = [self._register[operand] for operand in op.operands]
-        return [
-            *header,
-            origins,
-            coefficients,
-            first_parameter,
-            *operands,
-            *factors,
-            *map(place.__getitem__, op.terms),
-        ]
+        return [*header, *operands, *factors, *map(place.__getitem__, op.terms)]
 
-    def _store(self, *values: float) -> int:
-        self._constants += values
-        return len(self._constants) - len(values)
+    def _store(self, values: Sequence[float] | Floats) -> int:
+        """Where among the constants they now are."""
+        self._constants.append(np.asarray(values, dtype=float))
+        self._stored += len(values)
+        return self._stored - len(values)
+
+    def _store_weights(self, values: Sequence[float] | Floats, trainable: bool) -> tuple[int, int]:
+        """Their place among the constants, and among the parameters."""
+        place, first_parameter = self._store(values), len(self._parameter_places)
+        if trainable:
+            self._parameter_places += range(place, place + len(values))
+        return place, first_parameter if trainable else _NONE

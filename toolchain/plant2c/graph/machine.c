@@ -8,9 +8,9 @@
 #include <stdint.h>
 #include <string.h>
 
-enum { END, INPUT, POLYNOMIAL, OUTPUT, FEEDBACK, CLAMP };
+enum { END, INPUT, POLYNOMIAL, OUTPUT, FEEDBACK, CLAMP, TABLE };
 enum { OBSERVE = 1, REST = 2, RESET = 4 };
-enum { NONE = -1 };
+enum { NONE = -1, MAX_AXES = 10 };
 
 /* The header of the code. Each register's tangent row, the outputs' registers, the delay lines and
  * the operations follow it. The constants begin with the training means. */
@@ -33,6 +33,13 @@ typedef struct {
 typedef struct {
     int32_t code, target, operands, products, terms, origins, coefficients, first_parameter;
 } polynomial_t;
+
+/* Followed by the operands' registers, and the number of knots on each axis. */
+typedef struct {
+    int32_t code, target, axes;
+    int32_t ends; /* where the constants hold the low and the high end of each axis */
+    int32_t cells, first_parameter;
+} table_t;
 
 typedef struct {
     const header_t *size;
@@ -80,6 +87,15 @@ static inline unsigned limit(const machine_t *m, const limit_t *op, double value
     return status;
 }
 
+/* The chain rule, for one operand. */
+static inline void inherit(const machine_t *m, double *restrict result, int32_t operand, double slope)
+{
+    const double *restrict inherited = tangent(m, operand);
+    for (size_t p = 0; inherited && p < m->width; p++) {
+        result[p] += slope * inherited[p];
+    }
+}
+
 static void differentiate(const machine_t *m, const polynomial_t *op, double *restrict result)
 {
     const int32_t *operand = (const int32_t *)(op + 1);
@@ -103,11 +119,7 @@ static void differentiate(const machine_t *m, const polynomial_t *op, double *re
         }
     }
     for (int32_t i = 0; i < op->operands; i++) {
-        const double *restrict inherited = tangent(m, operand[i]);
-        const double weight = slope[1 + i];
-        for (size_t p = 0; inherited && p < m->width; p++) {
-            result[p] += weight * inherited[p];
-        }
+        inherit(m, result, operand[i], slope[1 + i]);
     }
 }
 
@@ -141,6 +153,54 @@ static inline const int32_t *polynomial(const machine_t *m, const polynomial_t *
     return term + op->terms;
 }
 
+static const int32_t *table(const machine_t *m, const table_t *op)
+{
+    const int32_t *operand = (const int32_t *)(op + 1), *knots = operand + op->axes;
+    const double *cells = m->constants + op->cells;
+    double weight[1 << MAX_AXES], gain[MAX_AXES], value = 0;
+    int32_t corner[1 << MAX_AXES], corners = 1; /* bit i of a corner's number is its side on axis i */
+
+    weight[0] = 1;
+    corner[0] = 0;
+    for (int32_t i = 0; i < op->axes; i++, corners *= 2) {
+        const double low = m->constants[op->ends + 2 * i], last = knots[i] - 1;
+        gain[i] = last / (m->constants[op->ends + 2 * i + 1] - low);
+        double position = (m->values[operand[i]] - low) * gain[i];
+        if (!(position >= 0 && position <= last)) {
+            position = position > last ? last : 0;
+            gain[i] = 0;
+        }
+        const int32_t knot = position < last ? (int32_t)position : knots[i] - 2;
+        for (int32_t c = 0; c < corners; c++) {
+            corner[c] = corner[c] * knots[i] + knot;
+            corner[c + corners] = corner[c] + 1;
+            weight[c + corners] = weight[c] * (position - knot);
+            weight[c] -= weight[c + corners];
+        }
+    }
+    for (int32_t c = 0; c < corners; c++) {
+        value += weight[c] * cells[corner[c]];
+    }
+    m->values[op->target] = value;
+
+    double *result = tangent(m, op->target);
+    if (result) {
+        memset(result, 0, m->width * sizeof(double));
+        for (int32_t c = 0; op->first_parameter != NONE && c < corners; c++) {
+            result[op->first_parameter + corner[c]] = weight[c];
+        }
+        for (int32_t i = 0; i < op->axes; i++) {
+            double rise = 0;
+            for (int32_t c = 0; c < corners; c++) {
+                const int32_t upper = c | 1 << i;
+                rise += (weight[c] + weight[upper]) * (cells[corner[upper]] - cells[corner[c]]);
+            }
+            inherit(m, result, operand[i], gain[i] * rise);
+        }
+    }
+    return knots + op->axes;
+}
+
 /* Compute every node. `measured` is NULL in free run. */
 static unsigned evaluate(const machine_t *m, const double *u, const double *measured)
 {
@@ -149,6 +209,10 @@ static unsigned evaluate(const machine_t *m, const double *u, const double *meas
         const limit_t *op = (const limit_t *)code;
         if (*code == POLYNOMIAL) {
             code = polynomial(m, (const polynomial_t *)code);
+            continue;
+        }
+        if (*code == TABLE) {
+            code = table(m, (const table_t *)code);
             continue;
         }
         if (*code == INPUT) {

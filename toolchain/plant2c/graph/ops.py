@@ -8,9 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntFlag
 
+from plant2c.data.record import Floats
 from plant2c.data.signals import Signal, Span, symbols
 
 Node = int
+
+MAX_AXES = 10
 
 
 class Status(IntFlag):
@@ -57,6 +60,24 @@ class Polynomial:
     trainable: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Multilinear interpolation between the cells of an even grid. Beyond an axis, its end holds.
+
+    `cells` has one dimension for each operand. Those of a trainable table are parameters, in C order.
+    """
+
+    name: str
+    operands: tuple[Node, ...]
+    axes: tuple[Span, ...]
+    cells: Floats
+    trainable: bool = False
+
+    def __post_init__(self) -> None:
+        assert 1 <= len(self.operands) == len(self.axes) == self.cells.ndim <= MAX_AXES
+        assert min(self.cells.shape) >= 2
+
+
 @dataclass(frozen=True)
 class Output:
     """y(k): the value, clamped to the signal's limits."""
@@ -81,7 +102,7 @@ class Clamp:
     limits: Span
 
 
-Op = Input | Past | Polynomial | Output | Feedback | Clamp
+Op = Input | Past | Polynomial | Table | Output | Feedback | Clamp
 
 
 @dataclass(frozen=True)
@@ -107,6 +128,17 @@ class Graph:
         assert channels == list(range(len(self.outputs))), "each output needs one Output node"
         assert all(isinstance(self.nodes[line.source], Input | Feedback | Clamp) for line in self.lines)
 
+    @property
+    def table_cells(self) -> int:
+        return sum(op.cells.size for op in self.nodes if isinstance(op, Table))
+
+    def familiar(self, signal: Signal) -> Span:
+        """Beyond this the status flags extrapolation.
+
+        A polynomial is good a little further; a table stops dead.
+        """
+        return signal.training if self.table_cells else signal.training.widened(1.1)
+
     def channel_of(self, feedback: Feedback) -> int:
         output = self.nodes[feedback.output]
         assert isinstance(output, Output)
@@ -122,7 +154,7 @@ class Graph:
                 return outputs[channel]
             case Feedback(output):
                 return self.symbol_of(output)
-            case Clamp(name):
+            case Clamp(name) | Table(name):
                 return name
             case other:
                 raise AssertionError(f"{other} has no name")

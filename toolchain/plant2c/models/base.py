@@ -15,7 +15,8 @@ from plant2c.errors import InputError
 from plant2c.files import PathLike
 from plant2c.graph.simulate import Simulator
 from plant2c.models.fitted import Baseline, Excerpt, Fitted, Form, Validation
-from plant2c.models.lags import whole_number
+from plant2c.models.lags import DelaySetting, LagRequest, LagSetting, whole_number
+from plant2c.targets.cores import Core, core_named
 
 MAX_AHEAD = 10_000
 _MOST_PREDICTION_STEPS = 2_000_000_000
@@ -42,7 +43,7 @@ class Model(ABC):
     seed: int = 0
 
     @abstractmethod
-    def _identify(self, record: Record) -> Identified: ...
+    def _identify(self, record: Record, core: Core | None) -> Identified: ...
 
     def fit(self, u: Any, y: Any) -> Self:
         """Fit to arrays or data frames with one row per sample, or to lists of them, one per log.
@@ -51,13 +52,14 @@ class Model(ABC):
         """
         return self.fit_record(Record.from_arrays(u, y))
 
-    def fit_record(self, record: Record) -> Self:
+    def fit_record(self, record: Record, target: str | None = None) -> Self:
+        """Given a `target`, a model that would not fit such a chip is refused before it is trained."""
         ahead = None if self.ahead is None else whole_number("ahead", self.ahead, 1, MAX_AHEAD)
         whole_number("seed", self.seed, 0, 2**63 - 1)
         inputs, outputs = describe(record)
         # The matrices are small: threads only slow them, and change their rounding from machine to machine.
         with threadpool_limits(1):
-            found = self._identify(record)
+            found = self._identify(record, core_named(target) if target else None)
 
         graph = found.form.graph(inputs, outputs)
         for horizon in (None, 1):
@@ -134,6 +136,10 @@ class Model(ABC):
         return self.fitted_
 
     @property
+    def equation_(self) -> str:
+        return self.fitted_.text()
+
+    @property
     def validation_rmse_(self) -> Floats:
         """Each output's free-run error on held-out training data."""
         return np.array(self.fitted_.validation.rmse)
@@ -150,6 +156,18 @@ class Model(ABC):
                 raise InputError(f"{self.KIND} models have no setting {name!r}")
             setattr(self, name, value)
         return self
+
+
+@dataclass(kw_only=True, eq=False)
+class LaggedModel(Model):
+    """A model of y(k) as a function of past outputs, and of present and past inputs."""
+
+    y_lags: LagSetting = None
+    u_lags: LagSetting = None
+    delay: DelaySetting = None
+
+    def _lag_request(self, record: Record) -> LagRequest:
+        return LagRequest.parse(self.y_lags, self.u_lags, self.delay, record.u.shape[1], record.y.shape[1])
 
 
 def schedule_for(record: Record, init: int, ahead: int | None) -> Schedule:

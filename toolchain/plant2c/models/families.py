@@ -7,9 +7,10 @@ from plant2c.errors import InputError
 from plant2c.files import PathLike
 from plant2c.models.base import Model
 from plant2c.models.fitted import Fitted
+from plant2c.models.fuzzy.family import Dcfs, Wm
 from plant2c.models.narx import Arx, Narx
 
-FAMILIES: dict[str, type[Model]] = {family.KIND: family for family in (Arx, Narx)}
+FAMILIES: dict[str, type[Model]] = {family.KIND: family for family in (Arx, Narx, Wm, Dcfs)}
 DEFAULT_KIND = "narx"
 
 ModelLike = Model | Fitted | PathLike

@@ -11,9 +11,10 @@ from plant2c.data.record import MAX_CHANNELS, Origin, Record
 from plant2c.data.signals import Signal
 from plant2c.files import Document, PathLike, write_files
 from plant2c.graph.ops import Graph
+from plant2c.models.fuzzy.cascade import Cascades
 from plant2c.models.polynomial import Equations
 
-Form = Equations
+Form = Equations | Cascades
 """What a family fits. A form states its step as a graph, prints itself and checks itself when loaded."""
 
 _EXCERPT_ROWS = 8192
@@ -79,7 +80,8 @@ class Fitted(Document, frozen=True):
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z-]+", self.kind):
             raise ValueError(f"{self.kind!r} is not a kind of model")
-        for part in (Baseline(self.form, self.validation), *filter(None, [self.baseline])):
+        parts: list[Fitted | Baseline] = [self, self.baseline] if self.baseline else [self]
+        for part in parts:
             part.form.check(len(self.inputs), len(self.outputs))
             errors = (
                 part.validation.rmse,

@@ -1,6 +1,7 @@
 """Holding training data out, to judge candidates by their simulation error on it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +11,15 @@ from plant2c.data.record import Floats, Record
 from plant2c.errors import InputError
 from plant2c.graph.ops import LIMITED
 from plant2c.graph.simulate import Simulator
-from plant2c.models.refine import Objective
+from plant2c.models.fitted import Validation
+from plant2c.models.refine import Objective, noise_floor
 
 _FOLDS = 4
 _SHORT_RECORD = 8192  # output samples; below this one split misleads, and four are cheap
 _FEWEST_SAMPLES = 16
+_FEWEST_INDEPENDENT = 100
+
+NEAR_TIE = 0.01
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class Fold:
     """The held-out block in free run, whatever the goal."""
 
 
-def split(record: Record, init: int, goal: Goal) -> list[Fold]:
+def split(record: Record, init: int, goal: Goal, short_record: int = _SHORT_RECORD) -> list[Fold]:
     """Hold out the last quarter; in a short record, each quarter in turn, the last one first.
 
     The `init` samples before a held-out block set the state. No candidate may need more.
@@ -61,7 +66,7 @@ def split(record: Record, init: int, goal: Goal) -> list[Fold]:
             f"(the longest stretch has {record.lengths.max()} rows)"
         )
     folds = []
-    for block in np.array_split(usable, _FOLDS)[::-1][: _FOLDS if record.y.size < _SHORT_RECORD else 1]:
+    for block in np.array_split(usable, _FOLDS)[::-1][: _FOLDS if record.y.size < short_record else 1]:
         start, stop = int(block[0]), int(block[-1]) + 1
         # The rows after the block take their history from it, but none of its outputs is a target.
         training = record.part((0, start), (stop - lead, len(record)))
@@ -81,13 +86,13 @@ class HeldOut:
 
     @classmethod
     def measure(
-        cls, simulator: Simulator, fits: Sequence[Floats], objectives: Sequence[Objective]
+        cls, fitted_without: Callable[[int], Simulator], objectives: Sequence[Objective]
     ) -> "HeldOut":
-        """Pool the errors on each fold's held-out block, with the parameters fitted without it."""
-        predictions = []
-        for objective, parameters in zip(objectives, fits, strict=True):
-            simulator.parameters = parameters
-            predictions.append(simulator.run(objective.record, objective.schedule))
+        """Pool the errors on each fold's block, of the model that was fitted without it."""
+        predictions = [
+            fitted_without(fold).run(objective.record, objective.schedule)
+            for fold, objective in enumerate(objectives)
+        ]
         predicted = np.vstack([prediction.y for prediction in predictions])
         measured = np.vstack([objective.measured for objective in objectives])
         residuals = measured - predicted
@@ -100,3 +105,43 @@ class HeldOut:
             diverged=any((prediction.status & LIMITED).any() for prediction in predictions),
             independent_samples=len(residuals) * (1 - persistence) / (1 + persistence),
         )
+
+
+@dataclass(frozen=True)
+class Assessment:
+    held_out: HeldOut
+    """At the goal's horizon."""
+    validation: Validation
+    score: float
+    """The mean logarithm of the held-out errors, plus a charge for each parameter. Lower is better."""
+    fault: str | None
+    """Why the model must not be returned."""
+
+    @property
+    def tie(self) -> float:
+        """Scores within this of its own are as good, as far as the evidence goes."""
+        return max(NEAR_TIE, 0.2 / math.sqrt(max(self.held_out.independent_samples, 1)))
+
+
+def assess(fitted_without: Callable[[int], Simulator], folds: Sequence[Fold], parameters: int) -> Assessment:
+    """`parameters` counts those that no penalty restrains."""
+    held_out = free_run = HeldOut.measure(fitted_without, [fold.validation for fold in folds])
+    if ahead := folds[0].validation.schedule.ahead:
+        free_run = HeldOut.measure(fitted_without, [fold.free_run for fold in folds])
+    trained = HeldOut.measure(fitted_without, [fold.training for fold in folds]).errors
+    # Doing better on held-out data than on training data is largely luck: it counts half.
+    errors = np.sqrt(held_out.errors * np.maximum(held_out.errors, trained))
+    # The best of hundreds of candidates is partly the luckiest, and more so the more it can bend.
+    charge = parameters / len(errors) / max(held_out.independent_samples, _FEWEST_INDEPENDENT)
+    simulator = fitted_without(0)
+    means = np.array([signal.mean for signal in simulator.graph.outputs])
+    deviation = rmse(means, np.vstack([fold.free_run.measured for fold in folds]))
+    validation = Validation(
+        tuple(free_run.errors.tolist()),
+        tuple(deviation.tolist()),
+        tuple(held_out.errors.tolist()) if ahead else None,
+    )
+    fault = "a free run over held-out data" if held_out.diverged or free_run.diverged else None
+    return Assessment(
+        held_out, validation, float(np.log(errors + noise_floor(simulator)).mean()) + charge, fault
+    )

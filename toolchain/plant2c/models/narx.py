@@ -4,47 +4,35 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-
-from plant2c.data.metrics import rmse
 from plant2c.data.record import Floats, Record
 from plant2c.data.signals import describe
 from plant2c.errors import CheckError, InputError
-from plant2c.models.base import Identified, Model
+from plant2c.models.base import Identified, LaggedModel
 from plant2c.models.equation import parse_equations
 from plant2c.models.fitted import Baseline, Validation
 from plant2c.models.holdout import Goal
-from plant2c.models.lags import DelaySetting, LagRequest, LagSetting, whole_number
+from plant2c.models.lags import whole_number
 from plant2c.models.least_squares import solve
 from plant2c.models.polynomial import MAX_DEGREE, MAX_TERMS, Equations, Term
 from plant2c.models.search import Search
 from plant2c.models.stability import failed_probe, leaves_its_limits
 from plant2c.models.trials import Candidate, Trials
+from plant2c.targets.cores import Core
 
 
 @dataclass(kw_only=True, eq=False)
-class Arx(Model):
+class Arx(LaggedModel):
     """y(k) = c + sum of a_i y(k - i) + sum of b_j u(k - j), for any number of inputs and outputs."""
 
     KIND: ClassVar[str] = "arx"
 
-    y_lags: LagSetting = None
-    u_lags: LagSetting = None
-    delay: DelaySetting = None
-
-    @property
-    def equation_(self) -> str:
-        return self.fitted_.text()
-
     @property
     def terms_(self) -> tuple[tuple[Term, ...], ...]:
         """For each output, its terms."""
+        assert isinstance(self.fitted_.form, Equations)
         return self.fitted_.form.terms
 
-    def _lag_request(self, record: Record) -> LagRequest:
-        return LagRequest.parse(self.y_lags, self.u_lags, self.delay, record.u.shape[1], record.y.shape[1])
-
-    def _identify(self, record: Record) -> Identified:
+    def _identify(self, record: Record, core: Core | None) -> Identified:
         search = Search(record, self._lag_request(record), 1, None, self.ahead, self.seed)
         equations, validation = _chosen(search.trials, search.linear())
         return Identified(equations, validation, Baseline(equations, validation))
@@ -62,13 +50,13 @@ class Narx(Arx):
     equation: str | None = None
     """The model itself, such as 'y[k] = 0.5*y[k-1] + a*u[k]**2'. Numbers are kept and names are fitted."""
 
-    def _identify(self, record: Record) -> Identified:
+    def _identify(self, record: Record, core: Core | None) -> Identified:
         if self.equation is not None:
             return self._fit_equation(self.equation, record)
         degree = None if self.degree is None else whole_number("degree", self.degree, 1, MAX_DEGREE)
         terms = None if self.terms is None else whole_number("terms", self.terms, 1, MAX_TERMS)
         search = Search(record, self._lag_request(record), degree, terms, self.ahead, self.seed)
-        baseline = _baseline(search)
+        baseline = search.baseline()
         return Identified(*_chosen(search.trials, search.nonlinear()), baseline)
 
     def _fit_equation(self, text: str, record: Record) -> Identified:
@@ -96,29 +84,15 @@ class Narx(Arx):
         if probe := failed_probe(simulator, record):
             notes.append(f"Without its clamps this equation runs away under {probe}.")
         try:
-            baseline = _baseline(Search(record, self._lag_request(record), 1, None, self.ahead, self.seed))
+            baseline = Search(record, self._lag_request(record), 1, None, self.ahead, self.seed).baseline()
         except InputError:  # a log that serves the equation can be too short for a search
             baseline = None
         equations = candidate.equations.with_parameters(simulator.parameters)
-        return Identified(equations, _validation(trials, candidate), baseline, tuple(notes))
+        return Identified(equations, candidate.validation, baseline, tuple(notes))
 
 
 def _assignments(names: Sequence[str], values: Floats) -> str:
     return ", ".join(f"{name} = {value:.10g}" for name, value in zip(names, values, strict=True))
-
-
-def _validation(trials: Trials, candidate: Candidate) -> Validation:
-    free_run, judged = (
-        tuple(np.asarray(part.errors).tolist()) for part in (candidate.free_run, candidate.held_out)
-    )
-    held_out = np.vstack([fold.free_run.measured for fold in trials.folds])
-    deviation = rmse(np.array([signal.mean for signal in trials.outputs]), held_out)
-    return Validation(free_run, tuple(deviation.tolist()), judged if trials.goal.ahead else None)
-
-
-def _baseline(search: Search) -> Baseline | None:
-    choice = search.trials.choose(search.linear())
-    return Baseline(choice[1], _validation(search.trials, choice[0])) if choice else None
 
 
 def _chosen(trials: Trials, candidates: Sequence[Candidate]) -> tuple[Equations, Validation]:
@@ -135,4 +109,4 @@ def _chosen(trials: Trials, candidates: Sequence[Candidate]) -> tuple[Equations,
             f"no stable model was found: the best of {len(candidates)} diverges in {fault}. "
             "Leave more of the structure to the search, or ask for fewer terms or a lower degree"
         )
-    return choice[1], _validation(trials, choice[0])
+    return choice[1], choice[0].validation

@@ -98,52 +98,79 @@ class Equations(msgspec.Struct, frozen=True, tag="polynomial", tag_field="form")
                 raise ValueError(f"it refers to a signal that does not exist: {factor}")
 
     def graph(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> ops.Graph:
-        build = ops.GraphBuilder(inputs, outputs)
-        present = [build.add(ops.Input(channel)) for channel in range(len(inputs))]
-
-        def node(factor: Factor) -> ops.Node:
-            return (
-                build.past((factor.kind, factor.channel), factor.lag)
-                if factor.lag
-                else present[factor.channel]
-            )
-
+        build = LaggedGraph(inputs, outputs)
         for channel, row in enumerate(self.terms):
-            factors = sorted({factor for term in row for factor in term.factors})
-            place = {factor: index for index, factor in enumerate(factors)}
-            polynomial = ops.Polynomial(
-                operands=tuple(map(node, factors)),
-                origins=tuple(factor.origin for factor in factors),
-                terms=tuple(tuple(sorted(place[factor] for factor in term.factors)) for term in row),
-                coefficients=tuple(term.coefficient for term in row),
-                trainable=True,
-            )
-            output = build.add(ops.Output(channel, build.add(polynomial)))
-            build.feed(("y", channel), build.add(ops.Feedback(output)))
-        for channel, source in enumerate(present):
-            build.feed(("u", channel), source)
-        for channel, limits in enumerate(self.increment_limits):
-            if build.is_read(("dy", channel)):
-                operands = (build.source(("y", channel)), build.past(("y", channel), 1))
-                increment = build.add(ops.Polynomial(operands, (0, 0), ((0,), (1,)), (1, -1)))
-                name = f"d{symbols(inputs, outputs)[1][channel]}"
-                zero = build.add(ops.Polynomial((), (), (), ()))
-                build.feed(("dy", channel), build.add(ops.Clamp(name, increment, limits)), rest=zero)
-        return build.finish(self.memory)
+            build.set_output(channel, build.polynomial(row))
+        return build.completed(self.memory, self.increment_limits)
 
-    def text(self, inputs: Sequence[Signal], outputs: Sequence[Signal], digits: int = 10) -> str:
+    def text(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:
         """The equations as `--equation` reads them, one term a line."""
-        lines = []
-        for name, signal, row in zip(symbols(inputs, outputs)[1], outputs, self.terms, strict=True):
-            lead = f"{name}[k] ="
-            for index, term in enumerate(_tidied(row, negligible=1e-13 * signal.deviation)):
-                product = f"*{spell(term.factors, inputs, outputs)}" if term.factors else ""
-                if index == 0:
-                    lines.append(f"{lead} {term.coefficient:.{digits}g}{product}")
-                else:
-                    sign = "-" if term.coefficient < 0 else "+"
-                    lines.append(f"{sign:>{len(lead)}} {abs(term.coefficient):.{digits}g}{product}")
-        return "\n".join(lines)
+        return "\n".join(
+            equation_text(channel, row, inputs, outputs) for channel, row in enumerate(self.terms)
+        )
+
+
+def equation_text(
+    channel: int,
+    terms: Sequence[Term],
+    inputs: Sequence[Signal],
+    outputs: Sequence[Signal],
+    others: Sequence[str] = (),
+) -> str:
+    """`others` are added to the terms."""
+    lead = f"{symbols(inputs, outputs)[1][channel]}[k] ="
+    parts = [
+        (
+            "-" if term.coefficient < 0 else "+",
+            f"{abs(term.coefficient):.10g}"
+            + (f"*{spell(term.factors, inputs, outputs)}" if term.factors else ""),
+        )
+        for term in (
+            _tidied(terms, negligible=1e-13 * outputs[channel].deviation) if terms or not others else ()
+        )
+    ]
+    (sign, first), *rest = parts + [("+", other) for other in others]
+    return "\n".join(
+        [f"{lead} {sign.strip('+')}{first}", *(f"{sign:>{len(lead)}} {text}" for sign, text in rest)]
+    )
+
+
+class LaggedGraph(ops.GraphBuilder):
+    """Builds the graph of a model whose state is its past inputs and outputs."""
+
+    def __init__(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> None:
+        super().__init__(inputs, outputs)
+        for channel in range(len(inputs)):
+            self.feed(("u", channel), self.add(ops.Input(channel)))
+
+    def sample(self, factor: Factor) -> ops.Node:
+        line = factor.kind, factor.channel
+        return self.past(line, factor.lag) if factor.lag else self.source(line)
+
+    def polynomial(self, terms: Sequence[Term]) -> ops.Node:
+        factors = sorted({factor for term in terms for factor in term.factors})
+        place = {factor: index for index, factor in enumerate(factors)}
+        op = ops.Polynomial(
+            operands=tuple(map(self.sample, factors)),
+            origins=tuple(factor.origin for factor in factors),
+            terms=tuple(tuple(sorted(place[factor] for factor in term.factors)) for term in terms),
+            coefficients=tuple(term.coefficient for term in terms),
+            trainable=True,
+        )
+        return self.add(op)
+
+    def set_output(self, channel: int, value: ops.Node) -> None:
+        self.feed(("y", channel), self.add(ops.Feedback(self.add(ops.Output(channel, value)))))
+
+    def completed(self, memory: int, increment_limits: Sequence[Span] = ()) -> ops.Graph:
+        for channel, limits in enumerate(increment_limits):
+            if self.is_read(("dy", channel)):
+                operands = (self.source(("y", channel)), self.past(("y", channel), 1))
+                increment = self.add(ops.Polynomial(operands, (0, 0), ((0,), (1,)), (1, -1)))
+                name = f"d{symbols(self.inputs, self.outputs)[1][channel]}"
+                zero = self.add(ops.Polynomial((), (), (), ()))
+                self.feed(("dy", channel), self.add(ops.Clamp(name, increment, limits)), rest=zero)
+        return self.finish(memory)
 
 
 def spell(monomial: Monomial, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:

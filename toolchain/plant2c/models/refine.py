@@ -1,6 +1,8 @@
 """Levenberg-Marquardt on the simulation error of any graph."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -11,6 +13,7 @@ from plant2c.data.schedule import Schedule
 from plant2c.graph.simulate import Simulator
 
 _SMALL_GAIN = 2e-4
+_MOST_FOR_EIGENVALUES = 128  # they serve every damping at once, and cost as much as twenty factorisations
 
 
 @dataclass(frozen=True)
@@ -57,35 +60,62 @@ def iteration_work(simulator: Simulator, objective: Objective) -> float:
     return steps * (100 + 12 * size * outputs) + len(objective.measured) * outputs * size**2 / 20 + size**3
 
 
+@dataclass(frozen=True)
+class Restraint:
+    """What keeps a model with many parameters sensible."""
+
+    penalties: Sequence[Any] = ()
+    """For each output a sparse matrix M, such that p'Mp is added to its mean squared error."""
+    allows: Callable[[Floats], bool] = lambda parameters: True
+    units: Floats | None = None
+    """A natural size for each parameter, to damp by.
+
+    Otherwise those that the data barely see would move furthest.
+    """
+
+    def costs(self, errors: Floats, parameters: Floats) -> Floats:
+        if not self.penalties:
+            return errors
+        return np.sqrt(
+            errors**2 + [max(parameters @ (penalty @ parameters), 0) for penalty in self.penalties]
+        )
+
+
 def refine(
-    simulator: Simulator, objective: Objective, iterations: int, directions: Floats | None = None
+    simulator: Simulator,
+    objective: Objective,
+    iterations: int,
+    directions: Floats | None = None,
+    restraint: Restraint = Restraint(),
 ) -> int:
     """Improve the simulator's parameters in place, along the columns of `directions` if it is given.
 
     The cost is the sum of the logarithms of the outputs' errors, so their units and noise levels do not
-    matter.
-    Returns the number of iterations that it took.
+    matter. Returns the number of iterations that it took.
     """
     floor = noise_floor(simulator)
-    errors = objective.errors(simulator) + floor
-    damping, small_gains = 1e-5, 0
+
+    def costs() -> Floats:
+        return restraint.costs(objective.errors(simulator), simulator.parameters) + floor
+
+    errors, damping, small_gains = costs(), 1e-5, 0
     for done in range(iterations):
         if small_gains == 2 or (errors < 2 * floor).all():
             return done
+        start = simulator.parameters
         curvature, gradient = objective.normal_equations(simulator, 1 / errors)
         if not np.isfinite(curvature).all():
             return done
+        for penalty, error in zip(restraint.penalties, errors, strict=False):
+            weighted = penalty * (len(objective.measured) / error**2)
+            curvature, gradient = curvature + weighted.toarray(), gradient - weighted @ start
         if directions is not None:
             curvature, gradient = directions.T @ curvature @ directions, gradient @ directions
-        scale = np.sqrt(np.diag(curvature))
-        scale[scale == 0] = 1
-        values, vectors = scipy.linalg.eigh(curvature / scale / scale[:, None], check_finite=False)
-        along = (gradient / scale) @ vectors
-        start = simulator.parameters
+        step_for = _damped_steps(curvature, gradient, restraint.units)
         while True:
-            step = vectors @ (along / (np.maximum(values, 0) + damping)) / scale
+            step = step_for(damping)
             simulator.parameters = start + (step if directions is None else directions @ step)
-            trial = objective.errors(simulator) + floor
+            trial = costs() if restraint.allows(simulator.parameters) else errors
             gain = float(np.mean(np.log(errors / trial)))
             if gain > 0:
                 break
@@ -96,3 +126,23 @@ def refine(
         errors, damping = trial, max(damping / 10, 1e-14)
         small_gains = small_gains + 1 if gain < _SMALL_GAIN else 0
     return iterations
+
+
+def _damped_steps(curvature: Floats, gradient: Floats, units: Floats | None) -> Callable[[float], Floats]:
+    scale = np.sqrt(np.diag(curvature))
+    if units is not None:
+        scale = np.sqrt(np.median(np.square(scale * units))) / units
+    scale[scale == 0] = 1
+    matrix, target = curvature / scale / scale[:, None], gradient / scale
+    if len(scale) <= _MOST_FOR_EIGENVALUES:
+        values, vectors = scipy.linalg.eigh(matrix, check_finite=False)
+        return lambda damping: vectors @ (target @ vectors / (np.maximum(values, 0) + damping)) / scale
+
+    def by_cholesky(damping: float) -> Floats:
+        try:
+            factor = scipy.linalg.cho_factor(matrix + damping * np.eye(len(scale)), check_finite=False)
+        except np.linalg.LinAlgError:
+            return np.zeros(len(scale))  # no gain, so the damping rises
+        return scipy.linalg.cho_solve(factor, target, check_finite=False) / scale
+
+    return by_cholesky

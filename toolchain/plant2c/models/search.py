@@ -11,6 +11,7 @@ from plant2c.data.record import Record
 from plant2c.data.signals import FEWEST_ROWS, describe
 from plant2c.errors import InputError
 from plant2c.models import dead_time
+from plant2c.models.fitted import Baseline
 from plant2c.models.growth import Growth, pool_size
 from plant2c.models.holdout import Goal
 from plant2c.models.lags import LagRequest
@@ -98,6 +99,16 @@ class Search:
             self._scan(grid, "Linear models"), (1, 2, 4, 8), 12, "Dead time and lags"
         )
         return list(self._judged.values())
+
+    def baseline(self) -> Baseline | None:
+        """The best of the linear models, if one is stable."""
+        choice = self.trials.choose(self.linear())
+        return Baseline(choice[1], choice[0].validation) if choice else None
+
+    @property
+    def dead_times(self) -> list[tuple[int, ...]]:
+        """After `linear`: the likely ones, best first."""
+        return list(dict.fromkeys([self._linear.delays, *reversed(self._first_delays)]))
 
     def nonlinear(self) -> list[Candidate]:
         """After `linear`, whose dead times it starts from."""

@@ -17,6 +17,10 @@ _RESTARTS = 8
 _RUNAWAY = 10
 
 
+def is_stable(simulator: Simulator, record: Record) -> bool:
+    return not leaves_its_limits(simulator, record) and not failed_probe(simulator, record)
+
+
 def leaves_its_limits(simulator: Simulator, record: Record) -> bool:
     """Whether a free run over the record needs a clamp."""
     schedule = Schedule.of(record, simulator.graph.memory)

@@ -9,38 +9,25 @@ import numpy as np
 from plant2c.data.record import Floats, Record
 from plant2c.data.signals import Span, describe
 from plant2c.graph.simulate import Simulator
-from plant2c.models.holdout import Goal, HeldOut, split
+from plant2c.models.holdout import NEAR_TIE, Assessment, Goal, assess, split
 from plant2c.models.least_squares import Template
 from plant2c.models.polynomial import Equations, Monomials
 from plant2c.models.refine import Objective, iteration_work, noise_floor, refine
-from plant2c.models.stability import failed_probe, leaves_its_limits
+from plant2c.models.stability import failed_probe, is_stable
 
 SEARCH_ROWS = 1 << 15
 """A search sees at most this many rows. The model that it picks is then fitted to all of them."""
 
-_NEAR_TIE = 0.01
-_FEWEST_INDEPENDENT = 100
 _MOST_REFINEMENT_WORK = 60e9
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Candidate(Assessment):
     template: Template
     equations: Equations
     """As fitted without the last quarter of the record."""
     refined_for: Goal | None
     """None if one-step least squares did better on held-out data than refinement."""
-    held_out: HeldOut
-    free_run: HeldOut
-    score: float
-    """The mean logarithm of the held-out errors, plus a charge for each parameter. Lower is better."""
-    fault: str | None
-    """Why it must not be returned."""
-
-    @property
-    def tie(self) -> float:
-        """Scores within this of its own are as good, as far as the evidence goes."""
-        return max(_NEAR_TIE, 0.2 / math.sqrt(max(self.held_out.independent_samples, 1)))
 
 
 class Trials:
@@ -103,18 +90,15 @@ class Trials:
         fits: list[Floats],
     ) -> Candidate:
         """`fits` has the parameters of each fold."""
-        held_out = free_run = HeldOut.measure(simulator, fits, [fold.validation for fold in self.folds])
-        if self.goal.ahead:
-            free_run = HeldOut.measure(simulator, fits, [fold.free_run for fold in self.folds])
-        trained = HeldOut.measure(simulator, fits, [fold.training for fold in self.folds]).errors
-        # Doing better on held-out data than on training data is largely luck: it counts half.
-        errors = np.sqrt(held_out.errors * np.maximum(held_out.errors, trained))
-        # The best of hundreds of candidates is partly the luckiest, and more so the more it can bend.
-        evidence = max(held_out.independent_samples, _FEWEST_INDEPENDENT)
-        charge = template.directions.shape[1] / len(errors) / evidence
-        score = float(np.log(errors + noise_floor(simulator)).mean()) + charge
-        fault = "a free run over held-out data" if held_out.diverged or free_run.diverged else None
-        return Candidate(template, equations.with_parameters(fits[0]), goal, held_out, free_run, score, fault)
+
+        def fitted_without(fold: int) -> Simulator:
+            simulator.parameters = fits[fold]
+            return simulator
+
+        found = assess(fitted_without, self.folds, template.directions.shape[1])
+        return Candidate(
+            **vars(found), template=template, equations=equations.with_parameters(fits[0]), refined_for=goal
+        )
 
     def refit(self, candidate: Candidate) -> Simulator:
         """The candidate, fitted in the same way to every row."""
@@ -138,16 +122,13 @@ class Trials:
             limit = leader.score + leader.tie
             best = min(remaining, key=lambda c: (c.equations.size if c.score <= limit else math.inf, c.score))
             remaining = [candidate for candidate in remaining if candidate is not best]
-            if fallback and best.score > fallback[0].score + 10 * _NEAR_TIE:
+            if fallback and best.score > fallback[0].score + 10 * NEAR_TIE:
                 break
-            if self._is_stable(simulator := self.refit(best)):
+            if is_stable(simulator := self.refit(best), self.record):
                 return best, best.equations.with_parameters(simulator.parameters)
-            if not fallback and self._is_stable(self.simulator(best.equations)):
+            if not fallback and is_stable(self.simulator(best.equations), self.record):
                 fallback = best, best.equations
         return fallback
-
-    def _is_stable(self, simulator: Simulator) -> bool:
-        return not leaves_its_limits(simulator, self.record) and not failed_probe(simulator, self.record)
 
 
 def _better_start(simulator: Simulator, objective: Objective, plain: Floats, given: Floats | None) -> Floats:

@@ -17,10 +17,20 @@ class Core:
     unicorn_model: str = ""
     long_multiply: bool = True
     """It multiplies 32 by 32 bits to 64 in an instruction or two."""
+    flash: int = 2 << 20
+    """What the larger chips with this core have, in bytes. No model's tables may take more."""
+
+    def require_room(self, cells: int) -> None:
+        if 2 * cells > self.flash:
+            raise InputError(
+                f"the tables are too large for {self.name}: "
+                f"{cells:,} cells take {2 * cells:,} bytes, and the limit is "
+                f"{self.flash:,}. Use fewer sets or lags, or a structure with smaller tables"
+            )
 
 
 _ALL = (
-    Core("host", "host"),
+    Core("host", "host", flash=8 << 20),
     Core(
         "cortex-m0",
         "arm",
@@ -28,6 +38,7 @@ _ALL = (
         "-mthumb -mcpu=cortex-m0",
         "UC_CPU_ARM_CORTEX_M0",
         long_multiply=False,
+        flash=512 << 10,
     ),
     Core(
         "cortex-m4f",

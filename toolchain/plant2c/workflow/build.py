@@ -34,5 +34,5 @@ def build(
     check_ranges(record, destination.options.u_range, destination.options.y_range)
     scored = record if test is None else read_like(record, test)
     schedule_for(scored, init or 0, None)
-    fitted = model.fit_record(record).fitted_
+    fitted = model.fit_record(record, destination.core.name).fitted_
     return write_export(fitted, destination, scored, "training" if test is None else "test", init)

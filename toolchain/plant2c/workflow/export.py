@@ -100,7 +100,7 @@ def write_export(
         version("plant2c"),
         name,
         destination.core.name,
-        code.arithmetic.name,
+        str(code.arithmetic),
         f"int{program.signal_bits}_t",
         program.sample_time,
         tuple(map(Channel.of, program.inputs)),

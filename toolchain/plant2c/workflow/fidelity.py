@@ -99,7 +99,7 @@ class Fidelity:
         shares = np.array([rng.permutation(np.linspace(0, 1, _LEVELS)) for _ in spans]).reshape(-1, _LEVELS).T
         levels = spans[:, 0] + shares * (spans[:, 1] - spans[:, 0])
         starts = record.y[rng.integers(len(record), size=_LEVELS)]
-        low, high = np.array([(signal.familiar.low, signal.familiar.high) for signal in outputs]).T
+        low, high = np.array([(signal.training.low, signal.training.high) for signal in outputs]).T
 
         runs = []
         for u, y in zip(levels, starts, strict=True):

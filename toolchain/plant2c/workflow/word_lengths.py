@@ -31,13 +31,20 @@ class Code:
 
 def choose_code(fitted: Fitted, destination: Destination) -> Code:
     options, kept = destination.options, destination.kept
+    destination.core.require_room(fitted.graph().table_cells)
     interface = Interface.of(fitted, options.u_range, options.y_range, kept)
     fidelity = Fidelity(interface.fitted, options.tolerances(len(fitted.outputs)))
     widths = dict.fromkeys(
         (arithmetic, kept.signal_bits if kept else bits)
         for arithmetic, bits in cheapest_first(destination.core, destination.bits)
     )
-    choices = [(centred, *width) for centred in interface.centrings() for width in widths]
+    has_tables = bool(fitted.graph().table_cells)
+    choices = [
+        (centred, variant, bits)
+        for centred in interface.centrings()
+        for arithmetic, bits in widths
+        for variant in (arithmetic.with_tables() if has_tables else [arithmetic])
+    ]
     failures = {}
     for centred, arithmetic, bits in track(
         sorted(choices, key=lambda choice: choice[1].operand_bits), "Word lengths"
@@ -45,7 +52,7 @@ def choose_code(fitted: Fitted, destination: Destination) -> Code:
         try:
             program = lower(centred.fitted.graph(), arithmetic, *centred.encodings(bits))
         except CheckError as error:
-            failures[arithmetic.name] = error
+            failures[str(arithmetic)] = error
             continue
         program = msgspec.structs.replace(program, sample_time=fitted.origin.sample_time)
         sources = source_files(program, destination.name, destination.core, _description(fitted, arithmetic))
@@ -56,7 +63,7 @@ def choose_code(fitted: Fitted, destination: Destination) -> Code:
                     arithmetic, program, sources, differences, tuple(interface.changed_ranges(program))
                 )
             except CheckError as error:
-                failures[arithmetic.name] = error
+                failures[str(arithmetic)] = error
 
     reasons = "".join(f"\n  {name}: {error}" for name, error in failures.items())
     if kept:
@@ -76,7 +83,7 @@ def _description(fitted: Fitted, arithmetic: Arithmetic) -> list[str]:
             f"... and {len(lines) - _LONGEST_DESCRIPTION} more lines; model.json has all."
         ]
     return [
-        f"This {fitted.kind} model is computed in the {arithmetic.name}:",
+        f"This {fitted.kind} model is computed in the {arithmetic}:",
         "",
         *(f"  {line}" for line in lines),
     ]
