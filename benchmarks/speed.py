@@ -56,7 +56,9 @@ def _our_stages(data):
     library = Library(lagged_factors(lags, Basis.CENTRED, *signals), DEGREE, Shape.PRODUCTS)
     selection, terms = timed(lambda: Ranking(library, train, 0, LAGS, TERMS, None).best(TERMS))
     memory = _peak_megabytes()
-    coefficients = Template((terms,), np.zeros(len(terms)), np.eye(len(terms))).fit(train, LAGS)
+    coefficients = Template((terms,), np.zeros(len(terms)), np.eye(len(terms))).fit(
+        train, train.rows_after(LAGS)
+    )
     simulator = Simulator(Equations.of((terms,), coefficients).graph(*signals))
     simulator.run(test, Schedule.of(test, LAGS))  # loads the simulator
     refinement, _ = timed(lambda: refine(simulator, Objective.of(train, LAGS), 30))

@@ -47,6 +47,20 @@ def random_graph(rng):
     if rng.random() < 0.3:
         inner = _signal("inner", rng)
         pool.append((polynomial(inner, pool[:2]), inner))
+    for number in range(rng.choice([0, 0, 1, 3]) if pool else 0):
+        operands = [pool[-1], *(pool[i] for i in rng.integers(len(pool), size=rng.choice([0, 1, 2, 4])))]
+        axes = tuple(signal.training.widened(rng.choice([0.5, 1, 3])) for _, signal in operands)
+        result = _signal("table", rng)
+        shape = rng.integers(2, 4 if len(axes) > 3 else 8, len(axes))
+        cells = rng.uniform(result.training.low, result.training.high, shape)
+        pool.append(
+            (
+                build.add(
+                    ops.Table(f"table{number}", tuple(node for node, _ in operands), axes, cells, True)
+                ),
+                result,
+            )
+        )
     fed = []
     for channel, signal in enumerate(outputs):
         fed.append(

@@ -63,6 +63,18 @@ def test_the_tolerance_holds_on_fresh_inputs_and_at_rest(n_model, tmp_path):
     assert abs(errors[-1]) < tolerance
 
 
+def test_a_dead_band_is_found_from_any_start(tmp_path):
+    u = steps(3000, 40, channels=2)
+    y = simulate(lambda y, u, k: 0.995 * y[k - 1] + 0.004 * u[k - 1, 0] + 0.02 * u[k - 1, 1], u)
+    model = Narx(equation="y[k] = 0.995*y[k-1] + 0.004*u1[k-1] + 0.02*u2[k-1]").fit(u, y)
+    program = plant2c.export(model, tmp_path, tolerance=0.01).program
+    for a, b, start in steps(12, 1, -0.2, 0.2, seed=3, channels=3):
+        reference, words = Interpreter(program), encode(program.inputs, np.array([[a, b]]))[0].tolist()
+        reference.init_at(words, encode(program.outputs, np.array([[4 * start]]))[0].tolist())
+        last = [reference.step(words) for _ in range(2500)][-1][0]
+        assert decode(program.outputs, np.array([last])) == pytest.approx(0.8 * a + 4 * b, abs=0.01)
+
+
 @pytest.mark.parametrize(("scale", "offset"), [(1, 300), (1e-9, 0), (1e12, -4e13), (1e-3, 1e6)])
 def test_a_plant_at_rest_starts_there_whatever_its_units(tmp_path, scale, offset):
     program = plant2c.export(lag(0.8, 0.01, scale, offset), tmp_path).program

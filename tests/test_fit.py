@@ -66,6 +66,24 @@ def test_dead_time_is_found(family, delay):
     assert model.validation_rmse_ < 0.01
 
 
+@pytest.mark.parametrize(
+    ("at", "delay", "size"),
+    [(10, 1, 0.1), (20, 1, 0.1), (50, 1, 0.1), (100, 1, 0), (100, 16, 0.1), (5, 30, 0.1)],
+)
+def test_a_single_step_gives_the_plant_and_a_caution(at, delay, size):
+    def response(u):
+        return simulate(lambda y, u, k: 0.99 * y[k - 1] + 0.01 * (20 + 0.6 * u[k - delay]), u, start=20)
+
+    u, pulse = 50.0 * (np.arange(1000) >= at), np.repeat([0, 50.0, 0], 300)
+    model = Narx().fit(u, response(u) + noise(1000, size))
+    assert free_run_error(model, pulse, response(pulse), init=100) < 0.3
+    assert "moves only a few times" in model.fitted_.notes[-1]
+
+
+def test_an_input_that_the_model_ignores_is_named():
+    assert "ignores 'u'" in Narx(equation="y[k] = a*y[k-1]").fit(*first_order()).fitted_.notes[-1]
+
+
 def test_refinement_removes_the_bias_that_output_noise_gives_least_squares():
     u, y = first_order(3000, size=0.1, pole=0.9)
     plain = np.linalg.lstsq(np.c_[y[:-1], u[:-1]], y[1:])[0]

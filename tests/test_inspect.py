@@ -46,6 +46,14 @@ def test_a_clipped_sensor():
     assert kinds(u=u, y=np.minimum(y, 0.4)) == {("clipped", "y")}
 
 
+def test_glitches_are_named_and_do_not_move_the_dead_time():
+    u = steps(2000, 10)
+    result = inspect(
+        pd.DataFrame({"u": u, "y": np.where(np.arange(2000) % 900 == 500, -127, response(u, 3))})
+    )
+    assert result.dead_times == {"u": 3} and result.findings[0].kind == "glitch"
+
+
 def test_oversampling():
     u = steps(30_000, 500)
     assert ("oversampling", "y") in kinds(u=u, y=response(u, pole=0.997))

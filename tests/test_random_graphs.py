@@ -20,7 +20,7 @@ from plants import STRICT, run
 from random_graphs import lowered, random_graph, random_record
 
 seeds = st.integers(0, 2**32)
-arithmetics = st.sampled_from(arithmetic.ALL)
+arithmetics = st.sampled_from([variant for kind in arithmetic.ALL for variant in kind.with_tables()])
 widths = st.sampled_from([16, 32])
 
 
@@ -56,7 +56,11 @@ def test_the_integer_graph_computes_what_the_real_graph_does(seed, kind):
     errors = np.abs(decode(program.outputs, words) - Simulator(graph).run(record, schedule).y).mean(axis=0)
     # Digits go to the worst case of each polynomial, which for hundreds of terms is far above its range.
     lost = 2 ** ((4 if program.size < 30 else 10) + 6 * kind.high_word)
-    assert (errors < [lost * port.encoding.scale for port in program.outputs]).all()
+    allowed = np.array([lost * port.encoding.scale for port in program.outputs])
+    if graph.table_cells:  # random cells are steep, and each table magnifies the errors of the last
+        digits = min(kind.operand_bits - 4, kind.cell_bits - 1, 24)
+        allowed += [signal.training.width * 2.0 ** (3 - digits) for signal in graph.outputs]
+    assert (errors < allowed).all()
 
 
 @settings(max_examples=30)

@@ -15,10 +15,9 @@ def test_with_no_options_the_c_beats_the_linear_baseline(records, tmp_path, name
     assert score.integer_rmse[0] < share * score.evaluation.baseline_rmse[0]
 
 
-def test_two_heaters_and_two_temperatures(records, tmp_path):
-    record = plant2c.read_logs(records / "tclab_train.csv", "u1,u2", "y1,y2")
-    (score,) = plant2c.build(plant2c.Arx(), record, tmp_path, test=records / "tclab_test.csv").scores
-    assert max(score.integer_rmse) < 2
+def test_two_heaters_with_three_steps_each_get_short_dead_times(records):
+    model = plant2c.Arx().fit_record(plant2c.read_logs(records / "tclab_train.csv", "u1,u2", "y1,y2"))
+    assert model.fitted_.form.memory < 30 and max(model.validation_rmse_) < 0.5
 
 
 def test_the_gas_furnace_has_its_known_dead_time(records):

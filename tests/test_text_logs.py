@@ -61,6 +61,19 @@ FORMS = {
     "text and dates": "when,u,note,y\n" + rows('2025-03-01 12:00:0{k},{u},"a, b",{y}'),
     "dates among spaces": "time u y\n" + rows("2025-03-01 12:00:0{k} {u} {y}"),
     "stray quote": "u,y,pipe\n" + rows("{u},{y},x").replace("x", '"2 inch', 1),
+    "names of two words among spaces": "Sample No   u    y\n" + rows("{k} {u} {y}"),
+    "date and time among spaces": "Date Time u y z\n" + rows("2025-03-01 12:00:0{k} {u} {y} 3"),
+    "units in words": "Time,u,y\nmin,percent,Celsius\n" + rows(),
+    "percent signs": "time,u,y\n" + rows("{t},{u}%,{y}"),
+    "a remark beside the block": PLAIN.replace("1234.5", "1234.5,,valve opened"),
+    "a footer with a number": PLAIN + "End of log,7,rows\n",
+    "statistics": "run,u,y\n" + rows("a,{u},{y}") + "Avg,1.75,892\nStdev,1.7,401\n",
+    "messages": PLAIN.replace("y\n", "y\nStarting...\n").replace("\n0.3", "\nSensor timeout\n0.3"),
+    "serial monitor": "".join(f"10:00:00.1{k}0 -> {line}\n" for k, line in enumerate(PLAIN.splitlines())),
+    "serial plotter": rows("u:{u},y:{y}"),
+    "labelled numbers": rows("t={t} u={u} y = {y}"),
+    "unpadded clock": "time,u,y\n" + rows("10:0:{k},{u},{y}"),
+    "newest first": "time,u,y\n" + "".join(reversed(rows().splitlines(keepends=True))),
     "names in other forms": " Time , U [V], Y(m)\n" + rows(),
 }
 
@@ -96,7 +109,7 @@ def test_encodings(log, encoding):
 def test_no_header(log, preamble):
     record = read_logs(log(preamble + rows()), 2, 3)
     assert_is_the_log(record)
-    assert record.origin.sample_time == (None if preamble[:1] == "0" else 0.1)
+    assert record.origin.sample_time == 0.1
 
 
 def test_one_column(log):
@@ -107,6 +120,19 @@ def test_one_column(log):
 def test_a_decimal_comma_that_comes_late(log):
     record = read_logs(log("u;y\n" + "0;1\n" * 200_000 + "1,5;2\n"), "u", "y")
     assert record.u[-1, 0] == 1.5
+
+
+@pytest.mark.parametrize("ending", ["3780,2", "224950,204950\n"], ids=["cut in a number", "sums"])
+def test_a_last_row_that_is_no_sample_is_left_out(log, ending):
+    record = read_logs(
+        log("u,y\n" + "".join(f"{2200 + k},{2000 + k}\n" for k in range(100)) + ending), "u", "y"
+    )
+    assert len(record) == 100 and "row 102, is left out" in record.notes[0]
+
+
+def test_matching_by_position_is_said(log):
+    record = read_logs([log(PLAIN, "first.csv"), log(PLAIN.replace("u,y", "pwm,temp"))], 2, 3)
+    assert "matched by position: 'pwm' for 'u', 'temp' for 'y'" in " ".join(record.notes)
 
 
 def test_switches_are_numbers(log):
@@ -142,6 +168,7 @@ def test_a_bad_cell_is_named_by_row_and_column(log, cell, place):
         ("u;y\n1;1.234\n2;999\n", "could be 1.234 or 1234"),
         (PLAIN.replace("1234.5", "1,234.5"), "row 5: it has 4 cells"),
         (PLAIN.replace("1.25,", ""), "row 5: it has 2 cells"),
+        ("Sample No u y\n1 2.5 3\n2 3.5 4\n", "header has 4 words for 3 columns"),
         ("u,y\n1,a\n2,b\n", "holds text, such as 'a'"),
         (bytes(range(256)) * 4, "is not text"),
         (",".join(["1"] * 5000), "on its side"),

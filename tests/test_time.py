@@ -48,6 +48,17 @@ def stamps(form, start=datetime.datetime(2025, 3, 1, 23, 58), step=2.0):
         ("when", stamps("%I:%M:%S %p"), 2),
         ("when", stamps("%H:%M", step=60), 60),
         ("when", stamps("%Y-%m-%d", step=86400), 86400),
+        ("when", stamps("%d/%m/%Y %H:%M:%S:250"), 2),
+        ("when", stamps("%Y-%m-%d %H:%M:%S CET"), 2),
+        ("Time (mm:ss)", [f"{5 + k // 60:02}:{k % 60:02}" for k in K], 1),
+        ("time", np.round(45000 + K / 1440, 5), 60),
+        ("time", 739000 + K * 0.25 / 86400, 0.25),
+        ("Time (sec.)", K * 0.5, 0.5),
+        ("Time-ms", K * 5, 0.005),
+        ("Time (UTC)", 1.7e9 + K, 1),
+        ("Time - Plot 0", K * 0.1, 0.1),
+        ("X_Value", K * 0.1, 0.1),
+        ("tout", K * 1.0, 1),
         ("coarse [s]", np.floor(K * 0.1 + 0.35), 0.1),
         ("time [ms]", np.round(K * 1.5), 0.0015),
         ("time", K + noise(400, 0.08), 1),
@@ -60,12 +71,18 @@ def test_the_sample_time_is_found_and_nothing_is_split(name, times, period):
     assert record.starts.tolist() == [0]
 
 
+def test_an_assumed_unit_is_said():
+    assert timed(K * 100).notes == ("the data frame, column 'time', has no unit: it is taken as seconds.",)
+    assert timed(K * 100, "time [ms]").notes == ()
+
+
 def test_what_is_no_clock_is_not_taken_for_one():
     warming = 20 + 30 * (1 - np.exp(-K / 100))
     assert [
-        timed(values, name).origin.sample_time for name, values in (("T", warming), ("volume", K * 0.5))
-    ] == [None, None]
-    assert timed(K * 0.5, "volume", time="volume").origin.sample_time == 0.5
+        timed(values, name).origin.sample_time
+        for name, values in (("T", warming), ("volume [l]", K * 0.5), ("sample", K))
+    ] == [None] * 3
+    assert timed(K, "sample", time="sample").origin.sample_time == 1
     assert timed(K * 0.5, time="none").origin.sample_time is None
 
 
@@ -100,7 +117,7 @@ def test_downsampling_filters_first_and_delays_nothing():
     slow, aliased = 300 + np.sin(2 * np.pi * 2 * t), np.sin(2 * np.pi * 97 * t)
     record = read_logs(pd.DataFrame({"t": t, "u": slow, "y": slow + aliased}), "u", "y", sample_time=0.01)
     np.testing.assert_allclose(record.y[10:-10, 0], slow[::10][10:-10], atol=0.005)
-    assert record.origin.sample_time == 0.01 and "resampled from 1 ms to 10 ms" in record.notes[0]
+    assert record.origin.sample_time == 0.01 and "resampled from 1 ms to 10 ms" in record.notes[-1]
 
 
 def test_resampling_bridges_no_gap():

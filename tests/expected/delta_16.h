@@ -39,7 +39,7 @@ typedef int16_t model_signal_t;
 
 /* Flags that describe one call; 0 when all is well. */
 typedef uint16_t model_status_t;
-#define MODEL_INPUT_OUTSIDE_TRAINING  0x01u /* an input is over 5% of its training span beyond it */
+#define MODEL_INPUT_OUTSIDE_TRAINING  0x01u /* an input is outside the training data */
 #define MODEL_OUTPUT_OUTSIDE_TRAINING 0x02u /* likewise an output, predicted or measured */
 #define MODEL_INPUT_CLAMPED           0x04u /* an input was beyond its range, and the limit was used */
 #define MODEL_OUTPUT_SATURATED        0x08u /* an output stopped at the end of its range */

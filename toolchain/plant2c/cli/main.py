@@ -14,6 +14,7 @@ from plant2c.errors import Plant2cError
 from plant2c.models.evaluate import evaluate
 from plant2c.models.families import make_model
 from plant2c.models.fitted import Fitted
+from plant2c.models.fuzzy.rules import rules
 from plant2c.progress import show_progress
 from plant2c.targets.cores import CORES
 from plant2c.verification.check import verify
@@ -73,12 +74,13 @@ def build_command(logs: Paths, tests: Paths, init: int | None, kind: str, folder
 @options.columns(required=True)
 @options.timing
 @options.fitting
+@click.option("--target", type=click.Choice(list(CORES)), help="Keep tables small enough for this core.")
 @click.option("-o", "--output", metavar="MODEL.json", required=True, help="The model file.")
-def fit_command(logs: Paths, kind: str, output: str, **given: Any) -> None:
+def fit_command(logs: Paths, kind: str, target: str | None, output: str, **given: Any) -> None:
     """Fit a model. Whatever is not given is chosen by the error on held-out training data."""
     Fitted.check_replaceable(Path(output))
     reading = options.take(given, "u", "y", "time", "sample_time")
-    model = make_model(kind, **options.stated(given)).fit_record(read_logs(logs, **reading))
+    model = make_model(kind, **options.stated(given)).fit_record(read_logs(logs, **reading), target)
     model.save(output)
     show.fit(model.fitted_, output)
 
@@ -94,6 +96,14 @@ def fit_command(logs: Paths, kind: str, output: str, **given: Any) -> None:
 def eval_command(model: str, logs: Paths, as_json: bool, **given: Any) -> None:
     """Score a model on a log. The columns are the model's own, unless -u and -y name others."""
     (show.json if as_json else show.evaluation)(evaluate(model, logs, **given))
+
+
+@main.command("rules")
+@click.argument("model")
+@click.option("--all", "every", is_flag=True, help="Also the rules that no training data covered.")
+def rules_command(model: str, every: bool) -> None:
+    """List a fuzzy model's rules as IF-THEN text."""
+    show.lines(rules(model, every=every))
 
 
 @main.command("export")

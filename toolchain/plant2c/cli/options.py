@@ -10,6 +10,8 @@ import click
 from plant2c.data.clock import SECONDS_IN
 from plant2c.data.table import plain
 from plant2c.models.families import DEFAULT_KIND, FAMILIES
+from plant2c.models.fuzzy.family import TRAININGS
+from plant2c.models.fuzzy.layout import STRUCTURES
 from plant2c.targets.cores import CORES, DEFAULT_CORE
 from plant2c.workflow.destination import ExportOptions
 
@@ -89,6 +91,13 @@ fitting = _together(
     click.option("--degree", type=int, metavar="N", help="The highest degree of a term."),
     click.option("--terms", type=int, metavar="N", help="Terms for each output, besides the constant."),
     click.option("--equation", help="The model itself, such as 'y[k] = 0.5*y[k-1] + a*u[k]'."),
+    click.option("--structure", type=click.Choice(STRUCTURES), help="How a dcfs arranges its systems."),
+    click.option("--sets", type=Numbers(int), help="Fuzzy sets on each axis, or for each regressor."),
+    click.option("--window", type=int, metavar="N", help="Signals that each system of a dcfs reads."),
+    click.option("--stride", type=int, metavar="N", help="How far that window moves."),
+    click.option(
+        "--training", type=click.Choice(TRAININGS), help=f"For wm and dcfs.  [default: {TRAININGS[0]}]"
+    ),
     click.option("--ahead", type=int, metavar="N", help="Fit for N-step prediction instead of free run."),
     click.option("--seed", type=int, metavar="N", help="For the random parts of the search.  [default: 0]"),
 )

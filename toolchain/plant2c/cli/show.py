@@ -24,6 +24,11 @@ def json(result: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(result), indent=2))
 
 
+def lines(texts: Iterable[str]) -> None:
+    for text in texts:
+        _say(text)
+
+
 def fit(fitted: Fitted, path: str) -> None:
     _model(fitted)
     _say("", *map(str, verdicts(fitted)), "", f"Saved in {path}")

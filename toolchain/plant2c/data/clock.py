@@ -25,14 +25,15 @@ SECONDS_IN = {
 }
 del SECONDS_IN["ss"], SECONDS_IN["ds"], SECONDS_IN["hs"]
 
+_UNIT = "|".join(SECONDS_IN)
 _PREFIX = "elapsed|rel|relative|sim|log|date|unix|up|epoch|test"
 _STEM = rf"(?:{_PREFIX})?(?:time(?:stamps?|s)?|zeit|tiempo)|elapsed|epoch"
-_NAME = re.compile(rf"(?:{_STEM})(?:utc|since\w*?boot|boot)?(?:in|/)?(?P<unit>{'|'.join(SECONDS_IN)})?")
-_SHORT_NAME = re.compile(
-    rf"t(?:[\s_/]+(?P<unit>{'|'.join(SECONDS_IN)}))?|(?P<alone>ms|millis|micros|secs?|\w*seconds)"
-)
-_DURATION = re.compile(r"(?:(\d+) days?,? )?(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
-_COMMA_IN_SECONDS = re.compile(r"(?<=:\d\d),")
+_NAME = re.compile(rf"(?:{_STEM})(?:utc|since\w*?boot|boot)?(?:in)?(?P<unit>{_UNIT})?")
+_SHORT_NAME = re.compile(rf"t(?:[\W_]+(?P<unit>{_UNIT}))?|(?P<alone>ms|millis|micros|secs?|\w*seconds)")
+_NO_UNITS = ("", "utc", "unix", "epoch", "local")
+_DURATION = re.compile(r"(?:(\d+) days?,? )?(?:(\d+):)?(\d+):(\d\d?(?:[.,]\d+)?)")
+_BEFORE_FRACTION = re.compile(r"(?<=:\d\d:\d\d)[,:](?=\d)")
+_ZONE = re.compile(r" (?![AP]M)[A-Z]{2,5}$")
 # Those that pandas does not guess.
 _FORMATS = [
     f"{date}{clock}"
@@ -42,87 +43,104 @@ _FORMATS = [
 _DAY = 86400.0
 
 
+def _word(text: str) -> str:
+    return re.sub(r"\W", "", plain(text))
+
+
 def _unit_in_name(column: Column) -> str | None:
     """None unless the name is one that time columns have."""
-    name = column.name.rpartition(".")[2]  # a field of a struct
+    name = column.name.rstrip(".").rpartition(".")[2]  # a field of a struct
     if match := _SHORT_NAME.fullmatch(name.casefold()):
         return match["unit"] or match["alone"] or ""
-    match = _NAME.fullmatch(plain(name))
+    match = _NAME.fullmatch(_word(name))
     return match and (match["unit"] or "")
 
 
 def find_time(table: Table, taken: Collection[int], rows: int | None) -> int | None:
-    """The column that is named like a time or, failing that, holds times. `taken` are inputs and outputs."""
+    """The column that is most surely the time. `taken` are inputs and outputs."""
+    has_numbers = [
+        column.values is not None and not np.isnan(column.values).all() for column in table.columns
+    ]
+    structs = {table.columns[index].alias.rpartition(".")[0] for index in taken}
     ranked = []
     for index, column in enumerate(table.columns):
-        if index in taken or (rows is not None and len(column) not in (0, rows)):
-            continue
-        in_seconds = plain(column.unit) in SECONDS_IN
-        is_named = _unit_in_name(column) is not None
-        if column.stamps is not None or column.is_clock:
-            sample = [cell for cell in (column.stamps or ())[:100] if not is_missing(cell)]
-            is_date_only = bool(sample) and ":" not in sample[0] and len(set(sample)) < len(sample)
-            if not is_date_only:
-                ranked.append((1 if is_named else 2, index))
-        elif column.values is None:
-            if is_named and column.name != "T":  # to be refused, unless another column serves
-                ranked.append((5 if column.bad_row is None else 0, index))
-        elif (is_named and (in_seconds or not column.unit)) or (in_seconds and index == 0):
-            steps = np.diff(column.values[~np.isnan(column.values)])
-            advances = (
-                steps.size and steps.max() > 0 and np.count_nonzero(steps < 0) <= max(len(steps) // 10, 1)
-            )
-            # T is as often a temperature.
-            if advances and (column.name != "T" or in_seconds or np.ptp(steps) < 0.1 * steps.max()):
-                ranked.append((0 if is_named else 3, index))
-        elif not column.name and all(
-            other.values is None or np.isnan(other.values).all() for other in table.columns[:index]
-        ):
-            # In a log without a header: a first column that climbs evenly, and is no count of the rows.
-            steps = np.diff(column.values)
-            usual = np.median(steps) if steps.size > 2 else 0
-            if usual > 0 and usual != 1 and np.mean(np.abs(steps - usual) < 0.1 * usual) > 0.9:
-                ranked.append((4, index))
-    structs = {table.columns[index].alias.rpartition(".")[0] for index in taken}
-    ranked.sort(key=lambda entry: (table.columns[entry[1]].alias.rpartition(".")[0] not in structs, entry))
-    return ranked[0][1] if ranked else None
+        fits = index not in taken and (rows is None or len(column) in (0, rows))
+        if fits and (doubt := _doubt(column, is_first=not any(has_numbers[:index]))) is not None:
+            ranked.append((column.alias.rpartition(".")[0] not in structs, doubt, index))
+    return min(ranked)[2] if ranked else None
 
 
-def seconds(table: Table, index: int) -> Floats:
-    """NaN where a cell is missing."""
+def _doubt(column: Column, is_first: bool) -> int | None:
+    """How much there is that this is the time column. None if it is not."""
+    has_time_unit, has_no_unit = _word(column.unit) in SECONDS_IN, _word(column.unit) in _NO_UNITS
+    # T is as often a temperature.
+    is_named = _unit_in_name(column) is not None and (column.name != "T" or has_time_unit)
+    if column.stamps is not None or column.is_clock:
+        sample = [cell for cell in (column.stamps or ())[:100] if not is_missing(cell)]
+        is_date_only = bool(sample) and ":" not in sample[0] and len(set(sample)) < len(sample)
+        return None if is_date_only else 1 if is_named else 2
+    if column.values is None:  # to be refused, unless another column serves
+        return None if not is_named else 5 if column.bad_row is None else 0
+    steps = np.diff(column.values[~np.isnan(column.values)])
+    rising, falling = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    if (
+        not (has_time_unit or has_no_unit)
+        or not rising + falling
+        or min(rising, falling) > max(len(steps) // 10, 1)
+    ):
+        return None
+    if is_named or (has_time_unit and is_first):
+        return 0 if is_named else 3
+    # Under any other name it has to climb evenly, and be more than a count of the rows.
+    usual, is_hinted = np.median(steps), re.search("time|^t(out)?$", _word(column.name))
+    is_even = len(steps) > 2 and usual > 0 and np.mean(np.abs(steps - usual) < 0.1 * usual) > 0.9
+    return 4 if is_even and (is_hinted or (is_first and usual != 1)) else None
+
+
+def seconds(table: Table, index: int) -> tuple[Floats, str]:
+    """NaN where a cell is missing; and the unit, if one had to be assumed."""
     column = table.columns[index]
     if column.stamps is not None:
         return _read_stamps(table, index, column.stamps)
     if column.values is None:
         raise InputError(f"{table.fault(index)}. Mend it, or use --time none")
-    values = table.numbers(index)
-    unit = (
-        plain(column.unit)
-        or _unit_in_name(column)
-        or "".join(re.findall(r"[\s_](\w+)$", column.name)[-1:]).casefold()
-    )
-    if column.unit and unit not in SECONDS_IN:
+    values, unit = table.numbers(index), _word(column.unit)
+    if unit not in (*SECONDS_IN, *_NO_UNITS):
         raise InputError(f"{table.label}, column {table.title(index)}: {column.unit!r} is not a unit of time")
     known = values[~np.isnan(values)]
-    return (values - known[0]) * (SECONDS_IN.get(unit) or _implied_unit(known))
+    last_word = re.split(r"[\W_]+", column.name.casefold())[-1]
+    stated = next((word for word in (unit, _unit_in_name(column), last_word) if word in SECONDS_IN), None)
+    assumed = "" if stated else _implied_unit(known)
+    return (values - known[0]) * SECONDS_IN[stated or assumed], assumed
 
 
-def _implied_unit(values: Floats) -> float:
-    """Seconds, unless the numbers can only be a date: a finer count since 1970, or a spreadsheet's days."""
-    if 36526 < values[0] < 60000 and len(values) > 1 and (step := float(np.median(np.diff(values)))) > 0:
-        # As days, the step is a round number of seconds; as seconds, it is no round number.
+def _implied_unit(values: Floats) -> str:
+    """Seconds, unless the numbers look like dates: a finer count since 1970, or Excel's or MATLAB's days."""
+    steps = np.abs(np.diff(values))
+    if steps.any() and (36526 < values[0] < 60000 or 730486 < values[0] < 760000):
+        step = steps[steps <= 2 * np.median(steps[steps > 0])].mean()
         is_round = [
-            any(abs(x / r - 1) < 0.005 for r in (float(f"{x:.0e}"), 15, 120, 900, 1800, 3600))
+            any(
+                abs(x / near - 1) < 0.005
+                for near in (float(f"{x:.0e}"), 0.25, 1.5, 2.5, 15, 120, 900, 1800, 3600)
+            )
             for x in (step, step * _DAY)
         ]
-        return _DAY if is_round == [False, True] else 1.0
-    return next((scale for scale in (1e-3, 1e-6, 1e-9) if 1e9 < values[0] * scale < 5e9), 1.0)
+        return "days" if is_round == [False, True] else "seconds"
+    finer = ("milliseconds", "microseconds", "nanoseconds")
+    return next((unit for unit in finer if 1e9 < values[0] * SECONDS_IN[unit] < 5e9), "seconds")
 
 
-def _read_stamps(table: Table, index: int, stamps: Sequence[str]) -> Floats:
+def _read_stamps(table: Table, index: int, stamps: Sequence[str]) -> tuple[Floats, str]:
     rows = [row for row, cell in enumerate(stamps) if len(cell) > 7 or not is_missing(cell)]
-    cells = [stamps[row].strip() for row in rows]
+    cells, assumed = [stamps[row].strip() for row in rows], ""
+    if _BEFORE_FRACTION.search(" ".join(cells[:100])) or _ZONE.search(cells[0]):
+        cells = [_ZONE.sub("", _BEFORE_FRACTION.sub(".", cell)) for cell in cells]
     times = _durations(cells) if _DURATION.fullmatch(cells[0]) else _dates(cells)
+    if re.fullmatch(r"\d+:\d\d", cells[0]) and "ss" not in table.columns[index].heading.casefold():
+        starts_at_zero = not times[0] and "hh" not in table.columns[index].heading.casefold()
+        assumed = "minutes and seconds" if starts_at_zero else "hours and minutes"
+        times = times if starts_at_zero else _past_midnight(60 * times)
     for place in np.flatnonzero(np.isnan(times))[:1]:
         where = f"{table.label}, row {table.row_number(rows[place])}, column {table.title(index)}"
         raise InputError(
@@ -130,7 +148,7 @@ def _read_stamps(table: Table, index: int, stamps: Sequence[str]) -> Floats:
         )
     values = np.full(len(stamps), np.nan)
     values[rows] = times
-    return values
+    return values, assumed
 
 
 def _durations(cells: Sequence[str]) -> Floats:
@@ -142,10 +160,7 @@ def _durations(cells: Sequence[str]) -> Floats:
         days, hours, minutes, rest = match.groups("0")
         return float(days) * _DAY + float(hours) * 3600 + float(minutes) * 60 + float(rest.replace(",", "."))
 
-    values = np.fromiter(map(total, cells), float)
-    if cells[0].count(":") == 1 and "." not in cells[0] and len(set(cells[:100])) == len(cells[:100]):
-        values *= 60  # 14:05 is a time of day, where 14:05.3 is minutes and seconds
-    return _past_midnight(values)
+    return _past_midnight(np.fromiter(map(total, cells), float))
 
 
 def _past_midnight(values: Floats) -> Floats:
@@ -154,9 +169,6 @@ def _past_midnight(values: Floats) -> Floats:
 
 def _dates(cells: Sequence[str]) -> Floats:
     import pandas
-
-    if any("," in cell for cell in cells[:100]):
-        cells = [_COMMA_IN_SECONDS.sub(".", cell) for cell in cells]
 
     def read(some: Sequence[str], form: str) -> Floats:
         times = pandas.to_datetime(pandas.Series(some, dtype=object), format=form, utc=True, errors="coerce")

@@ -1,25 +1,27 @@
 """From logs to a record: choosing the columns, splitting at gaps, and keeping to one sample time."""
 
 import math
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from plant2c.data.clock import find_time, seconds
 from plant2c.data.columns import Columns, Wanted, listed, locate
 from plant2c.data.formats.any_log import read_table
 from plant2c.data.record import Floats, Origin, Record, numbered
-from plant2c.data.sampling import Timing, in_words, resample, same_rate
+from plant2c.data.sampling import in_words, same_rate
 from plant2c.data.table import Table, plain, split_unit
+from plant2c.data.timeline import NO_TIME, Clock, evenly_spaced
 from plant2c.errors import InputError
 
 Logs = Any
 """A path or a data frame, or a list of them."""
 
-NO_TIME = "none"
+_FEWEST_TO_JUDGE = 50
+_SAME_UNITS = {"volt": "v", "amp": "a", "percent": "%", "celsius": "c", "sec": "s", "second": "s"}
 
 
 def read_logs(
@@ -68,48 +70,6 @@ def _each(logs: Logs) -> list[Any]:
     return each
 
 
-@dataclass(frozen=True)
-class Clock:
-    """A table's time column."""
-
-    index: int
-    times: Floats
-    """In seconds; NaN where one is missing."""
-    timing: Timing
-    """Of the rows that have a time."""
-
-    @classmethod
-    def of(cls, table: Table, time: Wanted | None, taken: Sequence[int], rows: int | None) -> "Clock | None":
-        if isinstance(time, str) and time.lower() == NO_TIME:
-            return None
-        index = find_time(table, taken, rows) if time is None else locate(table, [time])[0][0]
-        if index is None:
-            return None
-        times = seconds(table, index)
-        try:
-            if rows not in (None, len(times)):
-                raise InputError(f"it has {len(times):,} values, and the signals have {rows:,}")
-            return cls(index, times, Timing.of(times[~np.isnan(times)]))
-        except InputError as error:
-            raise InputError(
-                f"{table.label}, column {table.title(index)}: {error}. --time none ignores it"
-            ) from error
-
-
-def stated_sample_time(table: Table) -> float | None:
-    """From a lone value named Ts or dt."""
-    for column in table.columns:
-        if (
-            plain(column.name) in ("ts", "dt", "sampletime")
-            and column.values is not None
-            and column.unit in ("", "s")
-        ):
-            known = column.values[~np.isnan(column.values)]
-            if len(known) == 1 and known[0] > 0:
-                return float(known[0])
-    return None
-
-
 def record_of(table: Table, u: Columns, y: Columns, time: Wanted | None, sample_time: float | None) -> Record:
     if sample_time is not None and not 0 < sample_time < math.inf:
         raise InputError(f"the sample time must be a number of seconds above zero, not {sample_time}")
@@ -125,7 +85,14 @@ def record_of(table: Table, u: Columns, y: Columns, time: Wanted | None, sample_
         raise InputError(f"{table.label}: the signals differ in length: {lengths}")
     values = np.column_stack(columns)
     clock = Clock.of(table, time, indices, len(values))
-    values, period, notes = _evenly_spaced(table, values, clock, sample_time)
+    stray: tuple[str, ...] = ()
+    if _has_stray_last_row(values):
+        values[-1] = np.nan
+        stray = (
+            f"{table.label}, row {table.row_number(len(values) - 1)}, is left out: "
+            "it looks like a total, or was cut short.",
+        )
+    values, period, notes = evenly_spaced(table, values, clock, sample_time)
 
     names = [table.columns[index].name for index in indices]
     is_named = all(names) and len(set(names)) == len(names)
@@ -150,49 +117,17 @@ def record_of(table: Table, u: Columns, y: Columns, time: Wanted | None, sample_
             f"{table.label} is {len(record.starts):,} stretches, "
             "split at gaps, blank rows or missing values.",
         )
-    return replace(record, origin=origin, notes=notes)
+    return replace(record, origin=origin, notes=(*notes, *stray))
 
 
-def _evenly_spaced(
-    table: Table, values: Floats, clock: Clock | None, sample_time: float | None
-) -> tuple[Floats, float | None, tuple[str, ...]]:
-    """The rows with one of NaN at each break, their sample time, and what the user should know."""
-    if clock is None:
-        period = stated_sample_time(table)
-        if not (period and sample_time) or same_rate(period, sample_time):
-            return np.insert(values, table.after_blank, np.nan, axis=0), sample_time or period, ()
-        times = period * (
-            np.arange(len(values)) + 10 * np.cumsum(table.blank_before(len(values))) * sample_time / period
-        )
-        clock = Clock(0, times, Timing.of(times))
-
-    # With a clock a blank row means nothing: the times say whether the log goes on.
-    timed, timing = ~np.isnan(clock.times), clock.timing
-    if timing.unevenness and sample_time is None:
-        raise InputError(
-            f"{table.label} is not evenly sampled: "
-            f"by column {table.title(clock.index)}, {timing.unevenness}. "
-            "Resample it with --sample-time SECONDS, or ignore the times with --time none"
-        )
-    if sample_time is None or (same_rate(timing.period, sample_time) and not timing.unevenness):
-        values[~timed] = np.nan
-        return (
-            np.insert(values, np.flatnonzero(timed)[timing.breaks], np.nan, axis=0),
-            sample_time or timing.period,
-            (),
-        )
-    try:
-        stretches = resample(clock.times[timed], values[timed], timing, sample_time)
-    except InputError as error:
-        raise InputError(f"cannot resample {table.label}: {error}") from error
-    if not stretches:
-        raise InputError(
-            f"{table.label} has no unbroken stretch as long as the sample time, {in_words(sample_time)}"
-        )
-    gap = np.full((1, values.shape[1]), np.nan)
-    before = "uneven times" if timing.unevenness else in_words(timing.period)
-    note = f"{table.label} was resampled from {before} to {in_words(sample_time)}."
-    return np.vstack([rows for stretch in stretches for rows in (stretch, gap)]), sample_time, (note,)
+def _has_stray_last_row(values: Floats) -> bool:
+    """Whether the last row is a spreadsheet's sums, or a number that was cut short, far from all others."""
+    others, last = values[:-1], values[-1]
+    if len(others) < _FEWEST_TO_JUDGE or np.isnan(others).all(axis=0).any():
+        return False
+    low, high = np.nanmin(others, axis=0), np.nanmax(others, axis=0)
+    is_far = (high > low) & (np.maximum(low - last, last - high) > high - low)
+    return bool(is_far.any() or np.isclose(last, np.nansum(others, axis=0), rtol=1e-4, atol=0).all())
 
 
 def _like(
@@ -210,8 +145,14 @@ def _like(
     is_unnamed = not any(column.name for column in table.columns)
     same_layout = len(table.columns) == (origin.width or len(names))
     wanted: list[Wanted] = [f"name:{name}" if name.isdecimal() else name for name in names]
+    notes = []
     if not all(map(table.named, names)) and same_layout and (origin.by_position or is_unnamed):
         wanted = list(positions)
+        if not is_unnamed and y is None:
+            pairs = ", ".join(
+                f"{table.title(place - 1)} for {name!r}" for place, name in zip(positions, names, strict=True)
+            )
+            notes.append(f"{table.label} has other names than {whose}, and is matched by position: {pairs}.")
     if time is None and origin.time is not None:
         time = (
             origin.time
@@ -222,7 +163,7 @@ def _like(
     record = record_of(
         table, wanted[:split] if u is None else u, wanted[split:] if y is None else y, time, sample_time
     )
-    return _checked(model, whose, record, table.label)
+    return _checked(model, whose, replace(record, notes=(*notes, *record.notes)), table.label)
 
 
 def _checked(model: Record, whose: str, record: Record, label: str) -> Record:
@@ -243,7 +184,7 @@ def _checked(model: Record, whose: str, record: Record, label: str) -> Record:
     if period and other_period and not same_rate(period, other_period):
         raise InputError(
             f"{label} has a sample time of {in_words(other_period)}, and {whose} has {in_words(period)}. "
-            f"To resample, give --sample-time {period:g}"
+            f"If the log has times, --sample-time {period:g} resamples it"
         )
     if bool(period) != bool(other_period):
         unknown, known = (label, whose) if period else (whose, label)
@@ -257,7 +198,9 @@ def _checked(model: Record, whose: str, record: Record, label: str) -> Record:
 
 def _spelling(unit: str) -> str:
     """Case matters only in a prefix: mW is not MW."""
-    return ("milli" if unit.startswith("m") and unit[1:2].isupper() else "") + plain(unit).replace("°", "deg")
+    word = re.sub(r"^(°|deg(rees?)?)(?=.)", "", plain(unit))
+    prefix = "milli" if unit.startswith("m") and unit[1:2].isupper() else ""
+    return prefix + _SAME_UNITS.get(word.removesuffix("s"), word)
 
 
 def _joined(records: Sequence[Record]) -> Record:

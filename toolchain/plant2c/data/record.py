@@ -60,6 +60,14 @@ class Record:
         """For each row, how many rows of its stretch come before it."""
         return np.arange(len(self)) - np.repeat(self.starts, self.lengths)
 
+    def rows_after(self, memory: int) -> Integers:
+        """Those whose lags, up to `memory`, stay within their stretch."""
+        return np.flatnonzero(self.age >= memory)
+
+    def lagged(self, values: Floats, rows: Integers, lag: int) -> Floats:
+        """`values` has one row per sample. Before its stretch, a signal is taken to have rested."""
+        return values[rows - np.minimum(lag, self.age[rows])]
+
     def part(self, *spans: tuple[int, int]) -> "Record":
         """The rows in these [start, stop) spans, each of which begins a new stretch."""
         pieces = [np.arange(max(start, 0), min(stop, len(self))) for start, stop in spans]

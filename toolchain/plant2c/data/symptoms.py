@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from plant2c.data.record import Floats
+from plant2c.data.record import Floats, Mask, Record
+
+FEW_MOVES = 8
 
 _LEVELS_OF_A_SENSOR = 12
 _SEGMENT = 8192
@@ -57,16 +59,35 @@ def is_one_sine(values: Floats) -> bool:
     return peak > 2 and shares[peak - 2 : peak + 3].sum() > 0.97
 
 
-def moves(values: Floats, enough: int) -> int:
-    """How often, up to `enough`, an input sets off by a tenth of its range after a rest or a turn."""
-    threshold, count, anchor, direction, resting = 0.1 * float(np.ptp(values)), 0, float(values[0]), 0, 0
-    for value in values.tolist():
+def moves(values: Floats) -> list[int]:
+    """The first rows, up to FEW_MOVES, at which an input sets off by a tenth of its range after a rest or a
+    turn.
+    """
+    threshold, anchor, direction, resting = 0.1 * float(np.ptp(values)), float(values[0]), 0, 0
+    rows: list[int] = []
+    for row, value in enumerate(values.tolist()):
         if abs(value - anchor) <= threshold:
             resting += 1
             continue
         heading = 1 if value > anchor else -1
-        count += heading != direction or resting > 10
+        rows += [row] * (heading != direction or resting > 10)
         anchor, direction, resting = value, heading, 0
-        if count == enough:
+        if len(rows) == FEW_MOVES:
             break
-    return count
+    return rows
+
+
+def rare_moves(record: Record) -> list[int]:
+    """The rows at which inputs move, for those inputs that seldom do; as in a step test."""
+    each = (moves(values) for values in record.u.T)
+    return sorted({row for rows in each if len(rows) < FEW_MOVES for row in rows})
+
+
+def spikes(values: Floats) -> Mask:
+    """Lone samples that stand off from both neighbours by more than the signal's usual span."""
+    found = np.zeros(len(values), dtype=bool)
+    if np.count_nonzero(~np.isnan(values)) > 200:
+        span = np.ptp(np.nanquantile(values, [0.01, 0.99]))
+        rise, fall = np.diff(values)[:-1], -np.diff(values)[1:]
+        found[1:-1] = (rise * fall > 0) & (np.minimum(np.abs(rise), np.abs(fall)) > span) & (span > 0)
+    return found

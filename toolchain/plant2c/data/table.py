@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from plant2c.data.record import Floats, Integers, Mask
+from plant2c.data.record import Floats, Integers
 from plant2c.errors import InputError
 
 MAX_COLUMNS = 4096
@@ -110,9 +110,6 @@ class Table:
         if np.isnan(values).all():
             raise InputError(f"{self.label}, column {self.title(index)}: it is empty")
         return values
-
-    def blank_before(self, rows: int) -> Mask:
-        return np.isin(np.arange(rows), self.after_blank)
 
     def named(self, wanted: str) -> list[int]:
         """The columns that match a name most closely."""

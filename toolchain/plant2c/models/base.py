@@ -1,6 +1,7 @@
 """What every family shares: scikit-learn's habits, prediction, and the steps around a fit."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
@@ -11,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from plant2c.data.record import Floats, Record, as_columns, numbered
 from plant2c.data.schedule import Schedule
 from plant2c.data.signals import describe
+from plant2c.data.symptoms import rare_moves
 from plant2c.errors import InputError
 from plant2c.files import PathLike
 from plant2c.graph.simulate import Simulator
@@ -80,7 +82,7 @@ class Model(ABC):
             found.form,
             found.validation,
             found.baseline,
-            (*record.notes, *found.notes),
+            (*record.notes, *found.notes, *_cautions(record, found.form)),
             Excerpt.of(excerpt),
         )
         return self
@@ -187,6 +189,17 @@ def schedule_for(record: Record, init: int, ahead: int | None) -> Schedule:
             f"{init + (ahead or 1) - 1} come before the first prediction"
         )
     return schedule
+
+
+def _cautions(record: Record, form: Form) -> Iterator[str]:
+    used = {factor.channel for factor in form.factors if factor.kind == "u"}
+    if unused := [repr(name) for channel, name in enumerate(record.input_names) if channel not in used]:
+        yield f"The model ignores {', '.join(unused)}: the log shows no effect that is worth a term."
+    if rare_moves(record):
+        yield (
+            "An input moves only a few times, "
+            "so the held-out error shows little of how the model answers other inputs."
+        )
 
 
 def _enough_to_run_free(has_input: np.ndarray, has_output: np.ndarray, init: int) -> np.ndarray:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from plant2c.data.record import Floats, Record
+from plant2c.data.symptoms import rare_moves
 from plant2c.errors import InputError
 from plant2c.models.least_squares import solve
 
@@ -16,12 +17,21 @@ _MARGIN = 5
 _INSPECTED_ROWS = 16384
 
 
-def estimate_dead_times(record: Record, longest: int) -> tuple[int, ...]:
+def _longest(record: Record) -> int:
+    stretch = int(np.median(np.repeat(record.lengths, record.lengths)))
+    # Where steps are few, the response to one is easily credited to the one before.
+    spacing = np.diff(rare_moves(record))
+    between = max(int(np.median(spacing)) // 2, _OUTPUT_LAGS) if spacing.size else LONGEST
+    return max(min(LONGEST, between, stretch // 3, len(record) // 5), 0)
+
+
+def estimate_dead_times(record: Record) -> tuple[int, ...]:
     """For each input, where a short window of its lags best explains what the outputs' own past cannot."""
+    longest = _longest(record)
     order = max(1, min(_OUTPUT_LAGS, longest // 2, len(record) // (20 * record.y.shape[1])))
-    rows = np.flatnonzero(record.age >= max(longest + _WINDOW - 1, order))
+    rows = np.flatnonzero(record.age >= order)
     inputs = record.u.shape[1]
-    if len(rows) < 16 or not inputs:
+    if len(rows) < 16 or not inputs or not longest:
         return (0,) * inputs
     u = (record.u - record.u.mean(axis=0)) / (record.u.std(axis=0) + 1e-300)
     y = record.y - record.y.mean(axis=0)
@@ -37,7 +47,7 @@ def estimate_dead_times(record: Record, longest: int) -> tuple[int, ...]:
         target /= np.linalg.norm(target, axis=0) + 1e-9 * np.linalg.norm(y, axis=0) + 1e-300
         # Squares too: an even nonlinearity leaves no linear trace.
         powers = np.column_stack([u[:, channel], u[:, channel] ** 2])
-        lagged = np.hstack([powers[rows - lag] for lag in range(longest + _WINDOW)])
+        lagged = np.hstack([record.lagged(powers, rows, lag) for lag in range(longest + _WINDOW)])
         known_part = basis.T @ lagged
         gram, products = lagged.T @ lagged - known_part.T @ known_part, lagged.T @ target
         gram += 1e-9 * len(rows) * np.eye(len(gram))
@@ -56,22 +66,23 @@ def likely_dead_times(record: Record) -> list[int | None]:
     """For each input, its first lag that has a clear effect on an output. None if no lag has."""
     record = record.thinned(_INSPECTED_ROWS)
     stretch = int(np.median(np.repeat(record.lengths, record.lengths)))
-    longest = max(min(LONGEST, stretch // 3, len(record) // 5), 1)
     inputs, outputs = record.u.shape[1], record.y.shape[1]
-    firsts = [max(delay - _MARGIN, 0) for delay in estimate_dead_times(record, longest)]
+    firsts = [max(delay - _MARGIN, 0) for delay in estimate_dead_times(record)]
     windows = [range(first, first + 2 * _MARGIN + _WINDOW) for first in firsts]
     order = max(1, min(2 * _OUTPUT_LAGS, stretch // 8, len(record) // (20 * outputs)))
-    rows = np.flatnonzero(record.age >= max([order, *(window[-1] for window in windows)]))
+    rows = np.flatnonzero(record.age >= order)
     u = (record.u - record.u.mean(axis=0)) / record.u.std(axis=0)
     y = record.y - record.y.mean(axis=0)
     if len(rows) < 2 * (order * outputs + 2 * sum(map(len, windows))):
-        raise InputError(f"{len(record)} rows are too few to show a dead time")
+        raise InputError(f"unbroken stretches of {stretch} rows are too short to show a dead time")
 
     def misfit(lags: Sequence[Sequence[int]]) -> Floats:
         """Each output's squared error, with these lags of each input and of its square."""
         columns = [np.ones((len(rows), 1)), *(y[rows - lag] for lag in range(1, order + 1))]
         columns += [
-            u[rows - lag, channel, None] ** [1, 2] for channel in range(inputs) for lag in lags[channel]
+            record.lagged(u[:, [channel]], rows, lag) ** [1, 2]
+            for channel in range(inputs)
+            for lag in lags[channel]
         ]
         matrix = np.hstack(columns)
         residuals = y[rows] - matrix @ np.linalg.lstsq(matrix, y[rows])[0]

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from plant2c.data.metrics import rmse
-from plant2c.data.record import Floats, Record
+from plant2c.data.record import Floats, Integers, Record
+from plant2c.data.symptoms import rare_moves
 from plant2c.errors import InputError
 from plant2c.graph.ops import LIMITED
 from plant2c.graph.simulate import Simulator
@@ -16,6 +17,7 @@ from plant2c.models.refine import Objective, noise_floor
 
 _FOLDS = 4
 _SHORT_RECORD = 8192  # output samples; below this one split misleads, and four are cheap
+_SPELLS = 64
 _FEWEST_SAMPLES = 16
 _FEWEST_INDEPENDENT = 100
 
@@ -50,12 +52,23 @@ class Fold:
     validation: Objective
     free_run: Objective
     """The held-out block in free run, whatever the goal."""
+    one_step: Objective
+    """The training rows, one step ahead."""
+
+
+def priming(record: Record, memory: int) -> int:
+    """How many samples set the state, and go unscored. An early step, and the rest before it, must be scored.
+
+    While the plant rests, the first sample stands for older ones.
+    """
+    moves = rare_moves(record) if len(record.starts) == 1 else []
+    return min(memory, max(moves[0] // 4, 1)) if moves else memory
 
 
 def split(record: Record, init: int, goal: Goal, short_record: int = _SHORT_RECORD) -> list[Fold]:
     """Hold out the last quarter; in a short record, each quarter in turn, the last one first.
 
-    The `init` samples before a held-out block set the state. No candidate may need more.
+    The `init` samples before a held-out block set the state.
     """
     lead = init + (goal.ahead or 1) - 1
     usable = np.flatnonzero(record.age >= lead)
@@ -64,15 +77,40 @@ def split(record: Record, init: int, goal: Goal, short_record: int = _SHORT_RECO
             f"too few samples: {len(usable)} are left once each unbroken stretch has given {lead} to the lags"
             f"{' and the horizon' if goal.ahead else ''}, and at least {_FEWEST_SAMPLES} are needed "
             f"(the longest stretch has {record.lengths.max()} rows)"
+            + ". If a signal is logged less often than the others, resample with --sample-time"
+            * (len(record.starts) > len(record) / 2)
         )
+    count = _FOLDS if record.y.size < short_record else 1
+    if rare_moves(record):
+        return _interleaved(record, usable, init, goal, count)
     folds = []
-    for block in np.array_split(usable, _FOLDS)[::-1][: _FOLDS if record.y.size < short_record else 1]:
+    for block in np.array_split(usable, _FOLDS)[::-1][:count]:
         start, stop = int(block[0]), int(block[-1]) + 1
         # The rows after the block take their history from it, but none of its outputs is a target.
         training = record.part((0, start), (stop - lead, len(record)))
         validation = record.part((start - lead, stop))
         judged = goal.judging(training, init), goal.judging(validation, init)
-        folds.append(Fold(goal.fitting(training, init), *judged, Objective.of(validation, init)))
+        others = Objective.of(validation, init), Objective.of(training, init, 1)
+        folds.append(Fold(goal.fitting(training, init), *judged, *others))
+    return folds
+
+
+def _interleaved(record: Record, usable: Integers, init: int, goal: Goal, count: int) -> list[Fold]:
+    """Without a quarter of a step test, the rest may show nothing.
+
+    So run all of it, and hold out short spells.
+    """
+    turn = np.zeros(len(record), dtype=int)
+    turn[usable] = np.arange(len(usable)) // max(len(usable) // _SPELLS, 1) % _FOLDS
+    judged, free, one_step = (
+        goal.judging(record, init),
+        Objective.of(record, init),
+        Objective.of(record, init, 1),
+    )
+    folds = []
+    for held in (turn == fold for fold in range(_FOLDS - count, _FOLDS)):
+        training = judged.only(~held)
+        folds.append(Fold(training, training, judged.only(held), free.only(held), one_step.only(~held)))
     return folds
 
 

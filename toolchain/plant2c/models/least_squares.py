@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
-from plant2c.data.record import Floats, Record
+from plant2c.data.record import Floats, Integers, Record
 from plant2c.models.polynomial import Monomial, Monomials, monomial_values
 
 _BLOCK_ROWS = 4096
@@ -21,26 +21,26 @@ class Template:
     known: Floats
     directions: Floats
 
-    def fit(self, record: Record, memory: int) -> Floats:
+    def fit(self, record: Record, rows: Integers) -> Floats:
         """The coefficients with the least one-step error."""
         if not self.directions.size:
             return self.known
-        return self.known + self.directions @ solve(*self._system(record, memory))
+        return self.known + self.directions @ solve(*self._system(record, rows))
 
-    def undetermined(self, record: Record, memory: int) -> list[int]:
+    def undetermined(self, record: Record, rows: Integers) -> list[int]:
         """The unknowns that could change, together, without changing any prediction of this record."""
         if not self.directions.size:
             return []
-        matrix = self._system(record, memory)[0]
+        matrix = self._system(record, rows)[0]
         idle = scipy.linalg.null_space(
             matrix / (np.linalg.norm(matrix, axis=0) + 1e-300), rcond=_RANK_TOLERANCE
         )
         return np.flatnonzero(np.linalg.norm(idle, axis=1) > 1e-3).tolist()
 
-    def _system(self, record: Record, memory: int) -> tuple[Floats, Floats]:
+    def _system(self, record: Record, rows: Integers) -> tuple[Floats, Floats]:
         # Outputs may share an unknown, so put them on one scale.
         factors = [
-            _triangular_factor(row, record, channel, memory) / (record.y[:, channel].std() or 1)
+            _triangular_factor(row, record, channel, rows) / (record.y[:, channel].std() or 1)
             for channel, row in enumerate(self.monomials)
         ]
         matrix = scipy.linalg.block_diag(*(factor[:, :-1] for factor in factors))
@@ -48,12 +48,11 @@ class Template:
         return matrix @ self.directions, target
 
 
-def _triangular_factor(monomials: Sequence[Monomial], record: Record, channel: int, memory: int) -> Floats:
-    """R of the QR factorisation of [monomials, output], over the rows whose lags stay in their stretch.
+def _triangular_factor(monomials: Sequence[Monomial], record: Record, channel: int, rows: Integers) -> Floats:
+    """R of the QR factorisation of [monomials, output], over these rows.
 
     Normal equations would square the condition number, which oversampled records cannot afford.
     """
-    rows = np.flatnonzero(record.age >= memory)
     factor = np.zeros((len(monomials) + 1,) * 2)
     for start in range(0, len(rows), _BLOCK_ROWS):
         block = rows[start : start + _BLOCK_ROWS]

@@ -69,7 +69,9 @@ class Narx(Arx):
         trials = Trials(record, Equations.of(template.monomials, template.known).memory, Goal(self.ahead))
         if len(unknowns) >= trials.folds[0].training.measured.size:
             raise InputError(f"too few samples to fit {len(unknowns)} unknowns")
-        if loose := [unknowns[index] for index in template.undetermined(record, trials.init)]:
+        if loose := [
+            unknowns[index] for index in template.undetermined(record, record.rows_after(trials.init))
+        ]:
             raise InputError(
                 f"the log does not determine {', '.join(loose[:10])}: the terms repeat one another"
             )

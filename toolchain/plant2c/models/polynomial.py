@@ -30,8 +30,8 @@ class Factor(msgspec.Struct, frozen=True, order=True, array_like=True):
 
     def values(self, record: Record, rows: Integers) -> Floats:
         column = (record.u if self.kind == "u" else record.y)[:, self.channel]
-        lagged = column[rows - self.lag]
-        return lagged - (column[rows - self.lag - 1] if self.kind == "dy" else self.origin)
+        lagged = record.lagged(column, rows, self.lag)
+        return lagged - (record.lagged(column, rows, self.lag + 1) if self.kind == "dy" else self.origin)
 
 
 Monomial = tuple[Factor, ...]

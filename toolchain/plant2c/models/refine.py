@@ -1,14 +1,14 @@
 """Levenberg-Marquardt on the simulation error of any graph."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from plant2c.data.metrics import rmse
-from plant2c.data.record import Floats, Record
+from plant2c.data.record import Floats, Integers, Mask, Record
 from plant2c.data.schedule import Schedule
 from plant2c.graph.simulate import Simulator
 
@@ -28,6 +28,15 @@ class Objective:
     def of(cls, record: Record, init: int, ahead: int | None = None, stride: int = 1) -> "Objective":
         schedule = Schedule.of(record, init, ahead, stride)
         return cls(record, schedule, record.y[schedule.scored])
+
+    @property
+    def rows(self) -> Integers:
+        return np.flatnonzero(self.schedule.scored)
+
+    def only(self, wanted: Mask) -> "Objective":
+        """The same run, scored on fewer samples."""
+        scored = self.schedule.scored & wanted
+        return Objective(self.record, replace(self.schedule, scored=scored), self.record.y[scored])
 
     def errors(self, simulator: Simulator) -> Floats:
         return rmse(simulator.run(self.record, self.schedule).y, self.measured)

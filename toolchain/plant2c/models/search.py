@@ -9,6 +9,7 @@ import numpy as np
 
 from plant2c.data.record import Record
 from plant2c.data.signals import FEWEST_ROWS, describe
+from plant2c.data.symptoms import rare_moves
 from plant2c.errors import InputError
 from plant2c.models import dead_time
 from plant2c.models.fitted import Baseline
@@ -33,7 +34,7 @@ _LONGEST_WINDOW = 14
 _TERM_COUNTS = (3, 5, 8, 12, 18, 27, 40, 60)
 _HIGHEST_DEGREE = 5
 _UNSTABLE = 1.0  # added to a score, so that the search leaves unstable ground without being blind on it
-_CLOSED_LOOP_DOUBT = math.log(4)
+_DOUBT = math.log(4)
 
 
 @dataclass(frozen=True)
@@ -68,14 +69,10 @@ class Search:
         # Lags are affordable up to a share of the stretch that a typical row lies in.
         stretch = int(np.median(np.repeat(sample.lengths, sample.lengths))) - (ahead or 0)
         no_delay = (0,) * len(lags.delays)
-        longest = min(dead_time.LONGEST, stretch // 3, len(sample) // 5)
-        estimate = (
-            dead_time.estimate_dead_times(sample, longest)
-            if None in lags.delays and longest > 0
-            else no_delay
-        )
+        estimate = dead_time.estimate_dead_times(sample) if None in lags.delays else no_delay
         self._first_delays = list(dict.fromkeys([no_delay, estimate]))
         window = max(1, min(_LONGEST_WINDOW, stretch // 4, (len(sample) - FEWEST_ROWS) // 2))
+        self._is_step_test = bool(rare_moves(sample))
         order = max(
             1, min(window, 8, len(sample) // (10 * (len(lags.y) + len(lags.u))), 200 // len(lags.y) ** 2)
         )
@@ -223,7 +220,7 @@ class Search:
 
     def _library(self, structure: Structure) -> Library | None:
         lags = self._lags.fill(structure.y_count, structure.u_count, structure.delays)
-        if lags.memory > self.trials.init:
+        if lags.memory > self.trials.memory:
             return None
         factors = lagged_factors(lags, structure.basis, *self._signals)
         return Library(factors, structure.degree, structure.shape or Shape.PRODUCTS)
@@ -363,7 +360,10 @@ class Search:
             plain = candidate.template.known.sum() == len(self._integrators) and all(
                 map(Shape.FRICTION.allows, terms)
             )
-            candidate = replace(candidate, score=candidate.score + (0 if plain else _CLOSED_LOOP_DOUBT))
+            candidate = replace(candidate, score=candidate.score + (0 if plain else _DOUBT))
+        elif self._is_step_test and any(len(monomial) > 1 for monomial in terms):
+            # So few moves cannot show whether a nonlinear term holds for any others.
+            candidate = replace(candidate, score=candidate.score + _DOUBT)
         self._judged[monomials] = min(filter(None, (known, candidate)), key=_rank)
         return candidate
 

@@ -114,7 +114,9 @@ def integrating_outputs(
     factors = lagged_factors(lags, Basis.CENTRED, *signals)
     row = ((), *((factor,) for factor in factors))
     size = len(row) * len(lags.y)
-    coefficients = Template((row,) * len(lags.y), np.zeros(size), np.eye(size)).fit(record, lags.memory)
+    coefficients = Template((row,) * len(lags.y), np.zeros(size), np.eye(size)).fit(
+        record, record.rows_after(lags.memory)
+    )
     found = set()
     for channel, values in enumerate(coefficients.reshape(len(lags.y), -1)):
         own = [

@@ -9,7 +9,7 @@ import numpy as np
 from plant2c.data.record import Floats, Record
 from plant2c.data.signals import Span, describe
 from plant2c.graph.simulate import Simulator
-from plant2c.models.holdout import NEAR_TIE, Assessment, Goal, assess, split
+from plant2c.models.holdout import NEAR_TIE, Assessment, Goal, assess, priming, split
 from plant2c.models.least_squares import Template
 from plant2c.models.polynomial import Equations, Monomials
 from plant2c.models.refine import Objective, iteration_work, noise_floor, refine
@@ -31,11 +31,13 @@ class Candidate(Assessment):
 
 
 class Trials:
-    def __init__(self, record: Record, init: int, goal: Goal) -> None:
-        self.record, self.init, self.goal = record, init, goal
+    def __init__(self, record: Record, memory: int, goal: Goal) -> None:
+        self.record, self.goal = record, goal
+        self.memory, self.init = memory, priming(record, memory)
+        """The most that a candidate may need, and how many samples set its state."""
         self.inputs, self.outputs = describe(record)
         self.sample = record.thinned(SEARCH_ROWS)
-        self.folds = split(self.sample, init, goal)
+        self.folds = split(self.sample, self.init, goal)
         self.work = 0.0
         """Spent so far, in the units of `iteration_work`."""
         # Four times the largest step leaves room for inputs brisker than the training data.
@@ -58,7 +60,7 @@ class Trials:
 
     def judge(self, template: Template, iterations: int, start: Floats | None = None) -> Candidate:
         """Fit on each fold by least squares and by refinement, and keep whichever validates better."""
-        plain = [template.fit(fold.training.record, self.init) for fold in self.folds]
+        plain = [template.fit(fold.one_step.record, fold.one_step.rows) for fold in self.folds]
         equations = self.equations(template.monomials, plain[0])
         simulator = self.simulator(equations)
         candidates = [self._scored(simulator, template, equations, None, plain)]
@@ -106,11 +108,11 @@ class Trials:
         # The rows that it was judged on, unless that gives up much: a log's first samples are its least
         # reliable.
         spared = np.count_nonzero(self.record.age < self.init) < 0.1 * len(self.record)
-        memory = self.init if spared else candidate.equations.memory
+        memory = self.init if spared else min(self.init, candidate.equations.memory)
         if candidate.refined_for:
             self.refine(simulator, candidate.template, candidate.refined_for.fitting(self.record, memory), 30)
         else:
-            simulator.parameters = candidate.template.fit(self.record, memory)
+            simulator.parameters = candidate.template.fit(self.record, self.record.rows_after(memory))
         return simulator
 
     def choose(self, candidates: Iterable[Candidate]) -> tuple[Candidate, Equations] | None:

@@ -38,9 +38,11 @@ class Verdict:
             )
         share = f"the error is {100 * self.rmse / self.deviation:.2g}% of its deviation"
         share += ", which is poor" if self.rmse > _POOR * self.deviation else ""
-        if self._no_better_than_linear:
+        if self._no_better_than_linear and self.baseline_rmse is not None:
+            ratio = self.rmse / max(self.baseline_rmse, 1e-7 * self.deviation)
+            worse = f", but {ratio:.2g} times worse" if ratio > 1.2 else ""
             return (
-                f"For {self.output}, the model is no better than a linear one; "
+                f"For {self.output}, the model is no better than a linear one{worse}; "
                 f"{share}. --model arx gives that one."
             )
         if self.is_linear or not self.baseline_rmse:

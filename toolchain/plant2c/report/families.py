@@ -5,8 +5,10 @@ from functools import singledispatch
 import numpy as np
 
 from plant2c.models.fitted import Fitted
+from plant2c.models.fuzzy.cascade import Cascades
 from plant2c.models.polynomial import Equations, monomial_values, spell
 from plant2c.report import drawing as style
+from plant2c.report.cascades import cascade_pictures
 from plant2c.report.drawing import MOST_SIGNALS, Picture, axis_label, drawing, short
 
 _MOST_TERMS = 14
@@ -15,6 +17,9 @@ _MOST_TERMS = 14
 @singledispatch
 def family_pictures(form: object, fitted: Fitted) -> list[Picture]:
     return []
+
+
+family_pictures.register(Cascades, cascade_pictures)
 
 
 @family_pictures.register

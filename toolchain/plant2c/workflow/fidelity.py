@@ -22,7 +22,7 @@ from plant2c.verification.compiled import Compiled
 _SHARE_OF_ERROR = 0.1
 _SHARE_OF_DEVIATION = 2e-4
 
-_LEVELS = 16
+_LEVELS = 24
 _WINDOW = 256
 
 
@@ -91,21 +91,27 @@ class Fidelity:
 
         An integrator or an oscillator never does.
         """
-        record, outputs = self._record, self._fitted.outputs
-        spans = np.array(
-            [(signal.training.low, signal.training.high) for signal in self._fitted.inputs]
-        ).reshape(-1, 2)
-        rng = np.random.default_rng(0)
-        shares = np.array([rng.permutation(np.linspace(0, 1, _LEVELS)) for _ in spans]).reshape(-1, _LEVELS).T
-        levels = spans[:, 0] + shares * (spans[:, 1] - spans[:, 0])
-        starts = record.y[rng.integers(len(record), size=_LEVELS)]
-        low, high = np.array([(signal.training.low, signal.training.high) for signal in outputs]).T
+        inputs, outputs, rng = self._fitted.inputs, self._fitted.outputs, np.random.default_rng(0)
+        u_low, u_high = np.array([(s.training.low, s.training.high) for s in inputs]).reshape(-1, 2).T
+        y_low, y_high = np.array([(s.training.low, s.training.high) for s in outputs]).T
+        shares = (
+            np.array([rng.permutation(np.linspace(0, 1, _LEVELS)) for _ in inputs]).reshape(-1, _LEVELS).T
+        )
+        # Several inputs have few combinations that the plant met, so some levels come from the log.
+        levels = [
+            *(u_low + shares * (u_high - u_low)),
+            *self._record.u[rng.integers(len(self._record), size=_LEVELS // 2)],
+        ]
 
         runs = []
-        for u, y in zip(levels, starts, strict=True):
-            response = settle(self._simulator, u, y, allowed / 20)
-            if response is not None and ((low <= response[-1]) & (response[-1] <= high)).all():
-                runs.append((u, y, len(response)))
+        for u in np.unique(levels, axis=0) if inputs else levels[:1]:
+            # From both sides, since an integer model stops at the nearer edge of its dead band.
+            side = rng.random(len(outputs)) < 0.5
+            for y in (np.where(side, y_low, y_high), np.where(side, y_high, y_low)):
+                start = 0.9 * y + 0.05 * (y_low + y_high)
+                response = settle(self._simulator, u, start, allowed / 20)
+                if response is not None and ((y_low <= response[-1]) & (response[-1] <= y_high)).all():
+                    runs.append((u, start, len(response)))
         if not runs:
             return None
         u, y, lengths = map(np.array, zip(*runs, strict=True))

@@ -11,15 +11,15 @@ import numpy as np
 from plant2c.data import symptoms
 from plant2c.data.columns import Columns, listed, locate
 from plant2c.data.formats.any_log import read_table
-from plant2c.data.logs import NO_TIME, Clock, Logs, record_of, stated_sample_time
+from plant2c.data.logs import Logs, record_of
 from plant2c.data.record import Floats, Record
 from plant2c.data.sampling import in_words
 from plant2c.data.table import Table, plain
+from plant2c.data.timeline import NO_TIME, Clock, stated_sample_time
 from plant2c.errors import InputError, Plant2cError
 from plant2c.models.dead_time import likely_dead_times
 
 _FEW_ROWS = 200
-_FEW_MOVES = 8
 _SLOW = 0.01  # cycles per sample
 _ROWS_AFTER_DOWNSAMPLING = 1000
 
@@ -189,14 +189,14 @@ def _breaks(table: Table, clock: Clock | None, rows: int) -> list[int]:
     """The rows that begin a new stretch, apart from missing values."""
     if clock is None:
         return sorted({row for row in table.after_blank.tolist() if 0 < row < rows})
-    return (
-        []
-        if clock.timing.unevenness
-        else np.flatnonzero(~np.isnan(clock.times))[clock.timing.breaks].tolist()
-    )
+    return [] if clock.timing.unevenness else clock.rows[clock.timing.breaks].tolist()
 
 
 def _of_timing(table: Table, clock: Clock | None, breaks: Sequence[int], rows: int) -> Iterator[Finding]:
+    for note in clock.notes if clock and "taken as seconds" not in "".join(clock.notes) else ():
+        yield Finding(
+            "time", None, note, "If that is wrong, put the unit in the column's name, or use --time none."
+        )
     if clock and clock.timing.unevenness:
         advice = f"Resample with --sample-time {clock.timing.period:.3g}, or log at a fixed rate."
         yield Finding(
@@ -227,10 +227,24 @@ def _of_column(table: Table, index: int, role: str) -> Iterator[Finding]:
     name, known = _name(table, index), _known(table, index)
     if (missing := np.flatnonzero(np.isnan(table.numbers(index)))).size:
         text = f"{name!r} is missing in {len(missing):,} rows, from row {table.row_number(missing[0])}."
-        yield Finding("missing values", name, text, "Each run of them is a gap, if you use the column.")
+        yield Finding(
+            "missing values",
+            name,
+            text,
+            "Each run of them is a gap, if you use the column. "
+            "If it is logged less often, resample with --sample-time.",
+        )
     if not np.ptp(known):
         advice = "Leave it out, or log a run that varies it."
         yield Finding("constant", name, f"{name!r} is constant at {known[0]:g}: it never moves.", advice)
+    if role != "input" and (rows := np.flatnonzero(symptoms.spikes(table.numbers(index)))).size:
+        text = (
+            f"{name!r} has {len(rows):,} lone values far from the others, "
+            f"from row {table.row_number(rows[0])}."
+        )
+        yield Finding(
+            "glitch", name, text, "If the sensor failed there, empty those cells: a few can spoil a fit."
+        )
     for level, count in symptoms.clipped_at(known) if role != "input" else ():
         advice = (
             "If that is the sensor's limit, empty those cells, or log a gentler run: "
@@ -263,6 +277,9 @@ def _of_experiment(
             f"{name!r} {text}.",
             "Log a run with a richer input: plant2c excite makes one.",
         )
+    glitches = np.any([symptoms.spikes(values) for values in record.y.T], axis=0)
+    for row in np.flatnonzero(glitches):
+        record.y[row] = record.y[row - 1]
     if len(record) < 32:
         return
 
@@ -296,7 +313,7 @@ def _of_experiment(
 
 
 def _weakness(values: Floats) -> str | None:
-    if (count := symptoms.moves(values, _FEW_MOVES)) < _FEW_MOVES:
+    if (count := len(symptoms.moves(values))) < symptoms.FEW_MOVES:
         return f"makes only {count} large move{'s' * (count != 1)}"
     if len(np.unique(values)) == 2:
         return "has only two levels, which is enough for a linear model but shows no nonlinearity in between"

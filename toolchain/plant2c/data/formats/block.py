@@ -25,10 +25,13 @@ _UNIT = re.compile(
     r"[\[(].*[\])]|-|1|%.{0,3}|[°º].?|deg.{0,8}|.{1,6}/.{1,7}|\w*(?:second|"
     r"volt|amp|ampere|watt|met(?:er|re)|gram)s?"
     r"|[pnuµμmckMG]?(?:s|V|A|W|Wh|Ah|m|g|N|Nm|Pa|bar|Hz|K|[lL]|rad|Ω|[Oo]hm|"
-    r"J|T)|sec|min|h|C|F|rpm|psi|ppm|counts?|units?",
+    r"J|T)|sec|min|h|C|F|rpm|psi|ppm|counts?|units?"
+    r"|percent|celsius|kelvin|fahrenheit|minutes|hours|pwm|duty|raw|adc|lsb|ticks",
     re.IGNORECASE,
 )
-_SUMMARY = re.compile(r"(?:totals?|sum|mean|average|min|max|minimum|maximum|std)\W*", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"(?:totals?|sum|mean|median|av(?:era)?ge?|m(?:in|ax)(?:imum)?|std?\.? ?(?:dev)?|count)\W*", re.IGNORECASE
+)
 _COMMENT = re.compile(r"\s*(?:#(?![A-Z/0]+[!?]?$)|%|//)\s*")  # but not a spreadsheet's #N/A
 
 
@@ -86,6 +89,10 @@ class _Shape:
     def is_spoilt_data(self, cells: Cells) -> bool:
         return not _COMMENT.match(cells[0]) and (self.count(cells) > 0 or all(map(is_missing, cells)))
 
+    def is_message(self, cells: Cells) -> bool:
+        """Such as firmware prints between its samples."""
+        return len(cells) <= max(self.data) and not self.count(cells)
+
     def could_name(self, cells: Cells) -> bool:
         named = [place for place in self.data if place < len(cells) and cells[place].strip()]
         return len(cells) > max(self.data) and (2 * len(named) > len(self.data) or max(self.data) in named)
@@ -129,6 +136,8 @@ def _columns(above: Sequence[Cells], shape: _Shape) -> list[Column]:
         for cells in above
     ]
     rows = [cells for cells in rows if re.search(r"[^-=_+|:\s]", "".join(cells))]  # not ruled lines
+    while len(rows) > 1 and shape.is_message(rows[-1]):
+        rows.pop()
     units: Cells = []
     for skipped in range(1, min(3, len(rows))):  # a data logger may put a row of its own below the units
         names, below = rows[-skipped - 1], rows[-skipped]
@@ -148,7 +157,7 @@ def _columns(above: Sequence[Cells], shape: _Shape) -> list[Column]:
     return columns
 
 
-def read_block(label: str, rows: Iterable[Row], comma_separates: bool = False) -> Table:
+def read_block(label: str, rows: Iterable[Row], separator: str = "") -> Table:
     remaining = iter(rows)
     head = list(islice(remaining, HEAD_ROWS))
     if (widest := max((_filled(cells) for _, cells in head), default=0)) > MAX_COLUMNS:
@@ -162,9 +171,11 @@ def read_block(label: str, rows: Iterable[Row], comma_separates: bool = False) -
         raise InputError(f"{label} has no rows of numbers{where}" if written else f"{label} is empty")
     shape = _Shape.of(typical)
     start = _start_of_data(cells_of, shape)
-    columns = _columns(cells_of[max(start - 4, 0) : start], shape)
+    columns = _columns(cells_of[max(start - 12, 0) : start], shape)
 
-    why_unnamed = "it has no header"
+    why_unnamed, comma_separates = "it has no header", separator == ","
+    if separator == " " and len(columns) > shape.width:  # nothing shows which name has two words
+        why_unnamed, columns = f"its header has {len(columns)} words for {shape.width} columns", []
     if not columns and start and 1 < (named := _filled(cells_of[start - 1])) < shape.width:
         why_unnamed = f"row {written[start - 1][0]} has {named} names for {shape.width} columns"
         if comma_separates and not any("." in cell for cells in typical for cell in cells):
@@ -222,12 +233,14 @@ def _samples(
         # Most rows pass this test, which is all that a long file can afford.
         ordinary = len(cells) >= width and cells[probe][-1:].isdigit() and cells[0][:1] not in ("#", "%")
         if not (ordinary and (len(cells) == width or not any(cells[width:])) and not cells[0][:1].isalpha()):
-            if _is_blank(cells) or _COMMENT.match(cells[0]) or tuple(cells) in headings:
+            is_remark = _COMMENT.match(cells[0]) or shape.is_message(cells) or tuple(cells) in headings
+            if _is_blank(cells) or is_remark:
                 blanks.append(number)
                 continue
             if (
                 len(cells) <= max(shape.data)
-                or not shape.count(cells)
+                or 2 * sum(not _is_datum(cells[p]) and not is_missing(cells[p]) for p in shape.data)
+                > len(shape.data)
                 or _SUMMARY.fullmatch(cells[0].strip())
             ):
                 doubtful.append(row)
@@ -241,7 +254,11 @@ def _samples(
 
 def _padded(label: str, row: Row, shape: _Shape, width: int) -> Row:
     number, cells = row
-    if len(cells) <= max(shape.data) or _filled(cells) > width:
-        found = f"{len(cells)} cells" if len(cells) > 1 else f"only {cells[0][:40]!r}"
-        raise InputError(f"{label}, row {number}: it has {found}, and the other rows have {width} cells")
+    # A remark may stand beside the block, but a cell too many may also have pushed the others along.
+    next_cell = cells[width] if len(cells) > width else ""
+    is_pushed = next_cell.strip() and (is_number(next_cell) or width - 1 not in shape.data)
+    if len(cells) <= max(shape.data) or is_pushed:
+        raise InputError(
+            f"{label}, row {number}: it has {len(cells)} cells, and the other rows have {width} cells"
+        )
     return number, [*cells, *[""] * (width - len(cells))]

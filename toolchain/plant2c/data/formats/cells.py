@@ -33,12 +33,13 @@ _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}{_SPACES}])\d{{3}}(?:\1\d{{3}})*(?:[{mark}]\d+)?")
     for mark, other in (".,", ",.")
 }
-_STAMP = re.compile(r".{0,32}\d:\d\d\b.{0,32}|\d{1,4}([-/.])(?:\d{1,2}|[A-Za-z]{3})\1\d{1,4}")
+_STAMP = re.compile(r".{0,32}\d:(?:\d\d|\d:\d\d?)\b.{0,32}|\d{1,4}([-/.])(?:\d{1,2}|[A-Za-z]{3})\1\d{1,4}")
 
 
 def number(cell: str, mark: str) -> float | None:
     """NaN if the cell says that it is missing, and None if it is no finite number."""
     text = cell.strip().replace("\u2212", "-")
+    text = text[:-1].rstrip() if text.endswith("%") and len(text) > 1 else text
     if (word := _WORDS.get(text.lower())) is not None:
         return word
     if grouped := _GROUPED[mark].fullmatch(text):

@@ -10,6 +10,7 @@ from itertools import chain, islice
 
 import charset_normalizer
 
+from plant2c.data.formats import monitor
 from plant2c.data.formats.block import HEAD_ROWS, Cells, Row, read_block
 from plant2c.data.formats.cells import is_number
 from plant2c.data.table import Table
@@ -33,8 +34,14 @@ def read_text(label: str, content: bytes) -> Table:
     head = [line.lstrip("\ufeff") for line in islice(lines, HEAD_ROWS)]
     if len(_CONTROL.findall("".join(head).rstrip("\0")[:2000])) > 10:
         raise InputError(f"{label} is not text, nor any other kind of log that plant2c reads")
+    every: Iterable[str] = chain(head, lines)
+    if monitor.has_arrival_times(head):
+        head, every = list(monitor.without_arrival_times(head)), monitor.without_arrival_times(every)
+    if labels := monitor.labels_of(head):
+        return read_block(label, monitor.labelled_rows(every, labels), ",")
     separator = _separator(head)
-    return read_block(label, _rows(chain(head, lines), separator), comma_separates=separator == ",")
+    width = max((len(_words(line)) for line in head[-20:] if re.match(r"\s*[-+.\d]", line)), default=0)
+    return read_block(label, _rows(every, separator, width), separator)
 
 
 def _separator(head: Sequence[str]) -> str:
@@ -62,19 +69,28 @@ def _separator(head: Sequence[str]) -> str:
     return ";" if has_one_name and all(map(is_number, later)) else ","
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
+def _rows(lines: Iterable[str], separator: str, width: int = 0) -> Iterator[Row]:
     numbered = enumerate(lines, start=1)
     if separator == _SPACES:
-        return ((number, _words(line)) for number, line in numbered)
+        return ((number, _words(line, width)) for number, line in numbered)
     return _delimited(numbered, separator)
 
 
-def _words(line: str) -> Cells:
-    """A unit in brackets belongs to the name before it, and a time to its date."""
+def _words(line: str, width: int = 0) -> Cells:
+    """A unit in brackets belongs to the name before it, and a time to its date.
+
+    Rows should have `width` words.
+    """
     if re.fullmatch(r"[-+.,\deE \t\n]*", line):
         return line.split()
     rest = line.lstrip("#% \t")
     words = [quoted or word for quoted, word in _WORD.findall(rest)] or [""]
+    if len(words) > width > 0:  # names of two words
+        for joined in (
+            re.split(r"\s{2,}|\t", rest.strip()),
+            re.findall(r"(?i)date time|\S+(?: [\[(].*?[\])])?", rest),
+        ):
+            words = joined if len(joined) == width else words
     return [line[: len(line) - len(rest)].strip() + words[0], *words[1:]]
 
 

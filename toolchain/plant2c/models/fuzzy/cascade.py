@@ -61,8 +61,12 @@ class Cascades(msgspec.Struct, frozen=True, tag="cascades", tag_field="form"):
     outputs: tuple[Cascade, ...]
 
     @property
+    def factors(self) -> set[Factor]:
+        return self.skip.factors | set(self.regressors)
+
+    @property
     def memory(self) -> int:
-        return max(self.skip.memory, *(factor.memory for factor in self.regressors))
+        return max(factor.memory for factor in self.factors)
 
     @property
     def skip(self) -> Equations:

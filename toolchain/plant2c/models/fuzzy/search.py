@@ -12,7 +12,7 @@ from plant2c.graph.simulate import Simulator
 from plant2c.models.fuzzy import training
 from plant2c.models.fuzzy.cascade import MAX_CELLS, Cascades
 from plant2c.models.fuzzy.layout import Layout
-from plant2c.models.holdout import Assessment, Fold, Goal, assess, split
+from plant2c.models.holdout import Assessment, Fold, Goal, assess, priming, split
 from plant2c.models.lags import LagRequest
 from plant2c.models.refine import Objective, iteration_work, refine
 from plant2c.models.stability import failed_probe, is_stable
@@ -78,7 +78,7 @@ class CascadeSearch:
         self._judged: dict[Layout, Candidate] = {}
         self._tried: set[tuple[Layout, float, bool]] = set()
         self._folds: Sequence[Fold] = ()
-        self._init, self._work = 0, 0.0
+        self._memory, self._init, self._work = 0, 0, 0.0
         self._smallest = self._refuse_if_too_large()
 
     def run(self, dead_times: Sequence[tuple[int, ...]]) -> tuple[Cascades, Candidate]:
@@ -87,7 +87,8 @@ class CascadeSearch:
         sooner = tuple(max(delay - 1, 0) for delay in dead_times[0])
         delays = list(dict.fromkeys([dead_times[0], sooner, *dead_times[1:]]))
         longest = max(min(max(_ORDERS), int(self._sample.lengths.max()) // 8), 1)
-        self._init = max(request.lags.fill(longest, longest, each).memory for each in delays)
+        self._memory = max(request.lags.fill(longest, longest, each).memory for each in delays)
+        self._init = priming(self._record, self._memory)
         self._folds = split(self._sample, self._init, self._goal, _SHORT_RECORD * self._outputs)
 
         sets = [request.sets] if request.sets else [(count,) for count in self._set_counts]
@@ -175,7 +176,7 @@ class CascadeSearch:
             self._request.algorithm_1 or self._trainable(layout).cells * self._outputs <= MOST_TRAINED_CELLS
         )
         is_small = layout.cells <= most and max(map(len, layout.systems)) <= MAX_AXES
-        return layout.memory <= self._init and fits_core and is_trainable and is_small
+        return layout.memory <= self._memory and fits_core and is_trainable and is_small
 
     def _trainable(self, layout: Layout) -> Layout:
         """The layout itself or, if that has too many cells, a coarser one whose knots it includes if
@@ -213,7 +214,11 @@ class CascadeSearch:
         if self._request.algorithm_1:
             if layout not in self._judged:
                 self._consider(
-                    choice, [training.wang_mendel(layout, fold.training.record) for fold in self._folds]
+                    choice,
+                    [
+                        training.wang_mendel(layout, fold.one_step.record, fold.one_step.rows)
+                        for fold in self._folds
+                    ],
                 )
             return
         usual, lighter, heavier = (1e-3, 1e-5, (1e-1,)) if self._is_short else (1e-5, 1e-7, (1e-3, 1e-1))
@@ -231,14 +236,13 @@ class CascadeSearch:
         if (layout, smoothing, from_one_step) in self._tried:
             return
         self._tried.add((layout, smoothing, from_one_step))
-        records = [fold.training.record for fold in self._folds]
+        objectives = [fold.one_step for fold in self._folds]
         trained = self._trainable(layout)
         forms = [
-            training.least_squares_start(trained, record, self._init, self._signals, smoothing)
-            for record in records
+            training.least_squares_start(trained, o.record, o.rows, self._signals, smoothing)
+            for o in objectives
         ]
         if from_one_step:
-            objectives = (Objective.of(record, self._init, 1) for record in records)
             forms = [
                 self._refined(form, objective, smoothing, 8)
                 for form, objective in zip(forms, objectives, strict=True)
@@ -292,7 +296,9 @@ class CascadeSearch:
             :4
         ]:
             if best.form is None:
-                return training.wang_mendel(best.layout, self._record), best
+                return training.wang_mendel(
+                    best.layout, self._record, self._record.rows_after(best.layout.memory)
+                ), best
             goal = Goal(1) if best.one_step else self._goal
             refitted = self._refined(best.form, goal.fitting(self._record, self._init), best.smoothing, 30)
             for form in (refitted, best.form):

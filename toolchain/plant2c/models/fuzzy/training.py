@@ -23,7 +23,7 @@ _Rule = Callable[[Grid, Floats], tuple[Integers, Floats]]
 """From a grid and its samples: the covered cells, and the values that a system stores."""
 
 
-def _level_by_level(layout: Layout, record: Record, rows: np.ndarray, rule: _Rule) -> tuple[System, ...]:
+def _level_by_level(layout: Layout, record: Record, rows: Integers, rule: _Rule) -> tuple[System, ...]:
     signals, systems = [factor.values(record, rows) for factor in layout.regressors], []
     read = {operand for operands in layout.systems for operand in operands}
     for operands in layout.systems:
@@ -37,9 +37,8 @@ def _level_by_level(layout: Layout, record: Record, rows: np.ndarray, rule: _Rul
     return tuple(systems)
 
 
-def wang_mendel(layout: Layout, record: Record) -> Cascades:
+def wang_mendel(layout: Layout, record: Record, rows: Integers) -> Cascades:
     """Algorithm 1: every system, at every level, is made in one pass to predict the output itself."""
-    rows = np.flatnonzero(record.age >= layout.memory)
 
     def cascade(target: Floats) -> Cascade:
         return Cascade(
@@ -52,7 +51,7 @@ def wang_mendel(layout: Layout, record: Record) -> Cascades:
 def least_squares_start(
     layout: Layout,
     record: Record,
-    memory: int,
+    rows: Integers,
     signals: tuple[Sequence[Signal], Sequence[Signal]],
     smoothing: float,
 ) -> Cascades:
@@ -65,7 +64,7 @@ def least_squares_start(
     monomials = (((), *((factor,) for factor in centred)),) * len(outputs)
     size = len(monomials[0]) * len(outputs)
     coefficients = (
-        Template(monomials, np.zeros(size), np.eye(size)).fit(record, memory).reshape(len(outputs), -1)
+        Template(monomials, np.zeros(size), np.eye(size)).fit(record, rows).reshape(len(outputs), -1)
     )
     if (radius := spectral_radius(layout.regressors, coefficients[:, 1:])) > (
         slowest := 1 - 1 / max(len(record), 1000)
@@ -74,7 +73,6 @@ def least_squares_start(
             (slowest / radius) ** f.lag if f.kind == "y" else 1 for f in layout.regressors
         ]
 
-    rows = np.flatnonzero(record.age >= memory)
     residuals = record.y[rows].T - coefficients @ monomial_values(monomials[0], record, rows)
     is_sum = len(layout.systems) > 1 and max(map(max, layout.systems)) < len(layout.regressors)
 
