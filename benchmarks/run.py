@@ -11,6 +11,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 
 import accuracy
 import code_cost
+import fuzzy
 import speed
 
 SECTIONS = {
@@ -20,6 +21,9 @@ SECTIONS = {
     "scaling": speed.scaling,
     "commands": speed.commands,
     "code": code_cost.workload_n,
+    "gas-furnace": fuzzy.gas_furnace,
+    "fuzzy": fuzzy.free_run,
+    "fuzzy-code": fuzzy.workload_d,
 }
 
 

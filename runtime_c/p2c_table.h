@@ -24,9 +24,24 @@ P2C_INLINE p2c_place_t p2c_place(int32_t position, unsigned fraction_bits, unsig
     return place;
 }
 
+/* A Cortex-M0 has eight handy registers. This makes gcc finish a value in one of them, here and once. */
+#if P2C_GNU && defined(__thumb__) && !defined(__thumb2__)
+#define P2C_SETTLE(value) __asm__ volatile("" : "+l"(value))
+#else
+#define P2C_SETTLE(value) (void)(value)
+#endif
+
+/* A distance between cells. */
+P2C_INLINE size_t p2c_stride(size_t cells)
+{
+    size_t stride = cells;
+    P2C_SETTLE(stride);
+    return stride;
+}
+
 P2C_INLINE int32_t p2c_between(int32_t a, int32_t b, p2c_place_t place)
 {
-    return a + (((b - a) * place.fraction) >> 14);
+    return a + (((b - a) >> 14) * place.fraction);
 }
 
 P2C_INLINE int32_t p2c_between32(int32_t a, int32_t b, p2c_place_t place)
@@ -34,7 +49,7 @@ P2C_INLINE int32_t p2c_between32(int32_t a, int32_t b, p2c_place_t place)
     return a + (int32_t)(((int64_t)(b - a) * place.fraction) >> 24);
 }
 
-/* Between pair[0] and pair[1]. An 8-bit cell counts for 128. */
+/* Between pair[0] and pair[1]. Narrow cells are scaled up to 29 bits. */
 P2C_INLINE int32_t p2c_pair32(const int32_t *pair, p2c_place_t place)
 {
     return p2c_between32(pair[0], pair[1], place);
@@ -56,25 +71,33 @@ P2C_INLINE int32_t p2c_pair16(const int16_t *pair, p2c_place_t place)
 {
     uint32_t halves;
     __builtin_memcpy(&halves, pair, sizeof halves);
-    return p2c_weigh(halves, place) >> 14;
+    return p2c_weigh(halves, place);
 }
 
 P2C_INLINE int32_t p2c_pair8(const uint8_t *pair, p2c_place_t place)
 {
-    return p2c_weigh(pair[0] | ((uint32_t)pair[1] << 16), place) >> 7;
+    return p2c_weigh(pair[0] | ((uint32_t)pair[1] << 16), place) * 128;
 }
 
 #else
 
+P2C_INLINE int32_t p2c_weigh(int32_t a, int32_t b, int32_t fraction, int32_t gain)
+{
+    int32_t height = (b - a) * fraction;
+    P2C_SETTLE(height);
+    height += a * gain;
+    P2C_SETTLE(height);
+    return height;
+}
+
 P2C_INLINE int32_t p2c_pair16(const int16_t *pair, p2c_place_t place)
 {
-    return p2c_between((int32_t)(uint16_t)pair[0], (int32_t)(uint16_t)pair[1], place);
+    return p2c_weigh((int32_t)(uint16_t)pair[0], (int32_t)(uint16_t)pair[1], place.fraction, 16384);
 }
 
 P2C_INLINE int32_t p2c_pair8(const uint8_t *pair, p2c_place_t place)
 {
-    const int32_t a = pair[0];
-    return (a * 128) + ((((int32_t)pair[1] - a) * place.fraction) >> 7);
+    return p2c_weigh(pair[0], pair[1], place.fraction * 128, 2097152);
 }
 
 #endif

@@ -43,6 +43,12 @@ def test_the_tutorial(workplace):
             ), line
 
 
+def test_the_fuzzy_page(workplace):
+    assert "\nIF Temperature[k-1] is about" in run(
+        "sh", "-ec", "".join(blocks("docs/fuzzy.md", "sh")), **workplace
+    )
+
+
 def test_the_python_page(workplace):
     run(sys.executable, "-c", "".join(blocks("docs/python.md", "python")), **workplace)
     assert (workplace["cwd"] / "heater/report.html").exists()

@@ -18,6 +18,7 @@ from plants import STRICT, first_order, noise, run, simulate, steps
 from random_graphs import lowered
 
 EXPECTED = Path(__file__).with_name("expected")
+SAVED_DCFS = Path(__file__).with_name("saved") / "version_1_dcfs" / "model.json"
 each_arithmetic = pytest.mark.parametrize("kind", arithmetic.ALL, ids=lambda kind: kind.name)
 
 
@@ -118,7 +119,7 @@ def test_two_models_link_and_their_instances_interleave(n_model):
 @each_arithmetic
 @pytest.mark.parametrize("level", ["-O0", "-Os", "-O3"])
 def test_no_heap_no_floats_and_no_writable_globals(n_model, kind, level):
-    for model in (n_model, many_terms(200)):
+    for model in (n_model, many_terms(200), plant2c.load(SAVED_DCFS)):
         with drafted(files_of(model, kind)) as sources:
             target = sources[0].with_suffix(".o")
             run(
@@ -169,9 +170,12 @@ def test_the_reported_cost_is_the_compilers_own(n_folder):
 @pytest.mark.program("avr-gcc")
 @pytest.mark.program("simavr")
 @each_arithmetic
-@pytest.mark.parametrize("large", [False, True])
-def test_the_bits_are_the_same_where_int_has_16(n_model, kind, large):
-    files = files_of(many_terms(140) if large else n_model, kind)
+@pytest.mark.parametrize("form", ["straight", "loops", "tables"])
+def test_the_bits_are_the_same_where_int_has_16(n_model, kind, form):
+    if form == "tables":
+        files = files_of(plant2c.load(SAVED_DCFS), kind.with_tables()[-1 if kind.spare_bits else 0])
+    else:
+        files = files_of(many_terms(200) if form == "loops" else n_model, kind)
     files["test/model_selftest_main.c"] = """
         #include <avr/io.h>
         #include <avr/sleep.h>

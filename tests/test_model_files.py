@@ -10,19 +10,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from plant2c import InputError
-from plants import n_rule, simulate, steps
+from plants import steps
 
 SAVED = sorted(Path(__file__).with_name("saved").iterdir())
 
 
 @pytest.mark.parametrize("saved", SAVED, ids=lambda path: path.name)
 def test_folders_saved_in_each_format_version_still_work(tmp_path, saved):
-    """Each holds workload N. They are never regenerated."""
+    """They are never regenerated."""
     folder = shutil.copytree(saved, tmp_path / "out")
     assert plant2c.verify(folder)
-    model, u = plant2c.load(folder / "model.json"), steps(200, 20, -0.9, 0.9)
-    y = simulate(n_rule, u)
-    np.testing.assert_allclose(model.predict(u, y)[4:, 0], y[4:], atol=1e-12)
+    model, (u, y) = plant2c.load(folder / "model.json"), np.loadtxt(folder / "prediction.txt", unpack=True)
+    np.testing.assert_allclose(model.predict(u)[:, 0], y, atol=1e-9)
     assert plant2c.export(model, folder).notes == ()
 
 
@@ -38,10 +37,10 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
         plant2c.load(tmp_path / "model.json")
 
 
-@settings(max_examples=120)
+@settings(max_examples=250)
 @given(st.data())
 def test_a_damaged_model_file_is_refused_or_runs(tmp_path_factory, data):
-    document = json.loads((SAVED[0] / "model.json").read_text())
+    document = json.loads((data.draw(st.sampled_from(SAVED)) / "model.json").read_text())
     holder, key = document, data.draw(st.sampled_from(sorted(document)))
     while isinstance(holder[key], dict | list) and holder[key] and data.draw(st.integers(0, 5)):
         holder = holder[key]

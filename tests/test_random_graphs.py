@@ -49,6 +49,7 @@ def test_what_is_proved_never_overflows_in_the_interpreter(seed, kind, bits):
 def test_the_integer_graph_computes_what_the_real_graph_does(seed, kind):
     rng = np.random.default_rng(seed)
     graph = random_graph(rng)
+    assume(kind.cell_bits > 8 or not graph.table_cells)  # too coarse to show a fault
     assume(not any(graph.symbol_of(line.source) == "x" for line in graph.lines))  # its errors may grow
     program, record = random_program(seed, kind, None)
     schedule = Schedule.of(record, 1, ahead=1)

@@ -43,7 +43,6 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
     const p2c_fast16_t y_k2_top = (p2c_fast16_t)(y_k2 >> 12);
     const p2c_fast16_t y_k1_rise = (p2c_fast16_t)((int32_t)y_k1_top - (int32_t)y_k2_top);
 
-    /* y_sum_part1, in steps of 2^-30 */
     int32_t y_sum_part1 = 1073790;               /* 0.00100003 */
     y_sum_part1 += p2c_scale(-23763, y_k1_rise); /* - 0.1813 (y[k-1] - y[k-2]) */
     y_sum_part1 >>= 5;
@@ -68,7 +67,6 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
     y_sum_part2 += p2c_mul((p2c_fast16_t)(b5 >> 16), y_k1_top); /*   ) y[k-1] */
     y_sum_part2 >>= 7;
 
-    /* y_sum_part3, in steps of 2^-34 */
     int32_t y_sum_part3 = 0;
     int32_t b7 = 16384;                                         /* + ( rounding */
     b7 += p2c_scale(12583, y_k3_top);                           /*    + 0.0015 y[k-3] */

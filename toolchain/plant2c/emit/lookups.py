@@ -1,6 +1,7 @@
 """Table interpolation in C. It reads only the corners of the cell that holds the point."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -38,12 +39,10 @@ class Lookups:
     def define(self, op: Lookup, name: str) -> list[Statement]:
         array = self._arrays.setdefault(op, CellArray(f"{self._model_name}_cells{len(self._arrays) + 1}", op))
         statements: list[Statement] = []
-        places = [
-            self._place(axis, CELL_FORMATS[op.cell_bits].most_fraction_bits, statements) for axis in op.axes
-        ]
+        places = [self._place(axis, CELL_FORMATS[op.cell_bits].fraction_bits, statements) for axis in op.axes]
         strides = [math.prod(axis.knots for axis in op.axes[index + 1 :]) for index in range(len(op.axes))]
         steps = [f"({stride}u * {place}.knot)" for stride, place in zip(strides[:-1], places, strict=False)]
-        near = self._names.claim(f"{name}_near")
+        near = self._names.claim(name.replace("table", "near"))
         statements.append(
             Statement(
                 f"const {array.type} *{near} = &{array.name}[{' + '.join([*steps, f'{places[-1]}.knot'])}];"
@@ -56,31 +55,34 @@ class Lookups:
         pair, between = f"p2c_pair{op.cell_bits}", "p2c_between32" if op.cell_bits == 32 else "p2c_between"
         if len(op.axes) > _MOST_NESTED_AXES:
             return statements + self._in_loops(name, near, offsets, places, pair, between)
-        values = [f"{pair}(&{near}[{offset}], {places[-1]})" for offset in offsets]
         if len(op.axes) == 1:
-            return [*statements, Statement(f"const int32_t {name} = {values[0]};")]
-        if len(op.axes) == 3:
-            sides = [self._names.claim(f"{name}_{side}") for side in ("low", "high")]
-            for side, (a, b) in zip(sides, (values[:2], values[2:]), strict=True):
-                statements += [
-                    Statement(f"const int32_t {side} ="),
-                    Statement(f"    {between}({a}, {b}, {places[1]});"),
-                ]
+            return [*statements, Statement(f"const int32_t {name} = {pair}({near}, {places[0]});")]
+
+        def square(result: str, corner: str) -> list[Statement]:
+            opening = f"const int32_t {result} = {between}("
+            second = f"{pair}(&{corner}[{strides[-2]}], {places[-1]}), {places[-2]});"
             return [
-                *statements,
-                Statement(f"const int32_t {name} = {between}({', '.join(sides)}, {places[0]});"),
+                Statement(f"{opening}{pair}({corner}, {places[-1]}),"),
+                Statement(" " * len(opening) + second),
             ]
+
+        if len(op.axes) == 2:
+            return statements + square(name, near)
+        far = self._names.claim(name.replace("table", "far"))
+        low, high = (self._names.claim(f"{name}_{side}") for side in ("low", "high"))
         return [
             *statements,
-            Statement(f"const int32_t {name} ="),
-            Statement(f"    {between}({', '.join(values)}, {places[0]});"),
+            Statement(f"const {array.type} *{far} = &{near}[p2c_stride({strides[0]}u)];"),
+            *square(low, near),
+            *square(high, far),
+            Statement(f"const int32_t {name} = {between}({low}, {high}, {places[0]});"),
         ]
 
     def _place(self, axis: Axis, wanted_bits: int, statements: list[Statement]) -> str:
         if (axis, wanted_bits) not in self._places:
             position = self._locals[axis.position]
             name = self._places[axis, wanted_bits] = self._names.claim(
-                f"{position.text.partition('_knots')[0]}_at"
+                f"{re.sub('_(knots|sum).*', '', position.text)}_at"
             )
             arguments = f"{position.narrowed_to(32)}, {axis.fraction_bits}u, {wanted_bits}u"
             statements.append(Statement(f"const p2c_place_t {name} = p2c_place({arguments});"))

@@ -16,6 +16,10 @@ def knot_spacing(axis: Span, knots: int) -> Fraction:
     return (Fraction(axis.high) - Fraction(axis.low)) / (knots - 1)
 
 
+def most_fraction_bits(knots: int) -> int:
+    return 30 - knots.bit_length()
+
+
 @dataclass(frozen=True)
 class Cells:
     """An interpolated word stands for offset + word * unit * 2**exponent."""
@@ -30,18 +34,24 @@ class Cells:
         """In the units of whatever reads the table, so that a shift and an addition take the place of a
         product.
         """
-        spacings = [
-            knot_spacing(axis, knots)
+        readers = [
+            (axis, knots)
             for reader in graph.nodes
             if isinstance(reader, ops.Table)
             for operand, axis, knots in zip(reader.operands, reader.axes, reader.cells.shape, strict=True)
             if operand == node
         ]
-        unit, lowest = spacings[0] if spacings else Fraction(1), float(table.cells.min())
+        unit, lowest = knot_spacing(*readers[0]) if readers else Fraction(1), float(table.cells.min())
         height = Fraction(float(np.ptp(table.cells))) / unit
         exponent = -floor_log2(form.largest * form.gain / height) if height else -100
-        exponent = max(exponent, -form.most_fraction_bits) if spacings else exponent
+        exponent = max([exponent, *(-most_fraction_bits(knots) for _, knots in readers)])
         step = unit * TWO**exponent
         words = np.rint((table.cells.ravel() - lowest) / float(step * form.gain)).astype(np.int64)
-        # Interpolating along each axis rounds down by half a step, on average.
-        return cls(tuple(words.tolist()), Fraction(lowest) + step * table.cells.ndim / 2, unit, exponent)
+        # What rounding down takes, on average. An early shift loses nothing on the first axis, and less on
+        # the others.
+        loss = (
+            Fraction(table.cells.ndim - 1 << form.early_shift, 4)
+            if form.early_shift
+            else Fraction(table.cells.ndim, 2)
+        )
+        return cls(tuple(words.tolist()), Fraction(lowest) + step * loss, unit, exponent)

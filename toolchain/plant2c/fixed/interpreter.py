@@ -100,17 +100,18 @@ def _add_up(op: Sum, values: _Values) -> int:
 
 
 def _interpolate(op: Lookup, values: _Values) -> int:
-    corners, fractions = [0], []
+    form, corners, fractions = CELL_FORMATS[op.cell_bits], [0], []
     for axis in op.axes:
         knot, fraction = divmod(values[axis.position], 1 << axis.fraction_bits)
         if not 0 <= knot < axis.knots - 1:
             raise CheckError(f"the integer model reads {op.name!r} outside its cells")
         corners = [corner * axis.knots + knot + side for corner in corners for side in (0, 1)]
-        fractions.append((fraction, axis.fraction_bits))
-    gain = CELL_FORMATS[op.cell_bits].gain
-    heights = [op.cells[corner] * gain for corner in corners]
-    for fraction, bits in reversed(fractions):
-        heights = [a + ((b - a) * fraction >> bits) for a, b in zip(heights[::2], heights[1::2], strict=True)]
+        fractions.append(fraction << form.fraction_bits >> axis.fraction_bits)
+    heights = [op.cells[corner] * form.gain for corner in corners]
+    early, late = form.early_shift, form.fraction_bits - form.early_shift
+    for fraction in reversed(fractions):
+        pairs = zip(heights[::2], heights[1::2], strict=True)
+        heights = [a + (((b - a) >> early) * fraction >> late) for a, b in pairs]
     return heights[0]
 
 

@@ -16,7 +16,7 @@ from plant2c.fixed import algebra, program
 from plant2c.fixed.algebra import Polynomial
 from plant2c.fixed.arithmetic import Arithmetic
 from plant2c.fixed.builder import TWO, Builder, Grid, Variable
-from plant2c.fixed.cells import Cells, knot_spacing
+from plant2c.fixed.cells import Cells, knot_spacing, most_fraction_bits
 from plant2c.fixed.encoding import Encoding, floor_log2, scale_exponent
 from plant2c.fixed.program import CELL_FORMATS, Line, Port, Program, Watch
 from plant2c.fixed.proof import Range, prove
@@ -245,10 +245,10 @@ class _Lowering:
         keys = list(zip(op.operands, op.axes, op.cells.shape, strict=True))
         for key in keys:
             if key not in self._axes:
-                self._axes[key] = self._axis(*key, CELL_FORMATS[cell_bits].most_fraction_bits)
+                self._axes[key] = self._axis(*key, CELL_FORMATS[cell_bits].fraction_bits)
         note = f"{op.name}({', '.join(self._described(operand)[1] for operand in op.operands)})"
         lookup = program.Lookup(
-            tuple(self._axes[key] for key in keys), cell_bits, cells.words, name=f"{op.name}_value", note=note
+            tuple(self._axes[key] for key in keys), cell_bits, cells.words, name=op.name, note=note
         )
         variable = self._builder.define(
             self._builder.add(lookup), Grid(Fraction(0), TWO**cells.exponent), op.name
@@ -259,14 +259,14 @@ class _Lowering:
     def _axis(self, operand: ops.Node, span: Span, knots: int, fraction_bits: int) -> program.Axis:
         builder, (name, label) = self._builder, self._described(operand)
         if isinstance(self._graph.nodes[operand], ops.Table):  # its words are positions already
-            fraction_bits = min(max(-floor_log2(self._stored[operand].grid.scale), 1), fraction_bits)
-        fraction_bits = min(fraction_bits, 30 - knots.bit_length())
+            fraction_bits = max(-floor_log2(self._stored[operand].grid.scale), 1)
+        fraction_bits = min(fraction_bits, most_fraction_bits(knots))
         value = algebra.product(
             1 / knot_spacing(span, knots), [algebra.plus(self._values[operand], -Fraction(span.low))]
         )
         grid = Grid(Fraction(0), TWO**-fraction_bits)
         plain = replace(self._arithmetic, spare_bits=0)
-        node, found = compute(builder, plain, value, grid, f"{name}_knots_sum")
+        node, found = compute(builder, plain, value, grid, f"{name}_sum")
         position = Variable(node, found, f"{label} in knots")
         # Short of the last knot, so that there is always a next one.
         inside = Watch(0, math.ceil(found.counts(knots - 1)) - 1, flag=0)
@@ -281,7 +281,7 @@ class _Lowering:
     def _described(self, node: ops.Node) -> tuple[str, str]:
         """A name for the C, and one for its notes."""
         if variable := self._stored.get(node):
-            return self._builder.nodes[variable.node].name.removesuffix("_value"), variable.label
+            return self._builder.nodes[variable.node].name, variable.label
         return f"operand{node}", f"operand{node}"
 
     def _line(self, line: ops.DelayLine) -> Line:

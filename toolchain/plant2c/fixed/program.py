@@ -80,7 +80,9 @@ class Axis(msgspec.Struct, frozen=True):
 class Lookup(_Op, frozen=True):
     """Multilinear interpolation in a table, along the last axis first.
 
-    Between neighbours a and b it gives a + ((b - a) * fraction >> fraction_bits).
+    Fractions are cut or padded to the format's bits, and cells multiplied by its gain. Between neighbours a
+    and b
+    the height is then a + (((b - a) >> early_shift) * fraction >> (fraction_bits - early_shift)).
     """
 
     axes: Annotated[tuple[Axis, ...], msgspec.Meta(min_length=1, max_length=MAX_AXES)]
@@ -94,15 +96,16 @@ class CellFormat:
     largest: int
     """Cells are not negative, since small cores load unsigned numbers more quickly."""
     gain: int
-    """A cell counts for this many steps, so that interpolation has as many bits as it would with wider cells.
-    """
-    most_fraction_bits: int
+    """It brings the largest cell to 29 or 30 bits."""
+    fraction_bits: int
+    early_shift: int
+    """Shifting before the product keeps that within 32 bits."""
 
 
 CELL_FORMATS: dict[CellBits, CellFormat] = {
-    8: CellFormat(255, 128, 14),
-    16: CellFormat(2**15 - 1, 1, 14),
-    32: CellFormat(2**30 - 1, 1, 24),
+    8: CellFormat(255, 1 << 21, 14, 14),
+    16: CellFormat(2**15 - 1, 1 << 14, 14, 14),
+    32: CellFormat(2**30 - 1, 1, 24, 0),
 }
 
 

@@ -82,7 +82,7 @@ def sum_range(op: Sum, ranges: Sequence[Range], name: str = "") -> Range:
 
 
 def _lookup_range(op: Lookup, ranges: Sequence[Range]) -> Range:
-    """Within a format's limits no product can overflow, and interpolation stays between its neighbours."""
+    """Within a format's limits heights differ by under 2**30, and so does any share of a difference."""
     cells, limits = op.cells, CELL_FORMATS[op.cell_bits]
     if (
         len(cells) != math.prod(axis.knots for axis in op.axes)
@@ -92,11 +92,14 @@ def _lookup_range(op: Lookup, ranges: Sequence[Range]) -> Range:
         raise ProofError(f"the cells of {op.name!r} do not fit its shape and its width")
     for axis in op.axes:
         inside = Range(0, ((axis.knots - 1) << axis.fraction_bits) - 1)
-        if axis.fraction_bits > limits.most_fraction_bits or inside.bits > 32:
+        if inside.bits > 32:
             raise ProofError(f"a position in {op.name!r} has too many bits")
         if not inside.covers(ranges[axis.position]):
             raise ProofError(f"{op.name!r} can be read outside its cells")
-    return Range(min(cells) * limits.gain, max(cells) * limits.gain)
+    # The early shift rounds a fall downwards, so each axis after the first can end that much below both
+    # neighbours.
+    slack = (len(op.axes) - 1) * ((1 << limits.early_shift) - 1)
+    return Range(min(cells) * limits.gain - slack, max(cells) * limits.gain)
 
 
 def node_range(op: Op, ranges: Sequence[Range], lines: Sequence[Range], signal_bits: int) -> Range:

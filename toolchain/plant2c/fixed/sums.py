@@ -109,7 +109,7 @@ class _Scaling:
     def _group_term(self, group: Bracket, step: Fraction, name: str, rounded: bool) -> Term:
         wanted = max(step, self._finest_step(group))
         op = self._sum(group, wanted, rounded)
-        note = f"{name}, in steps of 2^{floor_log2(wanted) - op.shift}"
+        note = f"{name}, in steps of 2^{floor_log2(wanted) - op.shift}" if len(op.terms) > 1 else ""
         return Term(int(wanted / step), self.builder.add(msgspec.structs.replace(op, name=name, note=note)))
 
     def _sum(self, bracket: Bracket, wanted: Fraction, rounded: bool = True) -> Sum:

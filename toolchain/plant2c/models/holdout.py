@@ -102,6 +102,7 @@ def _interleaved(record: Record, usable: Integers, init: int, goal: Goal, count:
     """
     turn = np.zeros(len(record), dtype=int)
     turn[usable] = np.arange(len(usable)) // max(len(usable) // _SPELLS, 1) % _FOLDS
+    turn[: rare_moves(record)[0] + 2] = -1  # the few samples of rest may be all that fixes the gain
     judged, free, one_step = (
         goal.judging(record, init),
         Objective.of(record, init),

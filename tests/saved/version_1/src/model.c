@@ -35,13 +35,13 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
 {
     model_status_t status = 0u;
 
-    /* u[k], held within -1.830505 to 1.712341 */
+    /* u[k], held within -1.830994 to 1.713013 */
     p2c_fast16_t u_k = u[0];
-    if ((u_k < -16931) || (u_k > 14995)) {
+    if ((u_k < -16935) || (u_k > 15002)) {
         status |= MODEL_INPUT_OUTSIDE_TRAINING;
-        if ((u_k < -29991) || (u_k > 28055)) {
+        if ((u_k < -29999) || (u_k > 28066)) {
             status |= MODEL_INPUT_CLAMPED;
-            u_k = (u_k < -29991) ? -29991 : 28055;
+            u_k = (u_k < -29999) ? -29999 : 28066;
         }
     }
 
@@ -59,7 +59,6 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
     const p2c_fast16_t y_k2_top = (p2c_fast16_t)(y_k2 >> 12);
     const int32_t y_k1_rise = (int32_t)y_k1_top - (int32_t)y_k2_top;
 
-    /* y_sum_part1, in steps of 2^-31 */
     int32_t y_sum_part1 = 2147532;               /* 0.00100001 */
     y_sum_part1 += p2c_scale(-23763, y_k1_rise); /* - 0.1813 (y[k-1] - y[k-2]) */
     y_sum_part1 >>= 5;
@@ -84,7 +83,6 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
     y_sum_part2 += p2c_mul((p2c_fast16_t)(b5 >> 16), y_k1_top); /*   ) y[k-1] */
     y_sum_part2 >>= 7;
 
-    /* y_sum_part3, in steps of 2^-35 */
     int32_t y_sum_part3 = 0;
     int32_t b7 = 16384;                                         /* + ( rounding */
     b7 += p2c_scale(6291, y_k3_top);                            /*    + 0.0015 y[k-3] */
@@ -101,13 +99,13 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
     y_sum += y_sum_part2;
     y_sum += y_sum_part3;
 
-    /* y[k], held within -1.548828 to 1.920105 */
+    /* y[k], held within -1.342468 to 1.76416 */
     int32_t y_k = y_sum;
-    if ((y_k < -51557596) || (y_k > 76479162)) {
+    if ((y_k < -43180089) || (y_k > 71484058)) {
         status |= MODEL_OUTPUT_OUTSIDE_TRAINING;
-        if ((y_k < -103938048) || (y_k > 128858112)) {
+        if ((y_k < -90089472) || (y_k > 118392832)) {
             status |= MODEL_OUTPUT_SATURATED;
-            y_k = (y_k < -103938048) ? -103938048 : 128858112;
+            y_k = (y_k < -90089472) ? -90089472 : 118392832;
         }
     }
 
@@ -116,13 +114,13 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
     /* Advance on the measurement if there is one, and otherwise on the prediction. */
     int32_t y_fed = y_k;
     if (y_measured != NULL) {
-        /* y[k], held within -1.548828 to 1.920105 */
+        /* y[k], held within -1.342468 to 1.76416 */
         p2c_fast16_t y_seen = y_measured[0];
-        if ((y_seen < -12588) || (y_seen > 18672)) {
+        if ((y_seen < -10543) || (y_seen > 17452)) {
             status |= MODEL_OUTPUT_OUTSIDE_TRAINING;
-            if ((y_seen < -25376) || (y_seen > 31459)) {
+            if ((y_seen < -21995) || (y_seen > 28904)) {
                 status |= MODEL_MEASUREMENT_CLAMPED;
-                y_seen = (y_seen < -25376) ? -25376 : 31459;
+                y_seen = (y_seen < -21995) ? -21995 : 28904;
             }
         }
         const int32_t y_seen_scaled = p2c_mul(4096, y_seen) + 2048;
@@ -155,16 +153,16 @@ model_status_t model_observe(model_state_t *s, const model_signal_t *u,
 
 void model_init_at(model_state_t *s, const model_signal_t *u, const model_signal_t *y)
 {
-    /* u[k], held within -1.830505 to 1.712341 */
+    /* u[k], held within -1.830994 to 1.713013 */
     p2c_fast16_t u_k = u[0];
-    if ((u_k < -29991) || (u_k > 28055)) {
-        u_k = (u_k < -29991) ? -29991 : 28055;
+    if ((u_k < -29999) || (u_k > 28066)) {
+        u_k = (u_k < -29999) ? -29999 : 28066;
     }
 
-    /* y[k], held within -1.548828 to 1.920105 */
+    /* y[k], held within -1.342468 to 1.76416 */
     p2c_fast16_t y_seen = y[0];
-    if ((y_seen < -25376) || (y_seen > 31459)) {
-        y_seen = (y_seen < -25376) ? -25376 : 31459;
+    if ((y_seen < -21995) || (y_seen > 28904)) {
+        y_seen = (y_seen < -21995) ? -21995 : 28904;
     }
 
     const int32_t y_seen_scaled = p2c_mul(4096, y_seen) + 2048;
@@ -179,7 +177,7 @@ void model_init_at(model_state_t *s, const model_signal_t *u, const model_signal
 
 void model_init(model_state_t *s)
 {
-    static const model_signal_t u_mean[1] = {840};
-    static const model_signal_t y_mean[1] = {3622};
+    static const model_signal_t u_mean[1] = {-208};
+    static const model_signal_t y_mean[1] = {2221};
     model_init_at(s, u_mean, y_mean);
 }

@@ -24,23 +24,23 @@ extern "C" {
  * Words are held within MIN to MAX. model_units.h converts to and from values. */
 typedef int16_t model_signal_t;
 
-/* u[0]: "u", from -1.830505 to 1.712341 V */
+/* u[0]: "u", from -1.830994 to 1.713013 V */
 #define MODEL_U0_OFFSET 0.0
 #define MODEL_U0_SCALE 6.103515625e-05
 #define MODEL_U0_FRACTION_BITS 14
-#define MODEL_U0_MIN (-29991)
-#define MODEL_U0_MAX 28055
+#define MODEL_U0_MIN (-29999)
+#define MODEL_U0_MAX 28066
 
-/* y[0]: "y", from -1.548828 to 1.920105 m */
+/* y[0]: "y", from -1.342468 to 1.76416 m */
 #define MODEL_Y0_OFFSET 0.0
 #define MODEL_Y0_SCALE 6.103515625e-05
 #define MODEL_Y0_FRACTION_BITS 14
-#define MODEL_Y0_MIN (-25376)
-#define MODEL_Y0_MAX 31459
+#define MODEL_Y0_MIN (-21995)
+#define MODEL_Y0_MAX 28904
 
 /* Flags that describe one call; 0 when all is well. */
 typedef uint16_t model_status_t;
-#define MODEL_INPUT_OUTSIDE_TRAINING  0x01u /* an input is over 5% of its training span beyond it */
+#define MODEL_INPUT_OUTSIDE_TRAINING  0x01u /* an input is outside the training data */
 #define MODEL_OUTPUT_OUTSIDE_TRAINING 0x02u /* likewise an output, predicted or measured */
 #define MODEL_INPUT_CLAMPED           0x04u /* an input was beyond its range, and the limit was used */
 #define MODEL_OUTPUT_SATURATED        0x08u /* an output stopped at the end of its range */
