@@ -82,7 +82,7 @@ def _surfaces(form: Cascades, channel: int, names: list[str], output: str) -> Pi
             ax.grid(False)
             _draw_system(ax, system, short(names[system.operands[-1]]))
         for ax in axes.flat[len(shown) :]:
-            ax.remove()
+            ax.set_axis_off()
     return picture
 
 
@@ -112,7 +112,7 @@ def _draw_system(ax: Any, system: System, last_name: str) -> None:
         ax.set_ylabel(last_name)
         x, y = np.meshgrid(plane.knots(0), plane.knots(1), indexing="ij")
     size = min(36 / max(covered.shape), 4)
-    ax.plot(x[covered], y[covered], "o", color="black", markersize=size, clip_on=False)
+    ax.plot(x[covered], y[covered], "o", color="black", markersize=size, clip_on=False, in_layout=False)
     if covered.size <= 1000:
         ax.plot(
             x[~covered],
@@ -122,4 +122,5 @@ def _draw_system(ax: Any, system: System, last_name: str) -> None:
             markersize=size * 1.2,
             markeredgewidth=size / 4,
             clip_on=False,
+            in_layout=False,
         )
