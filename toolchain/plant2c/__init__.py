@@ -9,6 +9,8 @@ from plant2c.models.families import load, make_model
 from plant2c.models.fuzzy.family import Dcfs, Wm
 from plant2c.models.fuzzy.rules import rules
 from plant2c.models.narx import Arx, Narx
+from plant2c.models.rules.observer import Observer
+from plant2c.models.rules.tsk import Tsk
 from plant2c.progress import show_progress
 from plant2c.verification.check import verify
 from plant2c.workflow.build import build
@@ -23,8 +25,10 @@ __all__ = [
     "Dcfs",
     "InputError",
     "Narx",
+    "Observer",
     "Plant2cError",
     "Status",
+    "Tsk",
     "Wm",
     "build",
     "evaluate",

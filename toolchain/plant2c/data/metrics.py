@@ -8,3 +8,18 @@ from plant2c.data.record import Floats
 def rmse(predicted: Floats, measured: Floats) -> Floats:
     """Root-mean-square error of each column."""
     return np.sqrt(np.mean(np.square(predicted - measured), axis=0))
+
+
+def ndei(predicted: Floats, measured: Floats) -> Floats:
+    """The non-dimensional error index: RMSE over the deviation."""
+    return rmse(predicted, measured) / (measured.std(axis=0) + 1e-300)
+
+
+def step_ndei(predicted: Floats, measured: Floats, steps: Floats) -> Floats:
+    """The other index of that name: RMSE over the mean change from one sample to the next."""
+    return rmse(predicted, measured) / (np.abs(steps).sum(axis=0) / max(len(steps), 1) + 1e-300)
+
+
+def vaf(predicted: Floats, measured: Floats) -> Floats:
+    """The variance accounted for, in percent."""
+    return 100 * (1 - (measured - predicted).var(axis=0) / (measured.var(axis=0) + 1e-300))

@@ -12,7 +12,7 @@ from plant2c.graph.ops import Status
 from plant2c.resources import RUNTIME
 from plant2c.targets.cores import Core
 
-_MEANINGS = {
+MEANINGS = {
     Status.INPUT_OUTSIDE_TRAINING: "an input is outside the training data",
     Status.OUTPUT_OUTSIDE_TRAINING: "likewise an output, predicted or measured",
     Status.INPUT_CLAMPED: "an input was beyond its range, and the limit was used",
@@ -26,23 +26,28 @@ def source_files(program: Program, name: str, core: Core, description: Sequence[
     """By path within an export. The C's types come from the proof, so no C is written without one."""
     check_name(name)
     fields = fields_of(program)
-    source = Source(program, prove(program), fields, Tables(name), {}, name, core)
+    source = Source(program, prove(program), fields, Tables(name), {}, {}, name, core)
     context = {
         "name": name,
         "NAME": name.upper(),
         "program": program,
         "sides": (("u", program.inputs), ("y", program.outputs)),
         "description": description,
-        "flags": {flag: _MEANINGS[flag] for flag in Status},
+        "flags": MEANINGS,
         "fields": fields,
         "has_ring": any(field.is_ring for field in fields),
         "step": Body(source, resting=False),
         "rest": Body(source, resting=True),
         "cell_arrays": source.cell_arrays.values(),
+        "rule_arrays": source.rule_arrays,
         "tables": source.tables.by_reader,
     }
     files = {
         f"src/{name}{ending}": render(f"src/NAME{ending}", **context) for ending in (".h", ".c", "_units.h")
     }
-    runtime = ["p2c_fixed.h", *(["p2c_table.h"] if source.cell_arrays else [])]
+    runtime = [
+        "p2c_fixed.h",
+        *["p2c_table.h"] * bool(source.cell_arrays),
+        *["p2c_rules.h"] * bool(source.rule_arrays),
+    ]
     return files | {f"src/{file}": (RUNTIME / file).read_text(encoding="utf-8") for file in runtime}

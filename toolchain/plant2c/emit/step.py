@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from plant2c.emit.lookups import CellArray, Lookups
+from plant2c.emit.means import Means, RuleNumbers
 from plant2c.emit.state import Field, advance
 from plant2c.emit.sums import TYPES, Local, StraightLine, Tables, suits_a_table, word_bits
 from plant2c.emit.text import Names, Statement
-from plant2c.fixed.program import Clamp, Feedback, Lookup, Past, Program, Read, Sum, Watch, operands
+from plant2c.fixed.program import Clamp, Feedback, Lookup, Mean, Past, Program, Read, Sum, Watch, operands
 from plant2c.fixed.proof import Range
 from plant2c.graph.ops import Status
 from plant2c.targets.cores import Core
@@ -25,6 +26,7 @@ class Source:
     fields: Sequence[Field]
     tables: Tables
     cell_arrays: dict[Lookup, CellArray]
+    rule_arrays: dict[RuleNumbers, str]
     name: str
     core: Core
 
@@ -40,6 +42,7 @@ class Body:
         self._locals: dict[int, Local] = {}
         self._straight = StraightLine(self._locals, source.ranges, self._names)
         self._lookups = Lookups(self._locals, self._names, source.cell_arrays, source.name)
+        self._means = Means(self._locals, self._names, source.rule_arrays, source.name)
         self.reads: set[str] = set()
         """Which of the arguments u and y_measured it uses."""
 
@@ -155,6 +158,9 @@ class Body:
         if isinstance(op, Lookup):
             self._locals[node] = Local(name, 32)
             return heading + self._lookups.define(op, name)
+        if isinstance(op, Mean):
+            self._locals[node] = Local(name, 32)
+            return self._means.define(op, name)
         if suits_a_table(op, self._size, self._core):
             return heading + self._from_tables(node, op, name)
         statements, self._locals[node] = self._straight.define(op, name)

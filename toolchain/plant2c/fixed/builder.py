@@ -6,6 +6,7 @@ from fractions import Fraction
 import msgspec
 
 from plant2c.fixed.algebra import Polynomial, combined
+from plant2c.fixed.arithmetic import Arithmetic
 from plant2c.fixed.program import Op, Past, Sum, Term
 from plant2c.fixed.proof import ProofError, Range, node_range
 
@@ -46,8 +47,8 @@ class Variable:
 
 
 class Builder:
-    def __init__(self, signal_bits: int, high_word: bool) -> None:
-        self._signal_bits, self._high_word = signal_bits, high_word
+    def __init__(self, signal_bits: int, arithmetic: Arithmetic) -> None:
+        self._signal_bits, self._arithmetic = signal_bits, arithmetic
         self._shared: dict[Op, int] = {}
         self.nodes: list[Op] = []
         self.ranges: list[Range] = []
@@ -91,13 +92,15 @@ class Builder:
         variable = self.variables[node]
         grid = variable.grid
         # A high word keeps only as many digits as the operand has at the top of its word.
-        if self._high_word and (room := 31 - self.ranges[node].bits) > 4:
+        if self._arithmetic.high_word and (room := 31 - self.ranges[node].bits) > 4:
             raised = self.add(Sum(0, (Term(1 << room, node),), 0, 32, name=f"{self.nodes[node].name}_raised"))
             return self.define(raised, Grid(grid.centre, grid.scale / 2**room), variable.label)
-        if not grid.spare_bits:
+        dropped = grid.spare_bits or max(self.ranges[node].bits - self._arithmetic.operand_bits - 1, 0)
+        if not dropped:
             return variable
-        narrow = Grid(grid.centre, grid.scale * 2**grid.spare_bits)
-        return self.define(self.shifted(node, grid.spare_bits), narrow, variable.label)
+        return self.define(
+            self.shifted(node, dropped), Grid(grid.centre, grid.scale * 2**dropped), variable.label
+        )
 
     def difference(self, newer: Variable, older: Variable) -> Variable:
         """Of two operands from one line."""

@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from plant2c.errors import CheckError
 from plant2c.fixed.program import (
     CELL_FORMATS,
+    DECAY,
     HIGH_WORD_SHIFT,
     Clamp,
     Feedback,
     Lookup,
+    Mean,
     Past,
     Program,
     Read,
@@ -68,6 +70,8 @@ class Interpreter:
                         values[node] = self._lines[op.line][op.lag - 1]
                 elif isinstance(op, Lookup):
                     values[node] = _interpolate(op, values)
+                elif isinstance(op, Mean):
+                    values[node] = _weighted_mean(op, values)
                 elif isinstance(op, Clamp):
                     value = values[op.value]
                     for watch in (op.limits, op.familiar):
@@ -113,6 +117,27 @@ def _interpolate(op: Lookup, values: _Values) -> int:
         pairs = zip(heights[::2], heights[1::2], strict=True)
         heights = [a + (((b - a) >> early) * fraction >> late) for a, b in pairs]
     return heights[0]
+
+
+def _weighted_mean(op: Mean, values: _Values) -> int:
+    premises = [values[node] for node in op.premises] * len(op.values)
+    steps = [
+        _fitting((z - centre) * gain >> 24, 32)
+        for z, centre, gain in zip(premises, op.centres, op.gains, strict=True)
+    ]
+    count = len(op.premises)
+    distances = [
+        sum(t * t >> 16 for t in steps[first : first + count]) for first in range(0, len(steps), count)
+    ]
+    least, total, strengths = min(distances), 0, 0
+    for distance, node in zip(distances, op.values, strict=True):
+        halvings, fraction = divmod(distance - least, 1 << 16)
+        strength = 0
+        for coefficient in DECAY:
+            strength = coefficient + (strength * fraction >> 16)
+        strength >>= min(10 + halvings, 31)
+        total, strengths = total + strength * _fitting(values[node], 32), strengths + strength
+    return (total + strengths // 2) // strengths
 
 
 def _fitting(value: int, bits: int) -> int:

@@ -74,18 +74,19 @@ class _Lowering:
         outputs: Sequence[Encoding],
     ) -> None:
         self._graph, self._arithmetic = graph, arithmetic
-        self._builder = Builder(outputs[0].bits, arithmetic.high_word)
+        self._builder = Builder(outputs[0].bits, arithmetic)
         self._inputs = list(map(_port, graph.inputs, inputs))
         self._outputs = list(map(_port, graph.outputs, outputs))
         self._storage = {
             node: self._storage_for(op)
             for node, op in enumerate(graph.nodes)
-            if not isinstance(op, ops.Past | ops.Polynomial | ops.Table)
+            if not isinstance(op, ops.Past | ops.Polynomial | ops.Table | ops.Blend)
         }
         self._builder.line_ranges = [self._storage[line.source].words for line in graph.lines]
         self._values: list[Polynomial] = []
         self._stored: dict[ops.Node, Variable] = {}
         self._results: dict[int, int] = {}
+        self._placed: dict[tuple[ops.Node, Grid], Variable] = {}
         self._axes: dict[tuple[ops.Node, Span, int], program.Axis] = {}
 
     def run(self) -> Program:
@@ -93,6 +94,8 @@ class _Lowering:
         for node, op in enumerate(graph.nodes):
             if isinstance(op, ops.Polynomial):
                 self._values.append(self._expand(op))
+            elif isinstance(op, ops.Blend):
+                self._values.append(self._blend(op))
             elif isinstance(op, ops.Table):
                 self._values.append(self._look_up(node, op))
             else:
@@ -222,21 +225,8 @@ class _Lowering:
 
     def _as_factor(self, node: ops.Node) -> Polynomial:
         """A sum is computed before it is multiplied, since multiplying it out would cost more."""
-        builder, value = self._builder, self._values[node]
-        varying = {monomial: coefficient for monomial, coefficient in value.items() if monomial}
-        if sum(map(len, varying)) > 1:
-            peaks = {n: builder.ranges[n].peak * builder.variables[n].grid.scale for m in varying for n in m}
-            peak = sum(
-                abs(coefficient) * math.prod(peaks[n] for n in m) for m, coefficient in varying.items()
-            )
-            grid = Grid(
-                value.get((), Fraction(0)),
-                TWO ** scale_exponent(Fraction(peak), self._arithmetic.operand_bits),
-            )
-            name = f"factor{node}"
-            self._values[node] = builder.define(
-                *compute(builder, self._arithmetic, value, grid, name), name
-            ).value
+        if sum(map(len, self._values[node])) > 1:
+            self._values[node] = self._as_word(node, self._arithmetic.operand_bits, f"factor{node}").value
         return self._values[node]
 
     def _look_up(self, node: ops.Node, op: ops.Table) -> Polynomial:
@@ -277,6 +267,55 @@ class _Lowering:
         return program.Axis(
             convert(builder, position, grid, f"{name}_knots_scaled").node, fraction_bits, knots
         )
+
+    def _blend(self, op: ops.Blend) -> Polynomial:
+        builder = self._builder
+        premises = [
+            self._as_word(premise, 24, self._described(premise)[0] + "_premise") for premise in op.premises
+        ]
+        centres, gains = [], []
+        for centre_row, width_row in zip(op.centres, op.widths, strict=True):
+            for premise, centre, width in zip(premises, centre_row, width_row, strict=True):
+                centres.append(round(premise.grid.counts(centre)))
+                gains.append(
+                    round(premise.grid.scale * 2**40 * Fraction(math.sqrt(math.log2(math.e)) / width))
+                )
+        if max(map(abs, (*centres, *gains))) >= 1 << 29:
+            raise CheckError("a rule is too narrow, or too far away, beside its signal's range")
+        grid = self._grid_for(op.values, 31)
+        values = tuple(
+            self._on_grid(value, grid, f"rule{number}").node
+            for number, value in enumerate(op.values, start=1)
+        )
+        mean = program.Mean(
+            tuple(p.node for p in premises), tuple(centres), tuple(gains), values, name="blend"
+        )
+        return builder.define(builder.add(mean), grid, "the rules' blend").value
+
+    def _grid_for(self, nodes: Sequence[ops.Node], bits: int) -> Grid:
+        """One on which a word of this width holds any of these values."""
+        builder, centre = self._builder, self._values[nodes[0]].get((), Fraction(0))
+
+        def reach(monomial: algebra.Monomial) -> Fraction | int:
+            return math.prod(builder.ranges[n].peak * builder.variables[n].grid.scale for n in monomial)
+
+        shifted = (algebra.plus(self._values[node], -centre) for node in nodes)
+        peak = max(
+            sum(abs(coefficient) * reach(monomial) for monomial, coefficient in value.items())
+            for value in shifted
+        )
+        return Grid(centre, TWO ** scale_exponent(Fraction(peak) or Fraction(1, 1 << 100), bits))
+
+    def _on_grid(self, node: ops.Node, grid: Grid, name: str) -> Variable:
+        if (node, grid) not in self._placed:
+            word, found = compute(self._builder, self._arithmetic, self._values[node], grid, name)
+            self._placed[node, grid] = convert(
+                self._builder, Variable(word, found, name), grid, f"{name}_scaled"
+            )
+        return self._placed[node, grid]
+
+    def _as_word(self, node: ops.Node, bits: int, name: str) -> Variable:
+        return self._on_grid(node, self._grid_for([node], bits), name)
 
     def _described(self, node: ops.Node) -> tuple[str, str]:
         """A name for the C, and one for its notes."""

@@ -16,7 +16,7 @@ from plant2c.data.record import MAX_CHANNELS, Floats, Integers
 from plant2c.data.signals import Span
 from plant2c.files import Document
 from plant2c.fixed.encoding import Encoding, SignalBits
-from plant2c.graph.ops import MAX_AXES
+from plant2c.graph.ops import MAX_AXES, MAX_RULES
 
 Node = Annotated[int, msgspec.Meta(ge=0)]
 Flags = Annotated[int, msgspec.Meta(ge=0, lt=1 << 16)]
@@ -109,6 +109,24 @@ CELL_FORMATS: dict[CellBits, CellFormat] = {
 }
 
 
+class Mean(_Op, frozen=True):
+    """The mean of `values`, to the nearest, weighted by each rule's strength.
+
+    A rule's distance is the sum over premises of t * t >> 16, with t = (premise - centre) * gain >> 24.
+    Its strength is 2**(20 - (distance - the least distance) / 2**16), by the polynomial DECAY.
+    """
+
+    premises: Annotated[tuple[Node, ...], msgspec.Meta(min_length=1, max_length=256)]
+    centres: tuple[int, ...]
+    """For each rule, one per premise; likewise the gains."""
+    gains: tuple[int, ...]
+    values: Annotated[tuple[Node, ...], msgspec.Meta(min_length=1, max_length=MAX_RULES)]
+
+
+DECAY = (7404120, -57281792, 257193590, -744184696, 1 << 30)
+"""2**(30 - x) for x in 0..1, highest power first."""
+
+
 class Watch(msgspec.Struct, frozen=True):
     """A value outside low..high raises the flag."""
 
@@ -133,7 +151,7 @@ class Feedback(_Op, frozen=True):
     measured: Node
 
 
-Op = Read | Past | Sum | Lookup | Clamp | Feedback
+Op = Read | Past | Sum | Lookup | Mean | Clamp | Feedback
 
 
 def operands(op: Op) -> list[Node]:
@@ -142,6 +160,8 @@ def operands(op: Op) -> list[Node]:
             return [term.node for term in op.all_terms()]
         case Lookup(axes):
             return [axis.position for axis in axes]
+        case Mean(premises, _, _, values):
+            return [*premises, *values]
         case Clamp(value):
             return [value]
         case Feedback(own, measured):
@@ -229,6 +249,10 @@ class Program(Document, frozen=True):
     @property
     def size(self) -> int:
         """Roughly, the operations in a step."""
-        return sum(
-            2 ** len(op.axes) if isinstance(op, Lookup) else len(operands(op)) or 1 for op in self.nodes
-        )
+        return sum(map(_size, self.nodes))
+
+
+def _size(op: Op) -> int:
+    if isinstance(op, Lookup):
+        return 1 << len(op.axes)
+    return len(operands(op)) + (len(op.gains) if isinstance(op, Mean) else 0) or 1

@@ -8,9 +8,21 @@ import numpy as np
 
 from plant2c.data.record import Floats
 from plant2c.data.signals import Span
-from plant2c.graph.ops import Clamp, Feedback, Graph, Input, Node, Output, Past, Polynomial, Status, Table
+from plant2c.graph.ops import (
+    Blend,
+    Clamp,
+    Feedback,
+    Graph,
+    Input,
+    Node,
+    Output,
+    Past,
+    Polynomial,
+    Status,
+    Table,
+)
 
-_END, _INPUT, _POLYNOMIAL, _OUTPUT, _FEEDBACK, _CLAMP, _TABLE = range(7)
+_END, _INPUT, _POLYNOMIAL, _OUTPUT, _FEEDBACK, _CLAMP, _TABLE, _BLEND = range(8)
 _NONE = -1
 
 
@@ -75,6 +87,16 @@ class Bytecode:
                 ends = self._store([end for axis in axes for end in (axis.low, axis.high)])
                 header = [_TABLE, node, len(operands), ends, *self._store_weights(cells.ravel(), trainable)]
                 return [*header, *(self._register[operand] for operand in operands), *cells.shape]
+            case Blend(premises, centres, widths, values):
+                places = self._store(np.ravel(centres)), self._store(1 / np.ravel(widths))
+                return [
+                    _BLEND,
+                    node,
+                    len(premises),
+                    len(values),
+                    *places,
+                    *(self._register[n] for n in (*premises, *values)),
+                ]
             case _:
                 assert_never(op)
 

@@ -4,13 +4,14 @@
  * code that it reads. Each node has a register; a register that depends on the parameters also
  * has a row of derivatives, its tangent.
  */
+#include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
-enum { END, INPUT, POLYNOMIAL, OUTPUT, FEEDBACK, CLAMP, TABLE };
+enum { END, INPUT, POLYNOMIAL, OUTPUT, FEEDBACK, CLAMP, TABLE, BLEND };
 enum { OBSERVE = 1, REST = 2, RESET = 4 };
-enum { NONE = -1, MAX_AXES = 10 };
+enum { NONE = -1, MAX_AXES = 10, MAX_RULES = 64 };
 
 /* The header of the code. Each register's tangent row, the outputs' registers, the delay lines and
  * the operations follow it. The constants begin with the training means. */
@@ -40,6 +41,11 @@ typedef struct {
     int32_t ends; /* where the constants hold the low and the high end of each axis */
     int32_t cells, first_parameter;
 } table_t;
+
+/* Followed by the premises' registers, and the values'. The constants have a row for each rule. */
+typedef struct {
+    int32_t code, target, premises, rules, centres, inverse_widths;
+} blend_t;
 
 typedef struct {
     const header_t *size;
@@ -201,6 +207,44 @@ static const int32_t *table(const machine_t *m, const table_t *op)
     return knots + op->axes;
 }
 
+static const int32_t *blend(const machine_t *m, const blend_t *op)
+{
+    const int32_t *premise = (const int32_t *)(op + 1), *value = premise + op->premises;
+    const double *centre = m->constants + op->centres, *inverse = m->constants + op->inverse_widths;
+    double weight[MAX_RULES] = {0}, nearest = INFINITY, total = 0, mean = 0;
+
+    for (int32_t i = 0, at = 0; i < op->rules; i++) {
+        for (int32_t j = 0; j < op->premises; j++, at++) {
+            const double distance = (m->values[premise[j]] - centre[at]) * inverse[at];
+            weight[i] += distance * distance;
+        }
+        nearest = weight[i] < nearest ? weight[i] : nearest;
+    }
+    for (int32_t i = 0; i < op->rules; i++) {
+        weight[i] = exp(nearest - weight[i]);
+        total += weight[i];
+        mean += weight[i] * m->values[value[i]];
+    }
+    m->values[op->target] = mean /= total;
+
+    double *result = tangent(m, op->target);
+    if (result) {
+        memset(result, 0, m->width * sizeof(double));
+        for (int32_t i = 0; i < op->rules; i++) {
+            inherit(m, result, value[i], weight[i] / total);
+        }
+        for (int32_t j = 0; j < op->premises; j++) {
+            double slope = 0;
+            for (int32_t i = 0, at = j; i < op->rules; i++, at += op->premises) {
+                const double fall = 2 * (m->values[premise[j]] - centre[at]) * inverse[at] * inverse[at];
+                slope -= fall * weight[i] / total * (m->values[value[i]] - mean);
+            }
+            inherit(m, result, premise[j], slope);
+        }
+    }
+    return value + op->rules;
+}
+
 /* Compute every node. `measured` is NULL in free run. */
 static unsigned evaluate(const machine_t *m, const double *u, const double *measured)
 {
@@ -209,6 +253,10 @@ static unsigned evaluate(const machine_t *m, const double *u, const double *meas
         const limit_t *op = (const limit_t *)code;
         if (*code == POLYNOMIAL) {
             code = polynomial(m, (const polynomial_t *)code);
+            continue;
+        }
+        if (*code == BLEND) {
+            code = blend(m, (const blend_t *)code);
             continue;
         }
         if (*code == TABLE) {

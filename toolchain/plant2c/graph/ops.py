@@ -14,6 +14,7 @@ from plant2c.data.signals import Signal, Span, symbols
 Node = int
 
 MAX_AXES = 10
+MAX_RULES = 64
 
 
 class Status(IntFlag):
@@ -25,6 +26,8 @@ class Status(IntFlag):
     OUTPUT_SATURATED = 0x08
     MEASUREMENT_CLAMPED = 0x10
     STATE_SATURATED = 0x20
+    SAMPLE_REJECTED = 0x40
+    RULES_FULL = 0x80
 
 
 LIMITED = Status.INPUT_CLAMPED | Status.OUTPUT_SATURATED | Status.MEASUREMENT_CLAMPED | Status.STATE_SATURATED
@@ -79,6 +82,22 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Blend:
+    """The mean of `values`, each weighted by exp(-sum of ((premise - centre) / width)**2) for its rule.
+
+    Weights count from the nearest rule's, so that far from all of them the nearest one takes over.
+    """
+
+    premises: tuple[Node, ...]
+    centres: tuple[tuple[float, ...], ...]
+    widths: tuple[tuple[float, ...], ...]
+    values: tuple[Node, ...]
+
+    def __post_init__(self) -> None:
+        assert 1 <= len(self.values) == len(self.centres) == len(self.widths) <= MAX_RULES and self.premises
+
+
+@dataclass(frozen=True)
 class Output:
     """y(k): the value, clamped to the signal's limits."""
 
@@ -102,7 +121,7 @@ class Clamp:
     limits: Span
 
 
-Op = Input | Past | Polynomial | Table | Output | Feedback | Clamp
+Op = Input | Past | Polynomial | Table | Blend | Output | Feedback | Clamp
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ _BLOCK_VALUES = 1 << 16  # a block of the Jacobian stays in the processor's cach
 def _machine() -> Library:
     declaration = """int64_t p2c_simulate(void *, void *, void *, void *, int, void *, void *, void *, void *,
                                           int64_t, int64_t, int64_t, int64_t, void *, void *, void *);"""
-    return Library(bundled_compiler(), [Path(__file__).with_name("machine.c")], declaration, ["-O3"])
+    return Library(bundled_compiler(), [Path(__file__).with_name("machine.c")], declaration, ["-O3", "-lm"])
 
 
 @dataclass(frozen=True)

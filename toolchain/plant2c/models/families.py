@@ -9,8 +9,10 @@ from plant2c.models.base import Model
 from plant2c.models.fitted import Fitted
 from plant2c.models.fuzzy.family import Dcfs, Wm
 from plant2c.models.narx import Arx, Narx
+from plant2c.models.rules.observer import Observer
+from plant2c.models.rules.tsk import Tsk
 
-FAMILIES: dict[str, type[Model]] = {family.KIND: family for family in (Arx, Narx, Wm, Dcfs)}
+FAMILIES: dict[str, type[Model]] = {family.KIND: family for family in (Arx, Narx, Wm, Dcfs, Tsk, Observer)}
 DEFAULT_KIND = "narx"
 
 ModelLike = Model | Fitted | PathLike

@@ -13,8 +13,9 @@ from plant2c.files import Document, PathLike, write_files
 from plant2c.graph.ops import Graph
 from plant2c.models.fuzzy.cascade import Cascades
 from plant2c.models.polynomial import Equations
+from plant2c.models.rules.form import Rules
 
-Form = Equations | Cascades
+Form = Equations | Cascades | Rules
 """What a family fits. A form states its step as a graph, prints itself and checks itself when loaded."""
 
 _EXCERPT_ROWS = 8192

@@ -1,8 +1,9 @@
 """Holding training data out, to judge candidates by their simulation error on it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -160,6 +161,17 @@ class Assessment:
     def tie(self) -> float:
         """Scores within this of its own are as good, as far as the evidence goes."""
         return max(NEAR_TIE, 0.2 / math.sqrt(max(self.held_out.independent_samples, 1)))
+
+
+Judged = TypeVar("Judged", bound=Assessment)
+
+
+def near_ties_first(candidates: Iterable[Judged], size: Callable[[Judged], int]) -> list[Judged]:
+    """Those without a fault: the smallest of the ones that nearly tie with the best, and then the rest by score."""
+    sound = sorted(
+        (candidate for candidate in candidates if not candidate.fault), key=lambda candidate: candidate.score
+    )
+    return sorted(sound, key=lambda c: size(c) if c.score <= sound[0].score + sound[0].tie else math.inf)
 
 
 def assess(fitted_without: Callable[[int], Simulator], folds: Sequence[Fold], parameters: int) -> Assessment:

@@ -17,9 +17,12 @@ MAX_TERMS = 2000
 
 
 class Factor(msgspec.Struct, frozen=True, order=True, array_like=True):
-    """A lagged signal less its origin. The kind "dy" is the increment y(k - lag) - y(k - lag - 1)."""
+    """A lagged signal less its origin. The kind "dy" is the increment y(k - lag) - y(k - lag - 1).
 
-    kind: Literal["u", "y", "dy"]
+    The kind "predicted" is the model's own past output, even while it observes.
+    """
+
+    kind: Literal["u", "y", "dy", "predicted"]
     channel: Annotated[int, msgspec.Meta(ge=0)]
     lag: Annotated[int, msgspec.Meta(ge=0, le=2 * MAX_LAG)]
     origin: float = 0.0
@@ -90,7 +93,12 @@ class Equations(msgspec.Struct, frozen=True, tag="polynomial", tag_field="form")
 
     def check(self, inputs: int, outputs: int) -> None:
         """Raise ValueError unless these can be the equations of a plant of this size."""
-        channels = {"u": inputs, "y": outputs, "dy": min(outputs, len(self.increment_limits))}
+        channels = {
+            "u": inputs,
+            "y": outputs,
+            "predicted": outputs,
+            "dy": min(outputs, len(self.increment_limits)),
+        }
         if len(self.terms) != outputs:
             raise ValueError(f"it has {len(self.terms)} equations for {outputs} outputs")
         for factor in self.factors:
@@ -140,6 +148,7 @@ class LaggedGraph(ops.GraphBuilder):
 
     def __init__(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> None:
         super().__init__(inputs, outputs)
+        self._own: dict[int, ops.Node] = {}
         for channel in range(len(inputs)):
             self.feed(("u", channel), self.add(ops.Input(channel)))
 
@@ -159,8 +168,15 @@ class LaggedGraph(ops.GraphBuilder):
         )
         return self.add(op)
 
+    def total(self, nodes: Sequence[ops.Node], weight: float = 1) -> ops.Node:
+        count = len(nodes)
+        return self.add(
+            ops.Polynomial(tuple(nodes), (0,) * count, tuple((i,) for i in range(count)), (weight,) * count)
+        )
+
     def set_output(self, channel: int, value: ops.Node) -> None:
-        self.feed(("y", channel), self.add(ops.Feedback(self.add(ops.Output(channel, value)))))
+        self._own[channel] = self.add(ops.Output(channel, value))
+        self.feed(("y", channel), self.add(ops.Feedback(self._own[channel])))
 
     def completed(self, memory: int, increment_limits: Sequence[Span] = ()) -> ops.Graph:
         for channel, limits in enumerate(increment_limits):
@@ -170,6 +186,12 @@ class LaggedGraph(ops.GraphBuilder):
                 name = f"d{symbols(self.inputs, self.outputs)[1][channel]}"
                 zero = self.add(ops.Polynomial((), (), (), ()))
                 self.feed(("dy", channel), self.add(ops.Clamp(name, increment, limits)), rest=zero)
+        for channel, output in self._own.items():
+            if self.is_read(("predicted", channel)):
+                name = f"{symbols(self.inputs, self.outputs)[1][channel]}_own"
+                # Wider than the output, which is clamped already.
+                own = self.add(ops.Clamp(name, output, self.outputs[channel].limits.widened(1.01)))
+                self.feed(("predicted", channel), own, rest=self.source(("y", channel)))
         return self.finish(memory)
 
 
@@ -177,7 +199,9 @@ def spell(monomial: Monomial, inputs: Sequence[Signal], outputs: Sequence[Signal
     u_names, y_names = symbols(inputs, outputs)
     parts = []
     for factor, same in groupby(monomial):
-        name = (u_names if factor.kind == "u" else y_names)[factor.channel]
+        name = (u_names if factor.kind == "u" else y_names)[factor.channel] + "_own" * (
+            factor.kind == "predicted"
+        )
         text = f"{name}[k-{factor.lag}]" if factor.lag else f"{name}[k]"
         if factor.kind == "dy":
             text = f"({text} - {name}[k-{factor.lag + 1}])"
@@ -195,7 +219,7 @@ def _tidied(row: Sequence[Term], negligible: float) -> list[Term]:
         if len(term.factors) == 1:
             constant -= term.coefficient * term.factors[0].origin
             terms.append(Term(term.coefficient, (msgspec.structs.replace(term.factors[0], origin=0.0),)))
-    order = {"y": 0, "dy": 1, "u": 2}
+    order = {"y": 0, "dy": 1, "predicted": 2, "u": 3}
     terms.sort(
         key=lambda term: (len(term.factors), [(order[f.kind], f.channel, f.lag) for f in term.factors])
     )

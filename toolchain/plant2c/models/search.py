@@ -105,7 +105,9 @@ class Search:
     @property
     def dead_times(self) -> list[tuple[int, ...]]:
         """After `linear`: the likely ones, best first."""
-        return list(dict.fromkeys([self._linear.delays, *reversed(self._first_delays)]))
+        # A linear model does not see an input that acts sooner only through a product.
+        sooner = tuple(max(delay - 1, 0) for delay in self._linear.delays)
+        return list(dict.fromkeys([self._linear.delays, sooner, *reversed(self._first_delays)]))[:3]
 
     def nonlinear(self) -> list[Candidate]:
         """After `linear`, whose dead times it starts from."""

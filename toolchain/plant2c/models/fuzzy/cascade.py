@@ -145,11 +145,7 @@ class Cascades(msgspec.Struct, frozen=True, tag="cascades", tag_field="form"):
                     )
                 )
             added += [nodes[len(self.regressors) + index] for index in self.last_systems(cascade)]
-            count = len(added)
-            total = ops.Polynomial(
-                tuple(added), (0,) * count, tuple((i,) for i in range(count)), (1,) * count
-            )
-            build.set_output(channel, build.add(total))
+            build.set_output(channel, build.total(added))
         return build.completed(self.memory)
 
     def text(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:

@@ -1,6 +1,5 @@
 """Choosing a cascade's lags, structure, number of sets and smoothing on held-out data."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,7 +11,7 @@ from plant2c.graph.simulate import Simulator
 from plant2c.models.fuzzy import training
 from plant2c.models.fuzzy.cascade import MAX_CELLS, Cascades
 from plant2c.models.fuzzy.layout import Layout
-from plant2c.models.holdout import Assessment, Fold, Goal, assess, priming, split
+from plant2c.models.holdout import Assessment, Fold, Goal, assess, near_ties_first, priming, split
 from plant2c.models.lags import LagRequest
 from plant2c.models.refine import Objective, iteration_work, refine
 from plant2c.models.stability import failed_probe, is_stable
@@ -81,11 +80,8 @@ class CascadeSearch:
         self._memory, self._init, self._work = 0, 0, 0.0
         self._smallest = self._refuse_if_too_large()
 
-    def run(self, dead_times: Sequence[tuple[int, ...]]) -> tuple[Cascades, Candidate]:
+    def run(self, delays: Sequence[tuple[int, ...]]) -> tuple[Cascades, Candidate]:
         request = self._request
-        # A linear model does not see an input that acts sooner only through a product.
-        sooner = tuple(max(delay - 1, 0) for delay in dead_times[0])
-        delays = list(dict.fromkeys([dead_times[0], sooner, *dead_times[1:]]))
         longest = max(min(max(_ORDERS), int(self._sample.lengths.max()) // 8), 1)
         self._memory = max(request.lags.fill(longest, longest, each).memory for each in delays)
         self._init = priming(self._record, self._memory)
@@ -96,7 +92,7 @@ class CascadeSearch:
         lags = [
             replace(first, y_count=n, u_count=n, delays=each)
             for n in _ORDERS
-            for each in delays[: 3 if n < 4 else 1]
+            for each in (delays if n < 4 else delays[:1])
         ]
         self._scan(lags, "Lags", thorough=False)
         if not self._judged:
@@ -290,11 +286,7 @@ class CascadeSearch:
 
     def _chosen(self) -> tuple[Cascades, Candidate]:
         """Of the candidates that nearly tie with the best, the smallest that is stable once refitted."""
-        ranked = [candidate for candidate in self._ranked() if not candidate.fault]
-        limit = ranked[0].score + ranked[0].tie if ranked else 0
-        for best in sorted(ranked, key=lambda c: (c.layout.cells if c.score <= limit else math.inf, c.score))[
-            :4
-        ]:
+        for best in near_ties_first(self._judged.values(), lambda candidate: candidate.layout.cells)[:4]:
             if best.form is None:
                 return training.wang_mendel(
                     best.layout, self._record, self._record.rows_after(best.layout.memory)

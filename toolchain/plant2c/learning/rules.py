@@ -1,0 +1,171 @@
+"""The rules' part of the twin: evaluating them, making new ones, and least squares.
+
+Sums are cumulative, since only those add in the C's order; adding zero at the end turns -0 into the C's +0.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plant2c.graph.ops import Status
+from plant2c.learning.program import Learning
+
+Singles = NDArray[np.float32]
+F = np.float32
+
+_POLYNOMIAL = np.array([0.00967603177, 0.0555035695, 0.240221068, 0.693147182, 1], dtype=F)
+
+
+def fade(x: Singles) -> Singles:
+    """exp(-x)."""
+    t = F(1.44269502) * np.minimum(x, F(20))
+    halvings = np.trunc(t + F(0.5))
+    rest, result = halvings - t, F(0.00133908633)
+    for coefficient in _POLYNOMIAL:
+        result = result * rest + coefficient
+    return np.where(x < 20, np.ldexp(result, -halvings.astype(np.int32)), F(0))
+
+
+def total(values: Singles, axis: int = -1) -> Any:
+    return values.cumsum(axis).take(-1, axis) + F(0)
+
+
+@dataclass
+class View:
+    """One evaluation."""
+
+    premises: Singles
+    terms: Singles
+    distances: Singles
+    nearest: int
+    weights: Singles
+    local: Singles
+    y: Singles
+    doubt: Singles
+
+
+class RuleBase:
+    def __init__(self, program: Learning, state: Any) -> None:
+        self._tuning, self._state, self._premises = program.tuning, state, program.premises
+        at, less, origins, scales = zip(
+            *((tap.at, tap.less, tap.origin, tap.scale) for tap in program.taps), strict=True
+        )
+        self._at, self._less, self._is_difference = np.array(at), np.array(less), np.not_equal(at, less)
+        self._origins, self._scales = np.array(origins, dtype=F), np.array(scales, dtype=F)
+        self._terms, self._factors = np.array(program.terms).T, np.ones(len(at) + 1, dtype=F)
+        self._spreads = np.array(program.tuning.spreads, dtype=F)
+        self._columns, self._rows = np.tril_indices(len(program.terms))
+        self._diagonal = np.flatnonzero(self._rows == self._columns)
+        rule = state["rule"]
+        self._centres, self._inverse_widths, self._counts = (
+            rule["centre"],
+            rule["inverse_width"],
+            rule["count"],
+        )
+        self._parameters, self._covariances = rule["parameters"], rule["covariance"]
+
+    def evaluate(self, history: Singles) -> View:
+        values = history[self._at]
+        values = np.where(self._is_difference, values - history[self._less], values)
+        self._factors[:-1] = (values - self._origins) * self._scales
+        terms = self._factors[self._terms[0]]
+        for power in self._terms[1:]:
+            terms = terms * self._factors[power]
+        return self._blend(self._factors[: self._premises].copy(), terms)
+
+    def _blend(self, premises: Singles, terms: Singles) -> View:
+        rules = int(self._state["rules"])
+        if self._premises:
+            widths = (premises - self._centres[:rules]) * self._inverse_widths[:rules]
+            distances = F(0.5) * total(widths * widths)
+        else:
+            distances = np.zeros(rules, dtype=F)
+        nearest = int(distances.argmin())
+        arguments = np.append(
+            self._spreads[:, None] * (distances - distances[nearest]),
+            (self._spreads[1] - self._spreads[0]) * distances[nearest],
+        )
+        faded = fade(arguments)
+        strengths = faded[:-1].reshape(2, rules)
+        weights = strengths[0] + faded[-1] * strengths[1]
+        local = np.where(strengths[0, :, None] > 0, total(self._parameters[:rules] * terms), F(0))
+        upper, lower = total(strengths[:, :, None] * local, axis=1) / total(strengths)[:, None]
+        return View(
+            premises,
+            terms,
+            distances,
+            nearest,
+            weights / total(weights),
+            local,
+            F(0.5) * (upper + lower),
+            F(0.5) * np.abs(upper - lower),
+        )
+
+    def evolve(self, view: View) -> tuple[View, int]:
+        """Make a rule where none is near, or else move the nearest."""
+        settings, rules, nearest = self._tuning.evolution, int(self._state["rules"]), view.nearest
+        assert settings
+        is_far = F(0.5) * total(fade(self._spreads * view.distances[nearest])) < F(settings.creation)
+        if is_far and rules < len(self._counts):
+            for axis, z in enumerate(view.premises):
+                self._new_set(rules, axis, z)
+            self._parameters[rules], self._counts[rules], self._covariances[rules] = (
+                self._parameters[nearest],
+                1,
+                0,
+            )
+            self._covariances[rules, self._diagonal] = self._tuning.most_variance
+            self._state["rules"] += 1
+            return self._blend(view.premises, view.terms), 0
+        rate = F(settings.drift) / (self._counts[nearest] + F(1))
+        self._centres[nearest] += rate * (view.premises - self._centres[nearest])
+        self._counts[nearest] += self._counts[nearest] < 65535
+        return view, Status.RULES_FULL if is_far else 0
+
+    def _new_set(self, new: int, axis: int, z: Any) -> None:
+        settings, centres, inverses = (
+            self._tuning.evolution,
+            self._centres[:, axis],
+            self._inverse_widths[:, axis],
+        )
+        assert settings
+        widths = np.abs((z - centres[:new]) * inverses[:new])
+        closest = int(widths.argmin())
+        centre, count = centres[closest], self._counts[closest]
+        similarity = fade(F(0.5) * (widths * widths))[closest]
+        width = max(F(settings.overlap) * abs(z - centre), F(settings.least_width))
+        if similarity <= F(settings.similar_set):
+            centres[new], inverses[new] = z, F(1) / width
+            return
+        if similarity <= F(settings.same_set):
+            centres[closest] = (z + count * centre) / (F(1) + count)
+            inverses[closest] = F(1.77245390) / (width + F(1) / inverses[closest])
+        centres[new], inverses[new] = centres[closest], inverses[closest]
+
+    def update(self, basis: View, view: View, errors: Singles) -> None:
+        """Bierman's update, for all the rules that take part at once."""
+        tuning, size = self._tuning, len(basis.terms)
+        is_strong = basis.weights >= F(tuning.least_weight)
+        is_strong[basis.nearest] = True
+        rules = np.flatnonzero(is_strong & (basis.weights > 0))
+        weights, packed = basis.weights[rules, None], self._covariances[rules]
+        variances = packed[:, self._diagonal]
+        packed[:, self._diagonal] = 1
+        upper = np.zeros((len(rules), size, size), dtype=F)
+        upper[:, self._rows, self._columns] = packed
+
+        forgetting = F(1) - F(tuning.forgetting) * weights
+        f = (upper * basis.terms[:, None]).cumsum(1).diagonal(0, 1, 2) + F(0)
+        v = variances * f
+        totals = np.concatenate([forgetting / weights, f * v], axis=1).cumsum(1)
+        gains = (upper * v[:, None]).cumsum(2)
+        upper[:, :, 1:] -= gains[:, :, :-1] * (f / totals[:, :-1])[:, None, 1:]
+        packed = upper[:, self._rows, self._columns]
+        variances = variances * (totals[:, :-1] / totals[:, 1:]) * (F(1) / forgetting)
+        packed[:, self._diagonal] = np.fmin(variances, F(tuning.most_variance))
+        self._covariances[rules] = packed
+
+        own = errors + (view.y - view.local[rules]) if tuning.local else errors[None]
+        self._parameters[rules] += own[:, :, None] * (gains[:, :, -1] * (F(1) / totals[:, -1:]))[:, None]

@@ -1,0 +1,284 @@
+"""Fitted models as learners, and back. Any model that is linear in its parameters can learn."""
+
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+import scipy.linalg
+
+from plant2c.data.record import Floats, Record
+from plant2c.data.signals import Signal, Span
+from plant2c.errors import InputError
+from plant2c.learning import program
+from plant2c.learning.program import MAX_TERMS, FloatPort, Learning, Tap, Tuning, single
+from plant2c.learning.twin import Twin
+from plant2c.models.fitted import Form
+from plant2c.models.polynomial import Equations, Factor, Monomial, Term, monomial_values
+from plant2c.models.rules.form import Rule, Rules
+from plant2c.progress import track
+
+Signals = tuple[tuple[Signal, ...], tuple[Signal, ...]]
+
+_CALIBRATION_ROWS = 4096
+_FIRST_VARIANCE = 100.0
+_LEAST_MEMORY = 1000
+_MOST_HISTORY = 1 << 16
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A row for each sample: the prediction made before its measurement, and the interval around it."""
+
+    y: Floats
+    low: Floats
+    high: Floats
+    status: np.ndarray
+
+
+def play(twin: Twin, record: Record, learn: bool = True) -> Trace:
+    """Every stretch after the first begins at rest."""
+    rows, statuses, starts = (
+        np.empty((len(record), 3, record.y.shape[1])),
+        [],
+        set(record.starts[1:].tolist()),
+    )
+    for row in track(range(len(record)), "Learning"):
+        if row in starts:
+            twin.rest(record.u[row], record.y[row])
+        rows[row, 0], status = twin.advance(record.u[row], record.y[row], learn)
+        rows[row, 1:] = twin.state["interval"]
+        statuses.append(status)
+    return Trace(rows[:, 0], rows[:, 1], rows[:, 2], np.array(statuses))
+
+
+class Standardised:
+    """A model in the learner's units: signals less their origins over their deviations, and taps of unit size."""
+
+    def __init__(self, form: Form, signals: Signals, scales: dict[Factor, float] | None = None) -> None:
+        self.form, self.signals = form, signals
+        if isinstance(form, Rules):
+            self.premises, self.terms = form.premises, form.terms
+        elif isinstance(form, Equations):
+            self.premises, self.terms = (
+                (),
+                tuple(sorted({(), *(term for row in form.monomials for term in row)})),
+            )
+        else:
+            raise InputError(
+                "tables cannot learn on the device: --learn takes arx, narx, tsk and observer models"
+            )
+        if (
+            len(self.terms) > MAX_TERMS
+            or (form.memory + 1) * (len(signals[0]) + 2 * len(signals[1])) > _MOST_HISTORY
+        ):
+            raise InputError(
+                f"this model is too large to learn: it has {len(self.terms)} terms and {form.memory} lags, and the limits are "
+                f"{MAX_TERMS} terms and {_MOST_HISTORY:,} numbers of history"
+            )
+        self.factors = sorted({factor for term in self.terms for factor in term})
+        self._scales = scales or dict.fromkeys(self.factors, 1.0)
+
+    def _signal(self, factor: Factor) -> Signal:
+        return self.signals[factor.kind != "u"][factor.channel]
+
+    def _origin(self, signal: Signal) -> float:
+        """Without a constant term, signals are scaled and not centred."""
+        return single(signal.mean) if () in self.terms else 0.0
+
+    def _tap(self, factor: Factor, origin: float, scale: float) -> Tap:
+        inputs, outputs = map(len, self.signals)
+        channel = factor.channel + {"u": 0, "predicted": inputs + outputs}.get(factor.kind, inputs)
+        at = factor.lag * (inputs + 2 * outputs) + channel
+        return Tap(at, at + (inputs + 2 * outputs) * (factor.kind == "dy"), single(origin), single(scale))
+
+    def _sizes(self) -> Floats:
+        """By output and term: a standard parameter over the real coefficient."""
+        terms = [
+            np.prod([single(self._signal(f).deviation) / self._scales[f] for f in term])
+            for term in self.terms
+        ]
+        return np.outer([1 / single(signal.deviation) for signal in self.signals[1]], terms)
+
+    def _offsets(self) -> Floats:
+        return np.outer(
+            [self._origin(signal) for signal in self.signals[1]], [term == () for term in self.terms]
+        )
+
+    def _premise_units(self) -> tuple[Floats, Floats]:
+        signals = list(map(self._signal, self.premises))
+        return np.array(list(map(self._origin, signals))), np.array(
+            [single(signal.deviation) for signal in signals]
+        )
+
+    def term_values(self, record: Record, rows: np.ndarray) -> Floats:
+        sizes = self._sizes()[0] * single(self.signals[1][0].deviation)
+        return monomial_values(self.terms, record, rows) / sizes[:, None]
+
+    def learning(self, tuning: Tuning, covariances: list[Floats], familiar: list[Span]) -> Learning:
+        """Starting from the form's parameters, and always adapting. `covariances` has one for each rule."""
+        form, (origins, deviations), outputs = self.form, self._premise_units(), len(self.signals[1])
+        if isinstance(form, Rules):
+            rules = form.rules
+        else:
+            assert isinstance(form, Equations)
+            rows = (
+                tuple(sum(t.coefficient for t in row if t.factors == term) for term in self.terms)
+                for row in form.terms
+            )
+            rules = (Rule((), (), tuple(rows)),)
+        taps = [self._tap(factor, 0, 1) for factor in self.premises]
+        for factor in self.factors:
+            signal = self._signal(factor)
+            origin = (
+                0
+                if factor.kind == "dy"
+                else (factor.origin - self._origin(signal)) / single(signal.deviation)
+            )
+            taps.append(self._tap(factor, origin, self._scales[factor]))
+        taps = taps or [Tap(0, 0, 0, 0)]
+        place = {factor: len(self.premises) + index for index, factor in enumerate(self.factors)}
+        degree = max(1, *map(len, self.terms))
+        ports = []
+        for signal, span in zip((*self.signals[0], *self.signals[1]), familiar, strict=True):
+            limits = Span(*single([signal.limits.low, signal.limits.high]))
+            inner = Span(*single(np.clip([span.low, span.high], limits.low, limits.high)))
+            ports.append(
+                FloatPort(
+                    signal.name,
+                    signal.unit,
+                    self._origin(signal),
+                    single(signal.deviation),
+                    single(signal.mean),
+                    limits,
+                    inner,
+                )
+            )
+        started = tuple(
+            program.Rule(
+                single((np.array(rule.centre) - origins) / deviations),
+                single(deviations / rule.width),
+                rule.count,
+                single((np.array(rule.coefficients) - self._offsets()) * self._sizes()),
+                single(_factored(covariance)),
+            )
+            for rule, covariance in zip(rules, covariances, strict=True)
+        )
+        zeros = (0.0,) * outputs
+        return Learning(
+            tuple(ports[:-outputs]),
+            tuple(ports[-outputs:]),
+            form.memory,
+            tuple(taps),
+            tuple(
+                tuple([place[factor] for factor in term] + [len(taps)] * (degree - len(term)))
+                for term in self.terms
+            ),
+            max(len(rules), form.capacity if isinstance(form, Rules) else 1),
+            started,
+            tuning,
+            half_width=single([0 if tuning.interval.window else 0.1] * outputs),
+            mean_square=zeros,
+            simulated_square=zeros,
+            calm=zeros,
+            patience=1,
+        )
+
+    def learnt(self, twin: Twin) -> Form:
+        """The form with the twin's parameters and rules."""
+        slots = twin.state["rule"][: twin.state["rules"]]
+        coefficients = (slots["parameters"] / self._sizes() + self._offsets()).tolist()
+        if isinstance(self.form, Equations):
+            return msgspec.structs.replace(
+                self.form, terms=tuple(tuple(map(Term, row, self.terms)) for row in coefficients[0])
+            )
+        origins, deviations = self._premise_units()
+        centres, widths = (
+            (origins + slots["centre"] * deviations).tolist(),
+            (deviations / slots["inverse_width"]).tolist(),
+        )
+        rules = zip(centres, widths, coefficients, slots["count"].tolist(), strict=True)
+        return msgspec.structs.replace(
+            self.form, rules=tuple(Rule(tuple(c), tuple(w), tuple(map(tuple, p)), n) for c, w, p, n in rules)
+        )
+
+    @classmethod
+    def as_in(cls, learning: Learning, form: Form, signals: Signals) -> "Standardised":
+        """The scaling with which a learner was made from this form."""
+        factors, taps = cls(form, signals).factors, learning.taps[learning.premises :]
+        return cls(form, signals, {factor: tap.scale for factor, tap in zip(factors, taps, strict=False)})
+
+
+def _factored(covariance: Floats) -> Floats:
+    """P = U D U' with U unit upper triangular, packed by columns with D on the diagonal."""
+    upper = np.linalg.cholesky(covariance[::-1, ::-1])[::-1, ::-1]
+    packed = upper / np.diag(upper)
+    np.fill_diagonal(packed, np.diag(upper) ** 2)
+    return packed.T[np.tril_indices(len(packed))]
+
+
+def for_device(
+    form: Form, signals: Signals, excerpt: Record, one_step: bool, memory: int | None, dead_zone: float
+) -> Learning:
+    """A learner that starts from the training covariance, and stays as it is while its errors are those of training."""
+    rows = excerpt.rows_after(form.memory)
+    plain = Standardised(form, signals)
+    monomials: list[Monomial] = [(factor,) for factor in plain.factors]
+    sizes = np.sqrt(np.mean(np.square(monomial_values(monomials, excerpt, rows)), axis=1))
+    scales = {
+        f: single(signals[f.kind != "u"][f.channel].deviation / (size or 1))
+        for f, size in zip(plain.factors, sizes, strict=True)
+    }
+    model = Standardised(form, signals, scales)
+
+    memory = memory or max(_LEAST_MEMORY, 100 * len(model.terms))
+    terms = model.term_values(excerpt, rows)
+    weights = form.weights(excerpt, rows) if isinstance(form, Rules) else np.ones((1, len(rows)))
+    prior = np.eye(len(terms)) / (_FIRST_VARIANCE if isinstance(form, Rules) else 1e4)
+    # No surer than its memory would leave it, so that the first change is followed as quickly as later ones.
+    covariances = [
+        scipy.linalg.inv((terms * share * min(1, memory / (share.sum() + 1e-9))) @ terms.T + prior)
+        for share in weights
+    ]
+    own = form.observer if isinstance(form, Rules) and form.observer else Tuning(0, 0)
+    tuning = msgspec.structs.replace(
+        own,
+        forgetting=single(1 / memory),
+        most_variance=1 / prior[0, 0],
+        instruments=not one_step,
+        local=False,
+        guarded=True,
+    )
+    graph = form.graph(*signals)
+    learning = model.learning(
+        tuning, [(c + c.T) / 2 for c in covariances], [graph.familiar(s) for side in signals for s in side]
+    )
+    return _calibrated(
+        learning,
+        excerpt.part((len(excerpt) - _CALIBRATION_ROWS - form.memory, len(excerpt))),
+        dead_zone,
+        3 * memory,
+    )
+
+
+def _calibrated(learning: Learning, record: Record, dead_zone: float, patience: int) -> Learning:
+    """Listen to the training data without learning, to know what errors are usual."""
+    outputs = len(learning.outputs)
+    listening = msgspec.structs.replace(
+        learning, calm=(np.inf,) * outputs, tuning=msgspec.structs.replace(learning.tuning, guarded=False)
+    )
+    twin, squares = Twin(listening), []
+    for _ in range(1 + 1024 // len(record)):  # a short record is played again, so that the means fill
+        for row, age in enumerate(record.age.tolist()):
+            if not age:
+                twin.rest(record.u[row], record.y[row])
+            twin.advance(record.u[row], record.y[row], learn=True)
+            squares.append([twin.state["mean_square"].copy(), twin.state["simulated_square"].copy()])
+    usual, worst = np.mean(squares, axis=0), np.max(squares, axis=0)[int(learning.tuning.instruments)]
+    return msgspec.structs.replace(
+        learning,
+        half_width=single(twin.state["half_width"]),
+        mean_square=single(usual[0]),
+        simulated_square=single(usual[1]),
+        calm=single(dead_zone**2 * (worst + 1e-10)),
+        patience=min(patience, 1 << 24),
+    )

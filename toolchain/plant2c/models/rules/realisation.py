@@ -1,0 +1,86 @@
+"""An observer's rules in state-space form."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from plant2c.data.record import Floats, Record
+from plant2c.models.lags import whole_number
+from plant2c.models.rules.form import Rules
+
+
+@dataclass(frozen=True)
+class StateSpace:
+    """y(k) = C x + D u, and x(k+1) = A x + B u + K e + f, where e is the measurement less that prediction."""
+
+    A: Floats
+    B: Floats
+    C: Floats
+    D: Floats
+    K: Floats
+    f: Floats
+
+
+def realise(form: Rules, record: Record, order: int | None) -> list[StateSpace]:
+    inputs, outputs = record.u.shape[1], record.y.shape[1]
+    exact = [_exact(form, coefficients, inputs) for coefficients in form.coefficients]
+    if order is None:
+        return exact
+    return _reduced(form, exact, record, whole_number("order", order, outputs, len(exact[0].A)))
+
+
+def _exact(form: Rules, coefficients: Floats, inputs: int) -> StateSpace:
+    """The coefficients are the observer's Markov parameters. A - K C is nilpotent, so the observer is stable."""
+    outputs, lags = len(coefficients), max(form.memory, 1)
+    on_u, on_y, f = (
+        np.zeros((lags + 1, outputs, inputs)),
+        np.zeros((lags + 1, outputs, outputs)),
+        np.zeros(lags * outputs),
+    )
+    for term, column in zip(form.terms, coefficients.T, strict=True):
+        f[:outputs] += -term[0].origin * column if term else column
+        for factor in term:
+            (on_u if factor.kind == "u" else on_y)[factor.lag, :, factor.channel] = column
+    gain, output = on_y[1:].reshape(lags * outputs, outputs), np.eye(outputs, lags * outputs)
+    shift = np.eye(lags * outputs, k=outputs)
+    return StateSpace(
+        shift + gain @ output,
+        on_u[1:].reshape(lags * outputs, inputs) + gain @ on_u[0],
+        output,
+        on_u[0],
+        gain,
+        f,
+    )
+
+
+def _reduced(form: Rules, exact: list[StateSpace], record: Record, order: int) -> list[StateSpace]:
+    """Keep the first states, and regress each on the blended ones before it. Nothing makes the result stable."""
+    states = np.zeros((len(exact), len(record), len(exact[0].A)))
+    for system, x in zip(exact, states, strict=True):
+        nilpotent = system.A - system.K @ system.C
+        drive = record.u @ (system.B - system.K @ system.D).T + record.y @ system.K.T + system.f
+        for row in range(1, len(record)):
+            x[row] = nilpotent @ x[row - 1] + drive[row - 1]
+    weights, rows = form.weights(record, np.arange(len(record))), record.rows_after(form.memory + 1)
+    predictions = np.array(
+        [x @ system.C.T + record.u @ system.D.T for system, x in zip(exact, states, strict=True)]
+    )
+    blended = np.einsum("rk,rkn->kn", weights, states[:, :, :order])
+    errors = record.y - np.einsum("rk,rko->ko", weights, predictions)
+    before = np.hstack([blended, record.u, errors, np.ones((len(record), 1))])[rows - 1]
+
+    def regressed(regressors: Floats, targets: Floats, weight: Floats) -> Floats:
+        root = np.sqrt(weight)[:, None]
+        return scipy.linalg.lstsq(regressors * root, targets * root, cond=1e-9, lapack_driver="gelsy")[
+            0
+        ].T  # pivoted QR
+
+    systems = []
+    for x, weight in zip(states[:, rows, :order], weights[:, rows], strict=True):
+        a, b, k, f = np.hsplit(
+            regressed(before, x, weight), np.cumsum([order, record.u.shape[1], record.y.shape[1]])
+        )
+        c, d = np.hsplit(regressed(np.hstack([x, record.u[rows]]), record.y[rows], weight), [order])
+        systems.append(StateSpace(a, b, c, d, k, f[:, 0]))
+    return systems
