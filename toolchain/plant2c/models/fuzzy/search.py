@@ -22,7 +22,7 @@ from plant2c.targets.cores import Core
 MOST_TRAINED_CELLS = 2500
 """Gauss-Newton takes at most this many at once, over all outputs."""
 
-_MOST_CHOSEN_CELLS = 1024  # for each output: 2 kB
+_MOST_CHOSEN_CELLS = 512  # for each output: 2 kB even at 32 bits
 _MOST_CHOSEN_BY_ALGORITHM_1 = 1 << 15
 _MOST_REGRESSORS = 128
 _SEARCH_ROWS = 1 << 14
@@ -74,7 +74,7 @@ class CascadeSearch:
         self._signals, self._outputs = describe(record), record.y.shape[1]
         self._sample = record if request.algorithm_1 else record.thinned(_SEARCH_ROWS)
         self._is_short = len(record) < _SHORT_RECORD
-        self._set_counts = (5, 9, 15, 3) if request.algorithm_1 else (3, 5, 9, 17)
+        self._set_counts = (5, 9, 15, 3) if request.algorithm_1 else (3, 4, 5, 9, 17)
         self._judged: dict[Layout, Candidate] = {}
         self._tried: set[tuple[Layout, float, bool]] = set()
         self._folds: Sequence[Fold] = ()
@@ -111,6 +111,7 @@ class CascadeSearch:
             [replace(choice, structure=structure) for choice in leaders for structure in request.structures],
             "Structures",
         )
+        setbacks = 0
         for counts in sets[1:]:
             fitting = [
                 c.choice
@@ -120,7 +121,8 @@ class CascadeSearch:
             best = self._ranked()[0]
             leaders = list(dict.fromkeys(replace(choice, sets=counts) for choice in fitting))
             self._scan(leaders[:3], "Sets")
-            if self._ranked()[0] is best and not request.algorithm_1:
+            setbacks = setbacks + 1 if self._ranked()[0] is best else 0
+            if setbacks == 2 and not request.algorithm_1:
                 break
         return self._chosen()
 
