@@ -3,15 +3,29 @@
 import tempfile
 
 import numpy as np
-import scipy.signal
-
 import plant2c
+import scipy.signal
 from plant2c import Observer, Tsk
 from plant2c.data.metrics import ndei, vaf
 
 PAPER = {"recursive": True, "constant": False, "delay": 0, "rules": 32, "ahead": 1}
-TABLE_1 = PAPER | {"y_lags": 11, "u_lags": 12, "width": 0.3, "threshold": 0.002, "pi": (5, 1e-2, 1e-3, 0.99), "least_weight": 0}
-TABLE_2 = PAPER | {"y_lags": 12, "u_lags": 13, "width": 1, "first_variance": 1, "pi": (1, 5e-3, 3e-5, 0.985), "filter": 0.9}
+TABLE_1 = PAPER | {
+    "y_lags": 11,
+    "u_lags": 12,
+    "width": 0.3,
+    "threshold": 0.002,
+    "pi": (5, 1e-2, 1e-3, 0.99),
+    "least_weight": 0,
+}
+TABLE_2 = PAPER | {
+    "y_lags": 12,
+    "u_lags": 13,
+    "width": 1,
+    "threshold": 0.001,
+    "first_variance": 1,
+    "pi": (1, 5e-3, 3e-5, 0.985),
+    "filter": 0.9,
+}
 DEFAULTS = {"recursive": True, "y_lags": 4, "u_lags": 4, "delay": 1, "ahead": 1}
 
 
@@ -29,7 +43,9 @@ def second_plant(seed, decibels, rows=2800, change=1400):
         v[k + 1, 0] = v[k - 1, 0] / (v[k, 0] ** 2 + 1) + 1 / (v[k, 1] ** 2 + 5) + u[k, 0] ** 3
         v[k + 1, 1] = 0.1 * v[k, 1] * v[k - 1, 0] - 0.2 * v[k, 1] * u[k, 1]
     y = np.vstack([v[:change] @ [[1, -1], [-1, 2]], v[change:] @ [[3, -1], [2, 5]]])
-    noise = np.column_stack([scipy.signal.lfilter([1, 0.2], a, rng.normal(size=rows)) for a in ([1, 0.6, 0.2], [1, 0.3, 0.1])])
+    noise = np.column_stack(
+        [scipy.signal.lfilter([1, 0.2], a, rng.normal(size=rows)) for a in ([1, 0.6, 0.2], [1, 0.3, 0.1])]
+    )
     return u, y + noise / noise.std(axis=0) * y.std(axis=0) * 10 ** (-decibels / 20)
 
 
@@ -51,20 +67,36 @@ def _interval_scores(trace, y):
     """The interval's error is the distance to it, so a wide one always looks good."""
     nearest = np.clip(y, trace.low, trace.high)
     covered = np.mean(nearest == y, axis=0)
-    return vaf(nearest, y), vaf(trace.y, y), 100 * covered, np.mean(trace.high - trace.low, axis=0) / y.std(axis=0)
+    return (
+        vaf(nearest, y),
+        vaf(trace.y, y),
+        100 * covered,
+        np.mean(trace.high - trace.low, axis=0) / y.std(axis=0),
+    )
 
 
 def observer(_data):
     yield "Experiment", "Rules", "Interval", "Midpoint", "Coverage, %", "Width"
-    u = np.sin(2 * np.pi * np.arange(1300) / 25)
+    u = np.sin(2 * np.pi * np.maximum(np.arange(-11, 1300), 0) / 25)  # it rests before the first sample
     y = first_plant(u)[:, None]
     for title, settings in (("Table 1, NDEI", TABLE_1), ("… linear RLS", TABLE_1 | {"rules": 1})):
-        model = Observer(**settings).fit(u[:1000], y[:1000]).partial_fit(u[1000:], y[1000:], learn=False)
-        trace, held_out = model.trace_, y[1000:]
-        errors = (f"{ndei(guess, held_out)[0]:.4f}" for guess in (np.clip(held_out, trace.low, trace.high), trace.y))
-        yield title, len(model.fitted_.form.rules), *errors, *(f"{score[0]:.3g}" for score in _interval_scores(trace, held_out)[2:])
+        model = Observer(**settings).fit(u[:-300], y[:-300]).partial_fit(u[-300:], y[-300:], learn=False)
+        trace, held_out = model.trace_, y[-300:]
+        errors = (
+            f"{ndei(guess, held_out)[0]:.4f}" for guess in (np.clip(held_out, trace.low, trace.high), trace.y)
+        )
+        yield (
+            title,
+            len(model.fitted_.form.rules),
+            *errors,
+            *(f"{score[0]:.3g}" for score in _interval_scores(trace, held_out)[2:]),
+        )
     cases = [(f"Table 2, VAF at {level} dB", TABLE_2, level) for level in (10, 15, 20, 25, 30)]
-    cases += [(f"… {name} at {level} dB", DEFAULTS | more, level) for name, more in (("defaults", {}), ("linear RLS", {"rules": 1})) for level in (10, 30)]
+    cases += [
+        (f"… {name} at {level} dB", DEFAULTS | more, level)
+        for name, more in (("defaults", {}), ("linear RLS", {"rules": 1}))
+        for level in (10, 30)
+    ]
     for title, settings, decibels in cases:
         scores, rules = [], []
         for seed in range(50):
@@ -72,29 +104,89 @@ def observer(_data):
             model = Observer(**settings).fit(u[:500], y[:500]).partial_fit(u[500:], y[500:])
             scores.append(_interval_scores(model.trace_, y[500:]))
             rules.append(len(model.fitted_.form.rules))
-        yield title, f"{np.mean(rules):.1f}", *(" / ".join(f"{value:.3g}" for value in pair) for pair in np.mean(scores, axis=0))
+        yield (
+            title,
+            f"{np.mean(rules):.1f}",
+            *(" / ".join(f"{value:.3g}" for value in pair) for pair in np.mean(scores, axis=0)),
+        )
 
 
 def tsk(_data):
     yield "Mackey-Glass, six ahead", "Rules", "Test RMSE"
     x, lags = mackey_glass(), {"y_lags": [[6, 12, 18, 24]], "ahead": 1}
-    models = {name: Tsk(clustering=name, rules=20 if name == "sonfin" else 16, **lags) for name in plant2c.models.rules.tsk.LEARNERS}
+    models = {
+        name: Tsk(clustering=name, rules=20 if name == "sonfin" else 16, **lags)
+        for name in plant2c.models.rules.tsk.LEARNERS
+    }
     for title, model in (models | {"linear": plant2c.Arx(**lags)}).items():
         predicted = model.fit(None, x[:524]).predict(None, x[500:], ahead=1)[24:, 0]
-        yield title, len(getattr(model.fitted_.form, "rules", "-")), f"{np.sqrt(np.mean((predicted - x[524:]) ** 2)):.4g}"
+        yield (
+            title,
+            len(getattr(model.fitted_.form, "rules", "-")),
+            f"{np.sqrt(np.mean((predicted - x[524:]) ** 2)):.4g}",
+        )
 
 
 def cost(_data):
-    yield "Learning at every step, Cortex-M4F", "Update", "Mean instructions", "Most seen", "State", "Flash", "Stack"
+    yield (
+        "Learning at every step, Cortex-M4F",
+        "Update",
+        "Mean instructions",
+        "Of which the update",
+        "Most seen",
+        "State",
+        "Flash",
+        "Stack",
+    )
     u, y = second_plant(0, 30, change=2800)
     cases = {
-        "Observer: 2 inputs, 2 outputs, 4 lags, 8 rules": lambda ahead: Observer(y_lags=4, u_lags=4, delay=1, width=0.25, ahead=ahead).fit(u, y),
-        "ARX, 8 parameters": lambda ahead: plant2c.Arx(y_lags=4, u_lags=3, delay=1, ahead=ahead).fit(u[:, 0] ** 3, y[:, 0]),
+        "Observer: 2 inputs, 2 outputs, 4 lags, 8 rules": lambda ahead: Observer(
+            y_lags=4, u_lags=4, delay=1, width=0.25, threshold=0.05, ahead=ahead
+        ).fit(u, y),
+        "ARX, 8 parameters": lambda ahead: plant2c.Arx(y_lags=4, u_lags=3, delay=1, ahead=ahead).fit(
+            u[:, 0] ** 3, y[:, 0]
+        ),
     }
     for title, fit in cases.items():
         for update, ahead in (("one-step", 1), ("instruments", None)):
-            with tempfile.TemporaryDirectory() as folder:
-                result = plant2c.export(fit(ahead), folder, target="cortex-m4f", learn=True, dead_zone=0, cc="arm-none-eabi-gcc")
-            used = result.manifest.cost
+            model, costs = fit(ahead), []
+            for dead_zone in (0, 1000):
+                with tempfile.TemporaryDirectory() as folder:
+                    result = plant2c.export(
+                        model,
+                        folder,
+                        target="cortex-m4f",
+                        learn=True,
+                        dead_zone=dead_zone,
+                        cc="arm-none-eabi-gcc",
+                    )
+                costs.append(result.manifest.cost)
             assert len(result.program.rules) == result.program.capacity
-            yield title, update, used.instructions, used.most_instructions, used.ram, used.flash, used.stack
+            used, idle = costs
+            yield (
+                title,
+                update,
+                used.instructions,
+                used.instructions - idle.instructions,
+                used.most_instructions,
+                used.ram,
+                used.flash,
+                used.stack,
+            )
+
+
+def drift(_data):
+    yield "After 100,000 samples of an unchanged plant", "Dead zone", "One-step error", "Free-run error"
+    plant = plant2c.REFERENCE_PLANTS["hammerstein"]
+    train, stream, test = (plant.record(rows, seed, noise=0.02) for seed, rows in enumerate((7000, 100_000, 10_000)))
+    lags = {"y_lags": 2, "u_lags": 2, "delay": 1}
+    for model in (plant2c.Arx(**lags), plant2c.Narx(**lags), Tsk(**lags), Observer(**lags)):
+        model.fit_record(train)
+        for dead_zone in (1.25, 0):
+            with tempfile.TemporaryDirectory() as folder:
+                plant2c.export(model, folder, target="host", learn=True, dead_zone=dead_zone)
+                learner = plant2c.Learner(folder)
+            for u, y in zip(stream.u, stream.y, strict=True):
+                learner.learn(u, y)
+            errors = ([plant2c.evaluate(each, test, ahead=ahead).rmse[0] for each in (model, learner.model())] for ahead in (1, None))
+            yield model.KIND, dead_zone, *(f"{after / before - 1:+.1%}" for before, after in errors)

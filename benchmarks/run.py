@@ -12,6 +12,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 import accuracy
 import code_cost
 import fuzzy
+import learning
 import speed
 
 SECTIONS = {
@@ -24,6 +25,10 @@ SECTIONS = {
     "gas-furnace": fuzzy.gas_furnace,
     "fuzzy": fuzzy.free_run,
     "fuzzy-code": fuzzy.workload_d,
+    "observer": learning.observer,
+    "tsk": learning.tsk,
+    "drift": learning.drift,
+    "learning-code": learning.cost,
 }
 
 

@@ -22,7 +22,14 @@
 #endif
 
 #define P2C_CHANNELS (P2C_INPUTS + (2 * P2C_OUTPUTS)) /* inputs, outputs, and the model's own outputs */
-#define P2C_TRIANGLE ((P2C_TERMS * (P2C_TERMS + 1)) / 2)
+
+/* With an FPU, unrolling halves the work of least squares, for some kilobytes of code. -Os leaves the loops. */
+#if defined(__ARM_FP) && defined(__GNUC__) && ((__GNUC__ >= 8) || defined(__clang__)) && !defined(P2C_PORTABLE) \
+    && !defined(__OPTIMIZE_SIZE__) && (P2C_TERMS <= 20)
+#define P2C_UNROLLED _Pragma("GCC unroll 20")
+#else
+#define P2C_UNROLLED
+#endif
 
 enum {
     P2C_INPUT_OUTSIDE = 0x01,
@@ -55,7 +62,7 @@ typedef struct {
     float most_variance, least_weight;
     float calm[P2C_OUTPUTS]; /* the mean squared error up to which the plant counts as unchanged */
     float patience; /* samples of learning after that was last passed */
-    float creation, first_width, least_width, overlap, same_set, similar_set, drift;
+    float creation, least_width, overlap, same_set, similar_set, drift;
     float miss_rate; /* that the interval aims for, unless P2C_WINDOW asks for the PI rule */
     float proportional, integral, shrink, filter;
 } p2c_config_t;
@@ -138,17 +145,27 @@ static void p2c_look(const p2c_config_t *c, const float *history, p2c_view_t *vi
     }
 }
 
+static float p2c_dot(const float *parameters, const float *terms)
+{
+    float sum = 0.0f;
+    P2C_UNROLLED
+    for (size_t j = 0u; j < P2C_TERMS; j++) {
+        sum += p2c_times(parameters[j], terms[j]);
+    }
+    return sum;
+}
+
+#if P2C_PREMISES
+
 static void p2c_measure(const p2c_state_t *s, p2c_view_t *view)
 {
     view->nearest = 0u;
     for (size_t i = 0u; i < s->rules; i++) {
         float sum = 0.0f;
-#if P2C_PREMISES
         for (size_t j = 0u; j < P2C_PREMISES; j++) {
             const float widths = p2c_times(view->factors[j] - s->rule[i].centre[j], s->rule[i].inverse_width[j]);
             sum += p2c_times(widths, widths);
         }
-#endif
         view->distances[i] = p2c_times(0.5f, sum);
         view->nearest = (view->distances[i] < view->distances[view->nearest]) ? i : view->nearest;
     }
@@ -172,10 +189,7 @@ static void p2c_blend(const p2c_config_t *c, const p2c_state_t *s, p2c_view_t *v
         lower_total += lower;
         total += view->weights[i];
         for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
-            float local = 0.0f;
-            for (size_t j = 0u; (upper > 0.0f) && (j < P2C_TERMS); j++) {
-                local += p2c_times(s->rule[i].parameters[o][j], view->terms[j]);
-            }
+            const float local = (upper > 0.0f) ? p2c_dot(s->rule[i].parameters[o], view->terms) : 0.0f;
             view->local[i][o] = local;
             upper_sum[o] += p2c_times(upper, local);
             lower_sum[o] += p2c_times(lower, local);
@@ -191,11 +205,23 @@ static void p2c_blend(const p2c_config_t *c, const p2c_state_t *s, p2c_view_t *v
     }
 }
 
+#endif
+
 static void p2c_evaluate(const p2c_config_t *c, const p2c_state_t *s, const float *history, p2c_view_t *view)
 {
     p2c_look(c, history, view);
+#if P2C_PREMISES
     p2c_measure(s, view);
     p2c_blend(c, s, view);
+#else
+    view->nearest = 0u;
+    view->weights[0] = 1.0f;
+    for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
+        view->local[0][o] = p2c_dot(s->rule[0].parameters[o], view->terms);
+        view->y[o] = view->local[0][o];
+        view->doubt[o] = 0.0f;
+    }
+#endif
 }
 
 #if P2C_EVOLVES
@@ -264,13 +290,16 @@ static uint16_t p2c_evolve(const p2c_config_t *c, p2c_state_t *s, p2c_view_t *vi
 
 /* Bierman's update of P = U D U', which stays positive in float32. `factors` holds each column of U, with its
  * element of D last. D is capped, or it would wind up while the plant is idle. Leaves the gain for the parameters. */
-static void p2c_rls(const p2c_config_t *c, float *factors, const float *regressor, float weight, float *gain)
+static void p2c_rls(const p2c_config_t *c, float *restrict factors, const float *restrict regressor, float weight,
+                    float *restrict gain)
 {
     const float lambda = 1.0f - p2c_times(c->forgetting, weight), growth = 1.0f / lambda;
     float total = lambda / weight;
     float *column = factors;
+    P2C_UNROLLED
     for (size_t j = 0u; j < P2C_TERMS; j++) {
         float f = 0.0f;
+        P2C_UNROLLED
         for (size_t l = 0u; l < j; l++) {
             f += p2c_times(column[l], regressor[l]);
         }
@@ -279,6 +308,7 @@ static void p2c_rls(const p2c_config_t *c, float *factors, const float *regresso
         total += p2c_times(f, v);
         const float variance = p2c_times(p2c_times(column[j], before / total), growth);
         column[j] = (variance < c->most_variance) ? variance : c->most_variance;
+        P2C_UNROLLED
         for (size_t l = 0u; l < j; l++) {
             const float u = column[l], b = gain[l];
             column[l] = u - p2c_times(b, step);
@@ -288,6 +318,7 @@ static void p2c_rls(const p2c_config_t *c, float *factors, const float *regresso
         column += j + 1u;
     }
     const float share = 1.0f / total;
+    P2C_UNROLLED
     for (size_t j = 0u; j < P2C_TERMS; j++) {
         gain[j] = p2c_times(gain[j], share);
     }
@@ -297,12 +328,13 @@ static void p2c_rls(const p2c_config_t *c, float *factors, const float *regresso
 static void p2c_update(const p2c_config_t *c, p2c_state_t *s, const p2c_view_t *basis, const p2c_view_t *view,
                        const float *errors)
 {
-    for (size_t i = 0u; i < s->rules; i++) {
+    for (size_t i = 0u; (i < P2C_RULES) && (i < s->rules); i++) {
         if ((basis->weights[i] > 0.0f) && ((basis->weights[i] >= c->least_weight) || (i == basis->nearest))) {
             float gain[P2C_TERMS];
             p2c_rls(c, s->rule[i].covariance, basis->terms, basis->weights[i], gain);
             for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
                 const float error = P2C_LOCAL ? (errors[o] + (view->y[o] - view->local[i][o])) : errors[o];
+                P2C_UNROLLED
                 for (size_t j = 0u; j < P2C_TERMS; j++) {
                     s->rule[i].parameters[o][j] += p2c_times(error, gain[j]);
                 }
@@ -314,7 +346,8 @@ static void p2c_update(const p2c_config_t *c, p2c_state_t *s, const p2c_view_t *
 static void p2c_widen_or_narrow(const p2c_config_t *c, p2c_state_t *s, size_t o, float y, float centre, float doubt)
 {
     float tested = y, half = s->half_width[o];
-    for (size_t i = 0u; i < 4u; i++) { /* in sections: multiplied out, this filter is unstable in float32 */
+    /* In sections: multiplied out, this filter is unstable in float32. */
+    for (size_t i = 0u; (c->filter > 0.0f) && (i < 4u); i++) {
         s->filtered[o][i] = p2c_times(c->filter, s->filtered[o][i]) + p2c_times(1.0f - c->filter, tested);
         tested = s->filtered[o][i];
     }
@@ -378,6 +411,14 @@ static void p2c_age(volatile float *history)
 {
     for (size_t i = (size_t)P2C_MEMORY * P2C_CHANNELS; i > 0u; i--) {
         history[(i - 1u) + P2C_CHANNELS] = history[i - 1u];
+    }
+}
+
+/* With zeros, if `source` is NULL. */
+static void p2c_fill(unsigned char *bytes, size_t count, const unsigned char *source)
+{
+    for (size_t i = 0u; i < count; i++) {
+        bytes[i] = (source != NULL) ? source[i] : 0u;
     }
 }
 
@@ -491,7 +532,9 @@ static uint16_t p2c_advance(const p2c_config_t *c, p2c_state_t *s, const float *
         /* observing */
     }
     p2c_age(s->measured);
+#if P2C_INSTRUMENTS
     p2c_age(s->simulated);
+#endif
     for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
         y[o] = predicted[o];
     }

@@ -12,14 +12,14 @@
 /* 2^(20 - distance / 2^16) */
 static inline int32_t p2c_decay(int64_t distance)
 {
-    static const int32_t polynomial[5] = {7404120, -57281792, 257193590, -744184696, 1073741824};
     int32_t strength = 0;
     if (distance < (INT64_C(21) << 16)) {
-        const int32_t fraction = (int32_t)((uint32_t)distance & 0xFFFFu);
-        for (size_t i = 0u; i < 5u; i++) {
-            strength = polynomial[i] + (int32_t)(((int64_t)strength * fraction) >> 16);
-        }
-        strength >>= 10 + (int)(distance >> 16);
+        const int32_t fraction = (int32_t)(((uint32_t)distance & 0xFFFFu) << 15);
+        strength = p2c_add_high(-458254336, 118465920, fraction);
+        strength = p2c_add_high(1028774360, strength, fraction);
+        strength = p2c_add_high(-1488369392, strength, fraction);
+        strength = p2c_add_high(1073741824, strength, fraction);
+        strength >>= 10u + ((uint32_t)distance >> 16);
     }
     return strength;
 }
@@ -33,7 +33,7 @@ static inline void p2c_fire(const int32_t *premises, size_t count, const int32_t
         int64_t distance = 0;
         for (size_t i = 0u; i < count; i++) {
             const size_t at = (rule * count) + i;
-            const int32_t widths = (int32_t)(((int64_t)(premises[i] - centres[at]) * gains[at]) >> 24);
+            const int32_t widths = p2c_add_high(0, premises[i] - centres[at], gains[at]);
             distance += ((int64_t)widths * widths) >> 16;
         }
         strengths[rule] = distance;
@@ -47,14 +47,18 @@ static inline void p2c_fire(const int32_t *premises, size_t count, const int32_t
 /* To the nearest, ties upwards. */
 static inline int32_t p2c_mean(const int64_t *strengths, const int32_t *values, size_t rules)
 {
-    int64_t sum = 0;
-    int32_t total = 0;
+    uint64_t sum = 0u;
+    uint32_t total = 0u;
     for (size_t rule = 0u; rule < rules; rule++) {
-        /* From the lowest word, since division rounds down only what is not negative. */
-        sum += strengths[rule] * ((int64_t)values[rule] - INT32_MIN);
-        total += (int32_t)strengths[rule];
+        const uint32_t strength = (uint32_t)strengths[rule];
+        if (strength != 0u) {
+            /* From the lowest word, since division rounds down only what is not negative. */
+            sum += (uint64_t)strength * ((uint32_t)values[rule] + 0x80000000u);
+            total += strength;
+        }
     }
-    return (int32_t)(((sum + (total / 2)) / total) + INT32_MIN);
+    const uint64_t mean = (sum + (total / 2u)) / total;
+    return (int32_t)((int64_t)mean + INT32_MIN);
 }
 
 #endif

@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import plant2c
@@ -40,6 +41,15 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def records():
     return Path(os.environ["PLANT2C_DATA"]).absolute()
+
+
+@pytest.fixture(scope="module")
+def _quick_exports():
+    """For modules that export often: no report, and fewer vectors."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys.modules["plant2c.workflow.export"], "report_page", lambda *_: "")
+        patch.setattr("plant2c.verification.check._REFERENCE_OPERATIONS", 0)
+        yield
 
 
 @pytest.fixture

@@ -61,6 +61,20 @@ def random_graph(rng):
                 result,
             )
         )
+    if pool and rng.random() < 0.25:
+        premises, result = (
+            [pool[i] for i in rng.integers(len(pool), size=rng.integers(1, 4))],
+            _signal("blend", rng),
+        )
+        rules = range(rng.integers(1, 6))
+        centres = tuple(
+            tuple(rng.uniform(s.training.low, s.training.high) for _, s in premises) for _ in rules
+        )
+        widths = tuple(tuple(s.training.width * rng.uniform(0.2, 2) for _, s in premises) for _ in rules)
+        values = tuple(polynomial(result, pool[:2]) for _ in rules)
+        pool.append(
+            (build.add(ops.Blend(tuple(node for node, _ in premises), centres, widths, values)), result)
+        )
     fed = []
     for channel, signal in enumerate(outputs):
         fed.append(

@@ -49,6 +49,12 @@ def test_the_fuzzy_page(workplace):
     )
 
 
+def test_the_learning_page(workplace):
+    run("sh", "-ec", "".join(blocks("docs/learning.md", "sh")), **workplace)
+    run(sys.executable, "-c", "".join(blocks("docs/learning.md", "python")), **workplace)
+    assert (workplace["cwd"] / "learnt.json").exists()
+
+
 def test_the_python_page(workplace):
     run(sys.executable, "-c", "".join(blocks("docs/python.md", "python")), **workplace)
     assert (workplace["cwd"] / "heater/report.html").exists()

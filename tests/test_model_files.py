@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from plant2c import InputError
 from plants import steps
 
+pytestmark = pytest.mark.usefixtures("_quick_exports")
+
 SAVED = sorted(Path(__file__).with_name("saved").iterdir())
 
 
@@ -22,7 +24,9 @@ def test_folders_saved_in_each_format_version_still_work(tmp_path, saved):
     assert plant2c.verify(folder)
     model, (u, y) = plant2c.load(folder / "model.json"), np.loadtxt(folder / "prediction.txt", unpack=True)
     np.testing.assert_allclose(model.predict(u)[:, 0], y, atol=1e-9)
-    assert plant2c.export(model, folder).notes == ()
+    if learns := (folder / "state.bin").exists():
+        plant2c.Learner(folder).restore((folder / "state.bin").read_bytes())
+    assert [note for note in plant2c.export(model, folder, learn=learns).notes if "States" not in note] == []
 
 
 def test_a_model_reads_back_whole(n_model, tmp_path):

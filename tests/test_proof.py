@@ -5,13 +5,13 @@ import pytest
 from msgspec.structs import replace
 from plant2c.data.schedule import Action, Schedule
 from plant2c.emit.source import source_files
+from plant2c.emit.vectors import Vectors
 from plant2c.errors import CheckError
 from plant2c.fixed import arithmetic
 from plant2c.fixed.encoding import Encoding
 from plant2c.fixed.interpreter import Interpreter
 from plant2c.fixed.program import Clamp, Port, Program, Read, Sum, Term, Watch
 from plant2c.fixed.proof import ProofError, prove
-from plant2c.fixed.vectors import Vectors
 from plant2c.graph.ops import Status
 from plant2c.targets.compilers import bundled_compiler
 from plant2c.targets.cores import CORES

@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 from plant2c.data.schedule import Schedule
 from plant2c.emit.selftest import selftest_files
 from plant2c.emit.source import source_files
+from plant2c.emit.vectors import Vectors, extreme_words
 from plant2c.errors import CheckError
 from plant2c.fixed import arithmetic
 from plant2c.fixed.program import Program, decode
 from plant2c.fixed.proof import ProofError
-from plant2c.fixed.vectors import Vectors, extreme_words
+from plant2c.graph.ops import Blend
 from plant2c.graph.simulate import Simulator
 from plant2c.targets.cores import CORES
 from plant2c.verification.check import check_sources, standard_vectors
@@ -61,6 +62,8 @@ def test_the_integer_graph_computes_what_the_real_graph_does(seed, kind):
     if graph.table_cells:  # random cells are steep, and each table magnifies the errors of the last
         digits = min(kind.operand_bits - 4, kind.cell_bits - 1, 24)
         allowed += [signal.training.width * 2.0 ** (3 - digits) for signal in graph.outputs]
+    if any(isinstance(op, Blend) for op in graph.nodes):  # strengths have 16 bits
+        allowed += [signal.training.width * 2.0**-9 for signal in graph.outputs]
     assert (errors < allowed).all()
 
 

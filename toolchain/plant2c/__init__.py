@@ -17,6 +17,7 @@ from plant2c.workflow.build import build
 from plant2c.workflow.excite import excite
 from plant2c.workflow.export import export
 from plant2c.workflow.inspect import inspect
+from plant2c.workflow.learner import Learner
 
 __all__ = [
     "REFERENCE_PLANTS",
@@ -24,6 +25,7 @@ __all__ = [
     "CheckError",
     "Dcfs",
     "InputError",
+    "Learner",
     "Narx",
     "Observer",
     "Plant2cError",

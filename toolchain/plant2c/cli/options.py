@@ -12,8 +12,10 @@ from plant2c.data.table import plain
 from plant2c.models.families import DEFAULT_KIND, FAMILIES
 from plant2c.models.fuzzy.family import TRAININGS
 from plant2c.models.fuzzy.layout import STRUCTURES
+from plant2c.models.rules.sonfin import COVARIANCES
+from plant2c.models.rules.tsk import LEARNERS
 from plant2c.targets.cores import CORES, DEFAULT_CORE
-from plant2c.workflow.destination import ExportOptions
+from plant2c.workflow.destination import DEAD_ZONE, ExportOptions
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -98,6 +100,25 @@ fitting = _together(
     click.option(
         "--training", type=click.Choice(TRAININGS), help=f"For wm and dcfs.  [default: {TRAININGS[0]}]"
     ),
+    click.option("--rules", type=int, metavar="N", help="The most rules of a tsk or an observer."),
+    click.option(
+        "--clustering", type=click.Choice(LEARNERS), help=f"How a tsk finds them.  [default: {LEARNERS[0]}]"
+    ),
+    click.option(
+        "--covariance", type=click.Choice(COVARIANCES), help=f"SONFIN's RLS.  [default: {COVARIANCES[0]}]"
+    ),
+    click.option("--forgetting", type=float, metavar="V", help="The forgetting factor of RLS in the fit."),
+    click.option("--robust", is_flag=True, default=None, help="Fit a tsk's consequents despite outliers."),
+    click.option(
+        "--feedback", type=int, metavar="N", help="Add a tsk's own last N outputs to its consequents."
+    ),
+    click.option(
+        "--recursive", is_flag=True, default=None, help="Keep what one recursive pass gives an observer."
+    ),
+    click.option(
+        "--instruments", is_flag=True, default=None, help="Make that pass with instrumental variables."
+    ),
+    click.option("--coverage", type=float, metavar="V", help="Of an observer's interval.  [default: 0.9]"),
     click.option("--ahead", type=int, metavar="N", help="Fit for N-step prediction instead of free run."),
     click.option("--seed", type=int, metavar="N", help="For the random parts of the search.  [default: 0]"),
 )
@@ -124,6 +145,16 @@ exporting = _together(
     ),
     click.option(
         "--new-interface", is_flag=True, help="Let an existing export's type, scales and offsets change."
+    ),
+    click.option("--learn", is_flag=True, help="Export float32 C that goes on learning."),
+    click.option("--memory", type=int, metavar="N", help="The samples that a learner remembers."),
+    click.option(
+        "--dead-zone",
+        type=float,
+        metavar="V",
+        default=DEAD_ZONE,
+        show_default=True,
+        help="Adapt only above this many times the training error.",
     ),
     click.option("-o", "--output", "folder", metavar="DIR", required=True, help="The export folder."),
 )

@@ -43,7 +43,8 @@ def build(result: Export) -> None:
     _model(result.fitted)
     for score in result.scores:
         _say("")
-        _scores(score.evaluation, score.integer_rmse, f" of the {score.log} log")
+        code = "float32 C" if result.manifest.signal_type == "float" else "integer C"
+        _scores(score.evaluation, {code: score.integer_rmse}, f" of the {score.log} log")
     last = result.scores[-1]
     _say(*(note for note in last.evaluation.notes if note not in result.fitted.notes))
     _say("", *map(str, verdicts(result.fitted, last.evaluation if last.log == "test" else None)), "")
@@ -53,7 +54,7 @@ def build(result: Export) -> None:
 def export(result: Export) -> None:
     manifest = result.manifest
     _say(f"C in {result.folder / 'src'}: {manifest.arithmetic}, {manifest.signal_type} signals")
-    rows = [["proved", "no overflow, for any input words"]]
+    rows = [] if manifest.signal_type == "float" else [["proved", "no overflow, for any input words"]]
     for difference in manifest.differences:
         pairs = zip(difference.measured, difference.allowed, strict=True)
         figures = ", ".join(f"{measured:.3g} (allowed {allowed:.3g})" for measured, allowed in pairs)
@@ -112,8 +113,8 @@ def _matched(check: Verified | TargetResult) -> str:
     return f"{check.matched:,} samples matched bit for bit on {_place(check)}"
 
 
-def _scores(result: Evaluation, integer: Errors = None, where: str = "") -> None:
-    rows = {"float model": result.rmse, "integer C": integer, "linear baseline": result.baseline_rmse}
+def _scores(result: Evaluation, code: dict[str, Errors] | None = None, where: str = "") -> None:
+    rows = {"float model": result.rmse, **(code or {}), "linear baseline": result.baseline_rmse}
     title = f"{_horizon(result.ahead)} RMSE on {result.samples:,} samples{where}"
     _errors(title, result.outputs, rows | {"the mean alone": result.deviation})
     if result.clamped:

@@ -4,6 +4,8 @@ import numpy as np
 
 from plant2c.data.record import Floats
 
+_TINY = 1e-100
+
 
 def rmse(predicted: Floats, measured: Floats) -> Floats:
     """Root-mean-square error of each column."""
@@ -12,14 +14,14 @@ def rmse(predicted: Floats, measured: Floats) -> Floats:
 
 def ndei(predicted: Floats, measured: Floats) -> Floats:
     """The non-dimensional error index: RMSE over the deviation."""
-    return rmse(predicted, measured) / (measured.std(axis=0) + 1e-300)
+    return rmse(predicted, measured) / (measured.std(axis=0) + _TINY)
 
 
 def step_ndei(predicted: Floats, measured: Floats, steps: Floats) -> Floats:
     """The other index of that name: RMSE over the mean change from one sample to the next."""
-    return rmse(predicted, measured) / (np.abs(steps).sum(axis=0) / max(len(steps), 1) + 1e-300)
+    return rmse(predicted, measured) / (np.abs(steps).sum(axis=0) / max(len(steps), 1) + _TINY)
 
 
 def vaf(predicted: Floats, measured: Floats) -> Floats:
     """The variance accounted for, in percent."""
-    return 100 * (1 - (measured - predicted).var(axis=0) / (measured.var(axis=0) + 1e-300))
+    return 100 * (1 - (measured - predicted).var(axis=0) / (measured.var(axis=0) + _TINY))

@@ -7,9 +7,11 @@ from itertools import count
 from pathlib import Path
 
 from plant2c.emit.manifest import Manifest
+from plant2c.emit.vectors import AnyProgram
 from plant2c.errors import InputError
 from plant2c.files import write_files
 from plant2c.fixed.program import Program
+from plant2c.learning.program import Learning
 from plant2c.models.fitted import Fitted
 
 MANIFEST, PROGRAM, MODEL, REPORT = "manifest.json", "program.json", "model.json", "report.html"
@@ -31,11 +33,15 @@ class ExportFolder:
         Manifest.check_replaceable(self.path / MANIFEST)
         return Manifest.read(self.path / MANIFEST) if (self.path / MANIFEST).exists() else None
 
-    def open(self) -> tuple[Manifest, Program, Fitted]:
+    def program(self, manifest: Manifest) -> AnyProgram:
+        path = self.path / PROGRAM
+        return Learning.read(path) if manifest.signal_type == "float" else Program.read(path)
+
+    def open(self) -> tuple[Manifest, AnyProgram, Fitted]:
         if not (self.path / MANIFEST).is_file():
             raise InputError(f"{self.path} is not an export folder: it has no {MANIFEST}")
-        manifest, program = Manifest.read(self.path / MANIFEST), Program.read(self.path / PROGRAM)
-        fitted = Fitted.read(self.path / MODEL)
+        manifest = Manifest.read(self.path / MANIFEST)
+        program, fitted = self.program(manifest), Fitted.read(self.path / MODEL)
         if f"src/{manifest.name}.c" not in manifest.files:
             raise InputError(f"{self.path / MANIFEST} does not list src/{manifest.name}.c")
         if (len(fitted.inputs), len(fitted.outputs)) != (len(program.inputs), len(program.outputs)):

@@ -7,6 +7,7 @@ import msgspec
 from plant2c.data.signals import Span
 from plant2c.files import Document
 from plant2c.fixed.program import Port
+from plant2c.learning.program import FloatPort
 
 # No part starts with a dot, so a manifest cannot name a file outside its folder.
 _RelativePath = Annotated[str, msgspec.Meta(pattern=r"\A(\w[\w.-]*/)*\w[\w.-]*\Z")]
@@ -56,7 +57,7 @@ class Channel(msgspec.Struct, frozen=True):
     range: Span
 
     @classmethod
-    def of(cls, port: Port) -> "Channel":
+    def of(cls, port: Port | FloatPort) -> "Channel":
         return cls(port.name, port.unit, port.encoding.offset, port.encoding.scale, port.limits)
 
 

@@ -33,7 +33,8 @@ class Means:
             self._strengths[op.premises, numbers] = strengths
             lines += [*self._array(premises, op.premises), f"int64_t {strengths}[{rules}];"]
             lines.append(
-                f"p2c_fire({premises}, {numbers.premises}u, {stem}_centres, {stem}_gains, {rules}u, {strengths});"
+                f"p2c_fire({premises}, {numbers.premises}u, {stem}_centres, "
+                f"{stem}_gains, {rules}u, {strengths});"
             )
         values = self._names.claim(f"{name}_values")
         mean = (

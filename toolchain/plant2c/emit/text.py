@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from plant2c.errors import InputError
 from plant2c.resources import TEMPLATES
@@ -43,6 +44,11 @@ def comment(text: str) -> str:
 def literal(value: float) -> str:
     """For a macro's body. A float is written so that it reads back exactly."""
     return f"({value!r})" if value < 0 else repr(value)
+
+
+def single_literal(value: float) -> str:
+    """The shortest decimal that reads back as this float32."""
+    return f"{np.float32(value)!s}f"
 
 
 class Names:
@@ -87,7 +93,7 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
         autoescape=jinja2.select_autoescape(["html.jinja"]),
     )
-    environment.filters.update(comment=comment, literal=literal, paragraph=paragraph)
+    environment.filters.update(comment=comment, literal=literal, single=single_literal, paragraph=paragraph)
     return environment
 
 

@@ -122,7 +122,7 @@ def _interpolate(op: Lookup, values: _Values) -> int:
 def _weighted_mean(op: Mean, values: _Values) -> int:
     premises = [values[node] for node in op.premises] * len(op.values)
     steps = [
-        _fitting((z - centre) * gain >> 24, 32)
+        _fitting(z - centre, 32) * gain >> 32
         for z, centre, gain in zip(premises, op.centres, op.gains, strict=True)
     ]
     count = len(op.premises)
@@ -134,7 +134,7 @@ def _weighted_mean(op: Mean, values: _Values) -> int:
         halvings, fraction = divmod(distance - least, 1 << 16)
         strength = 0
         for coefficient in DECAY:
-            strength = coefficient + (strength * fraction >> 16)
+            strength = coefficient + (strength * fraction >> 17)
         strength >>= min(10 + halvings, 31)
         total, strengths = total + strength * _fitting(values[node], 32), strengths + strength
     return (total + strengths // 2) // strengths

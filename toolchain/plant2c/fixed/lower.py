@@ -271,16 +271,16 @@ class _Lowering:
     def _blend(self, op: ops.Blend) -> Polynomial:
         builder = self._builder
         premises = [
-            self._as_word(premise, 24, self._described(premise)[0] + "_premise") for premise in op.premises
+            self._as_word(premise, 29, self._described(premise)[0] + "_premise") for premise in op.premises
         ]
         centres, gains = [], []
         for centre_row, width_row in zip(op.centres, op.widths, strict=True):
             for premise, centre, width in zip(premises, centre_row, width_row, strict=True):
                 centres.append(round(premise.grid.counts(centre)))
                 gains.append(
-                    round(premise.grid.scale * 2**40 * Fraction(math.sqrt(math.log2(math.e)) / width))
+                    round(premise.grid.scale * 2**48 * Fraction(math.sqrt(math.log2(math.e)) / width))
                 )
-        if max(map(abs, (*centres, *gains))) >= 1 << 29:
+        if max(map(abs, centres)) >= 1 << 30 or max(gains) >= 1 << 31:
             raise CheckError("a rule is too narrow, or too far away, beside its signal's range")
         grid = self._grid_for(op.values, 31)
         values = tuple(

@@ -7,7 +7,7 @@ Names and notes are for the reader of the C, and change no result.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Protocol
 
 import msgspec
 import numpy as np
@@ -112,7 +112,7 @@ CELL_FORMATS: dict[CellBits, CellFormat] = {
 class Mean(_Op, frozen=True):
     """The mean of `values`, to the nearest, weighted by each rule's strength.
 
-    A rule's distance is the sum over premises of t * t >> 16, with t = (premise - centre) * gain >> 24.
+    A rule's distance is the sum over premises of t * t >> 16, with t = (premise - centre) * gain >> 32.
     Its strength is 2**(20 - (distance - the least distance) / 2**16), by the polynomial DECAY.
     """
 
@@ -123,8 +123,8 @@ class Mean(_Op, frozen=True):
     values: Annotated[tuple[Node, ...], msgspec.Meta(min_length=1, max_length=MAX_RULES)]
 
 
-DECAY = (7404120, -57281792, 257193590, -744184696, 1 << 30)
-"""2**(30 - x) for x in 0..1, highest power first."""
+DECAY = (118465920, -458254336, 1028774360, -1488369392, 1 << 30)
+"""2**(30 - x) for x in 0..1, as a polynomial in x / 2, highest power first."""
 
 
 class Watch(msgspec.Struct, frozen=True):
@@ -197,7 +197,17 @@ class Port(msgspec.Struct, frozen=True):
         return Span(float(self.encoding.decode(self.low)), float(self.encoding.decode(self.high)))
 
 
-def encode(ports: Sequence[Port], values: Floats) -> Integers:
+class _Encodes(Protocol):
+    def encode(self, values: Floats) -> Integers: ...
+    def decode(self, words: Integers) -> Floats: ...
+
+
+class _HasEncoding(Protocol):
+    @property
+    def encoding(self) -> _Encodes: ...
+
+
+def encode(ports: Sequence[_HasEncoding], values: Floats) -> Integers:
     """A table with one column per port."""
     words = np.empty(values.shape, dtype=np.int64)
     for channel, port in enumerate(ports):
@@ -205,7 +215,7 @@ def encode(ports: Sequence[Port], values: Floats) -> Integers:
     return words
 
 
-def decode(ports: Sequence[Port], words: Integers) -> Floats:
+def decode(ports: Sequence[_HasEncoding], words: Integers) -> Floats:
     values = np.empty(words.shape)
     for channel, port in enumerate(ports):
         values[:, channel] = port.encoding.decode(words[:, channel])

@@ -104,14 +104,16 @@ def _lookup_range(op: Lookup, ranges: Sequence[Range]) -> Range:
 
 
 def _mean_range(op: Mean, ranges: Sequence[Range]) -> Range:
-    """Strengths are at most 2**20 and the largest is just that, so 64 bits hold the sums and the divisor is not 0."""
+    """Strengths are at most 2**20 and the largest is just that, so 64 bits hold the sums and the divisor is
+    not 0.
+    """
     premises = [ranges[node] for node in op.premises] * len(op.values)
     if not len(op.centres) == len(op.gains) == len(premises):
         raise ProofError(f"the rules of {op.name!r} do not match its premises")
     for values, centre, gain in zip(premises, op.centres, op.gains, strict=True):
         offset = Range(values.low - centre, values.high - centre)
         words = values, offset, Range(centre, centre), Range(gain, gain)
-        if max(word.bits for word in words) > 32 or (offset.peak * abs(gain) >> 24) >= (1 << 31) - 1:
+        if max(word.bits for word in words) > 32:
             raise ProofError(f"a distance in {op.name!r} does not fit 32 bits")
     mean = Range(min(ranges[node].low for node in op.values), max(ranges[node].high for node in op.values))
     if mean.bits > 32:

@@ -88,7 +88,10 @@ class Bytecode:
                 header = [_TABLE, node, len(operands), ends, *self._store_weights(cells.ravel(), trainable)]
                 return [*header, *(self._register[operand] for operand in operands), *cells.shape]
             case Blend(premises, centres, widths, values):
-                places = self._store(np.ravel(centres)), self._store(1 / np.ravel(widths))
+                places = (
+                    self._store(np.array(centres, float).ravel()),
+                    self._store(1 / np.array(widths, float).ravel()),
+                )
                 return [
                     _BLEND,
                     node,

@@ -4,7 +4,7 @@ Every float is one that float32 holds exactly. Signals are in standard units, ex
 """
 
 import zlib
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 import numpy as np
@@ -145,6 +145,8 @@ class Learning(Document, frozen=True):
     """The mean squared error up to which the plant counts as unchanged, and nothing is learnt."""
     patience: Annotated[int, msgspec.Meta(ge=1, le=1 << 24)]
     sample_time: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    fingerprint: Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)] = 0
+    """A saved state is good only for the learner that it came from."""
 
     def __post_init__(self) -> None:
         terms, outputs = len(self.terms), len(self.outputs)
@@ -153,7 +155,9 @@ class Learning(Document, frozen=True):
             for r in self.rules
         }
         sound = shapes == {(self.premises, self.premises, (outputs, terms), terms * (terms + 1) // 2)}
-        sound &= len(self.rules) <= self.capacity and self.premises <= len(self.taps)
+        sound &= len(self.rules) <= self.capacity <= (
+            MAX_RULES if self.premises else 1
+        ) and self.premises <= len(self.taps)
         sound &= {*map(len, (self.half_width, self.mean_square, self.simulated_square, self.calm))} == {
             outputs
         }
@@ -171,6 +175,10 @@ class Learning(Document, frozen=True):
         return len(self.rules[0].centre)
 
     @property
+    def signal_bits(self) -> Literal[32]:
+        return 32
+
+    @property
     def history(self) -> int:
         """For each lag from 0: the inputs, the outputs, and the model's own outputs."""
         return (self.memory + 1) * (len(self.inputs) + 2 * len(self.outputs))
@@ -180,10 +188,8 @@ class Learning(Document, frozen=True):
         """Roughly, what a step costs the twin, in operations of the integer interpreter."""
         return 1000 + self.capacity * len(self.terms) ** 2 // 10
 
-    @property
-    def fingerprint(self) -> int:
-        """A saved state is good only for the learner that it came from."""
-        return zlib.crc32(msgspec.json.encode(self))
+    def stamped(self) -> "Learning":
+        return msgspec.structs.replace(self, fingerprint=zlib.crc32(msgspec.json.encode(self)))
 
     @property
     def state_type(self) -> np.dtype[Any]:

@@ -73,15 +73,15 @@ class RuleBase:
         terms = self._factors[self._terms[0]]
         for power in self._terms[1:]:
             terms = terms * self._factors[power]
+        if not self._premises:
+            local, zeros = total(self._parameters * terms), np.zeros(1, dtype=F)
+            return View(zeros[:0], terms, zeros, 0, zeros + F(1), local, local[0], np.zeros_like(local[0]))
         return self._blend(self._factors[: self._premises].copy(), terms)
 
     def _blend(self, premises: Singles, terms: Singles) -> View:
         rules = int(self._state["rules"])
-        if self._premises:
-            widths = (premises - self._centres[:rules]) * self._inverse_widths[:rules]
-            distances = F(0.5) * total(widths * widths)
-        else:
-            distances = np.zeros(rules, dtype=F)
+        widths = (premises - self._centres[:rules]) * self._inverse_widths[:rules]
+        distances = F(0.5) * total(widths * widths)
         nearest = int(distances.argmin())
         arguments = np.append(
             self._spreads[:, None] * (distances - distances[nearest]),

@@ -150,14 +150,14 @@ class Twin:
             state["unsettled"] -= 1
         elif learn:
             status |= self._learn(view, fed)
-        for history in (measured, simulated):
+        for history in (measured, simulated)[: 1 + self.program.tuning.instruments]:
             history[self._own.stop :] = history[: len(history) - self._own.stop]
         return predicted, status
 
     def _widen_or_narrow(self, channel: Any, y: Any, centre: Any, doubt: Any) -> None:
         settings, state, tested = self.program.tuning.interval, self.state, y
         half, filtered, pole = state["half_width"][channel], state["filtered"][channel], F(settings.filter)
-        for section in range(4):
+        for section in range(4 if pole else 0):
             tested = filtered[section] = pole * filtered[section] + (F(1) - pole) * tested
         is_miss = abs(tested - centre) > doubt + half
         if settings.window:

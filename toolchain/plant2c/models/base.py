@@ -39,6 +39,7 @@ class Model(ABC):
     """A family adds its settings as fields, and `_identify`. Settings left at None are chosen by the fit."""
 
     KIND: ClassVar[str]
+    CAN_LEARN: ClassVar[bool] = True
 
     ahead: int | None = None
     """Fit for predictions this many samples ahead, instead of for free run."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from plant2c.data.columns import Columns
 from plant2c.data.logs import Logs, read_like
-from plant2c.data.metrics import rmse
+from plant2c.data.metrics import ndei, rmse, step_ndei, vaf
 from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
 from plant2c.graph.ops import LIMITED
@@ -26,6 +26,12 @@ class Evaluation(msgspec.Struct, frozen=True):
     """Of the best linear model of the training data."""
     deviation: tuple[float, ...]
     """Of the measurements: the error of always predicting their mean."""
+    ndei: tuple[float, ...]
+    """RMSE over the deviation."""
+    step_ndei: tuple[float, ...]
+    """RMSE over the mean change from one sample to the next."""
+    vaf: tuple[float, ...]
+    """The variance accounted for, in percent."""
     ahead: int | None
     init: int
     samples: int
@@ -69,6 +75,13 @@ def evaluate(
         as_numbers(rmse(prediction.y, measured)),
         as_numbers(rmse(baseline[0], record.y[baseline[1].scored])) if baseline else None,
         as_numbers(measured.std(axis=0)),
+        as_numbers(ndei(prediction.y, measured)),
+        as_numbers(
+            step_ndei(
+                prediction.y, measured, np.diff(record.y, axis=0)[(schedule.scored & (record.age > 0))[1:]]
+            )
+        ),
+        as_numbers(vaf(prediction.y, measured)),
         ahead,
         primed,
         len(measured),

@@ -28,7 +28,10 @@ def make_model(kind: str = DEFAULT_KIND, **settings: Any) -> Model:
 
 def load(path: PathLike) -> Model:
     """Read a model file."""
-    fitted = Fitted.read(Path(path))
+    return model_of(Fitted.read(Path(path)))
+
+
+def model_of(fitted: Fitted) -> Model:
     model = make_model(fitted.kind, **fitted.settings)
     model.fitted_ = fitted
     return model

@@ -18,6 +18,8 @@ from plant2c.models.rules.form import Rules
 Form = Equations | Cascades | Rules
 """What a family fits. A form states its step as a graph, prints itself and checks itself when loaded."""
 
+LEARNT_SINCE = "It has gone on learning since its errors were measured."
+
 _EXCERPT_ROWS = 8192
 _EXCERPT_VALUES = 32768
 

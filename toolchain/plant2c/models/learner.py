@@ -52,7 +52,9 @@ def play(twin: Twin, record: Record, learn: bool = True) -> Trace:
 
 
 class Standardised:
-    """A model in the learner's units: signals less their origins over their deviations, and taps of unit size."""
+    """A model in the learner's units: signals less their origins over their deviations, and taps of unit
+    size.
+    """
 
     def __init__(self, form: Form, signals: Signals, scales: dict[Factor, float] | None = None) -> None:
         self.form, self.signals = form, signals
@@ -72,7 +74,8 @@ class Standardised:
             or (form.memory + 1) * (len(signals[0]) + 2 * len(signals[1])) > _MOST_HISTORY
         ):
             raise InputError(
-                f"this model is too large to learn: it has {len(self.terms)} terms and {form.memory} lags, and the limits are "
+                "this model is too large to learn: "
+                f"it has {len(self.terms)} terms and {form.memory} lags, and the limits are "
                 f"{MAX_TERMS} terms and {_MOST_HISTORY:,} numbers of history"
             )
         self.factors = sorted({factor for term in self.terms for factor in term})
@@ -180,7 +183,7 @@ class Standardised:
             mean_square=zeros,
             simulated_square=zeros,
             calm=zeros,
-            patience=1,
+            patience=2,  # so that it never runs out
         )
 
     def learnt(self, twin: Twin) -> Form:
@@ -217,9 +220,11 @@ def _factored(covariance: Floats) -> Floats:
 
 
 def for_device(
-    form: Form, signals: Signals, excerpt: Record, one_step: bool, memory: int | None, dead_zone: float
+    form: Form, signals: Signals, excerpt: Record, instruments: bool, memory: int | None, dead_zone: float
 ) -> Learning:
-    """A learner that starts from the training covariance, and stays as it is while its errors are those of training."""
+    """A learner that starts from the training covariance, and stays as it is while its errors are those of
+    training.
+    """
     rows = excerpt.rows_after(form.memory)
     plain = Standardised(form, signals)
     monomials: list[Monomial] = [(factor,) for factor in plain.factors]
@@ -233,18 +238,19 @@ def for_device(
     memory = memory or max(_LEAST_MEMORY, 100 * len(model.terms))
     terms = model.term_values(excerpt, rows)
     weights = form.weights(excerpt, rows) if isinstance(form, Rules) else np.ones((1, len(rows)))
-    prior = np.eye(len(terms)) / (_FIRST_VARIANCE if isinstance(form, Rules) else 1e4)
+    most_variance = _FIRST_VARIANCE if isinstance(form, Rules) else 1e4
+    prior = np.eye(len(terms)) / most_variance
     # No surer than its memory would leave it, so that the first change is followed as quickly as later ones.
     covariances = [
         scipy.linalg.inv((terms * share * min(1, memory / (share.sum() + 1e-9))) @ terms.T + prior)
         for share in weights
     ]
-    own = form.observer if isinstance(form, Rules) and form.observer else Tuning(0, 0)
+    own = form.observer if isinstance(form, Rules) and form.observer else Tuning(0.0, 0.0)
     tuning = msgspec.structs.replace(
         own,
         forgetting=single(1 / memory),
-        most_variance=1 / prior[0, 0],
-        instruments=not one_step,
+        most_variance=most_variance,
+        instruments=instruments,
         local=False,
         guarded=True,
     )

@@ -74,13 +74,13 @@ def _outputs(fitted: Fitted, run: Run, simulator: Simulator) -> Iterator[Picture
                 if is_measured:
                     plot_series(ax, times[rows], record.y[rows, channel], label="measured", **style.MEASURED)
                 plot_series(ax, times[rows], floating[rows, channel], label="float model", **style.FLOAT)
-                plot_series(ax, times[rows], integer[rows, channel], label="integer C", **style.INTEGER)
+                plot_series(ax, times[rows], integer[rows, channel], label="generated C", **style.INTEGER)
                 ax.set_ylabel(axis_label(signal))
             ax.set_xlabel(time_label)
         yield picture
 
     differences = {"measured minus float model": (record.y - floating, style.FLOAT)} if is_measured else {}
-    differences["integer C minus float model"] = integer - floating, style.INTEGER | {"linestyle": "-"}
+    differences["generated C minus float model"] = integer - floating, style.INTEGER | {"linestyle": "-"}
     picture = Picture("Residuals", "In the same run. Each plot has its own scale.")
     with drawing(picture, len(outputs), len(differences), row_height=1.5) as axes:
         for column, (title, (difference, look)) in enumerate(differences.items()):

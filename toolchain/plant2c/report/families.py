@@ -7,6 +7,7 @@ import numpy as np
 from plant2c.models.fitted import Fitted
 from plant2c.models.fuzzy.cascade import Cascades
 from plant2c.models.polynomial import Equations, monomial_values, spell
+from plant2c.models.rules.form import Rules
 from plant2c.report import drawing as style
 from plant2c.report.cascades import cascade_pictures
 from plant2c.report.drawing import MOST_SIGNALS, Picture, axis_label, drawing, short
@@ -20,6 +21,32 @@ def family_pictures(form: object, fitted: Fitted) -> list[Picture]:
 
 
 family_pictures.register(Cascades, cascade_pictures)
+
+
+@family_pictures.register
+def _memberships(form: Rules, fitted: Fitted) -> list[Picture]:
+    shown = list(enumerate(form.premises))[:: -(-len(form.premises) // MOST_SIGNALS)]
+    caption = "Each rule's sets" + (
+        ", with the band between their upper and lower memberships." if len(form.spreads) > 1 else "."
+    )
+    picture = Picture(
+        "Rules",
+        f"{caption} A rule's strength is the product of its memberships "
+        f"on all {len(form.premises)} premises.",
+    )
+    with drawing(picture, 1, len(shown), row_height=1.6) as (axes,):
+        for ax, (place, factor) in zip(axes, shown, strict=True):
+            span = (fitted.inputs if factor.kind == "u" else fitted.outputs)[factor.channel].training
+            x = np.linspace(span.low, span.high, 80)
+            for number, rule in enumerate(form.rules):
+                curves = [
+                    np.exp(-np.square((x - rule.centre[place]) / (rule.width[place] * s)) / 2)
+                    for s in form.spreads
+                ]
+                ax.fill_between(x, curves[-1], curves[0], color=f"C{number % 10}", alpha=0.5, linewidth=1)
+            ax.set_xlabel(short(spell((factor,), fitted.inputs, fitted.outputs)))
+        axes[0].set_ylabel("membership")
+    return [picture]
 
 
 @family_pictures.register

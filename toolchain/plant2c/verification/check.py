@@ -11,11 +11,12 @@ from plant2c.data.record import Record
 from plant2c.data.schedule import Action
 from plant2c.emit.folder import ExportFolder
 from plant2c.emit.manifest import Cost
+from plant2c.emit.vectors import Answers, AnyProgram, Vectors, extreme_words, played, random_walks
 from plant2c.errors import CheckError, InputError
 from plant2c.files import PathLike
 from plant2c.fixed.program import Program
 from plant2c.fixed.proof import prove
-from plant2c.fixed.vectors import Answers, Vectors, extreme_words, played, random_walks
+from plant2c.learning.program import Learning
 from plant2c.progress import track
 from plant2c.targets.compilers import Compiler, compilers_for
 from plant2c.targets.cores import CORES, HOST, Core, core_named
@@ -32,14 +33,15 @@ class Mismatch(msgspec.Struct, frozen=True):
     channel: int | None
     """None when the outputs agree and the status does not."""
     signal: str
-    c: int
-    reference: int
+    c: int | float
+    reference: int | float
 
     def __str__(self) -> str:
         where = f"first mismatch at sample {self.sample} of the {self.vectors} ({self.call})"
         if self.channel is None:
             return (
-                f"{where}, in the status: the C gives {self.c:#04x} and the reference {self.reference:#04x}"
+                f"{where}, in the status: "
+                f"the C gives {int(self.c):#04x} and the reference {int(self.reference):#04x}"
             )
         return (
             f"{where}, channel {self.channel} ({self.signal!r}): "
@@ -84,7 +86,8 @@ def verify(
     """
     export = ExportFolder(Path(folder))
     manifest, program, fitted = export.open()
-    prove(program)
+    if isinstance(program, Program):
+        prove(program)
     names = ([targets] if isinstance(targets, str) else list(targets)) or [HOST.name, manifest.target]
     cores = list(CORES.values() if "all" in names else map(core_named, names))
     sources = [
@@ -102,7 +105,7 @@ def verify(
 
 
 def check_sources(
-    program: Program,
+    program: AnyProgram,
     name: str,
     sources: Sequence[Path],
     cores: Sequence[Core],
@@ -118,7 +121,7 @@ def check_sources(
     )
 
 
-def standard_vectors(program: Program, excerpt: Record) -> list[Vectors]:
+def standard_vectors(program: AnyProgram, excerpt: Record) -> list[Vectors]:
     """The same every time."""
     rows = min(max(_REFERENCE_OPERATIONS // program.size, 500), 8000) + program.memory
     rng = np.random.default_rng(0)
@@ -131,7 +134,7 @@ def standard_vectors(program: Program, excerpt: Record) -> list[Vectors]:
 
 
 def _check(
-    program: Program,
+    program: AnyProgram,
     name: str,
     sources: Sequence[Path],
     core: Core,
@@ -139,13 +142,19 @@ def _check(
     cases: Sequence[tuple[Vectors, Answers]],
 ) -> TargetResult:
     where, matched = (core.name, core != HOST, compiler.description), 0
-    ordinary, _, _, extreme, *_ = (vectors for vectors, _ in cases)
+    free, observed, _, extreme, *_ = (vectors for vectors, _ in cases)
+    ordinary = observed if isinstance(program, Learning) else free
     try:
         with compiled(program, name, sources, core, compiler) as model:
             for vectors, expected in cases:
-                if mismatch := first_mismatch(program, vectors, model.run(vectors), expected):
+                got = model.run(vectors)
+                if mismatch := first_mismatch(program, vectors, got, expected):
                     return TargetResult(*where, matched + mismatch.sample, str(mismatch), mismatch)
                 matched += len(vectors)
+                if got.saved != expected.saved:
+                    raise CheckError(
+                        f"after the {vectors.title}, the saved state differs from the reference's"
+                    )
             if core == HOST:
                 model.check_headers()
             return TargetResult(*where, matched, None, cost=model.cost(ordinary, extreme))
@@ -153,20 +162,16 @@ def _check(
         return TargetResult(*where, matched, str(error))
 
 
-def first_mismatch(program: Program, vectors: Vectors, got: Answers, expected: Answers) -> Mismatch | None:
+def first_mismatch(program: AnyProgram, vectors: Vectors, got: Answers, expected: Answers) -> Mismatch | None:
     c, reference = (np.column_stack([answers.y, answers.status]) for answers in (got, expected))
     for sample, column in np.argwhere(c != reference)[:1].tolist():
-        call = "observe" if vectors.schedule.actions[sample] & Action.OBSERVE else "step"
+        action = vectors.schedule.actions[sample]
+        call = "learn" if action & Action.LEARN else "observe" if action & Action.OBSERVE else "step"
         channel, signal = (
             (column, program.outputs[column].name) if column < len(program.outputs) else (None, "status")
         )
-        return Mismatch(
-            vectors.title,
-            sample,
-            call,
-            channel,
-            signal,
-            int(c[sample, column]),
-            int(reference[sample, column]),
-        )
+        words = np.array([c[sample, column], reference[sample, column]])
+        are_floats = isinstance(program, Learning) and channel is not None
+        values = program.outputs[0].encoding.decode(words) if are_floats else words
+        return Mismatch(vectors.title, sample, call, channel, signal, *values.tolist())
     return None

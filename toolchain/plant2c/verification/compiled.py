@@ -9,10 +9,10 @@ import numpy as np
 
 from plant2c.emit.manifest import Cost
 from plant2c.emit.text import render
+from plant2c.emit.vectors import Answers, AnyProgram, Vectors
 from plant2c.errors import CheckError
 from plant2c.files import write_files
-from plant2c.fixed.program import Program
-from plant2c.fixed.vectors import Answers, Vectors
+from plant2c.learning.program import Learning
 from plant2c.targets.compilers import Compiler, bundled_compiler
 from plant2c.targets.cores import HOST, Core
 from plant2c.targets.emulator import Emulator
@@ -21,12 +21,13 @@ from plant2c.verification.interface import interface_facts
 
 _WANTED = 8
 _HEADER_WORDS = 2
+_WATCHED_INSTRUCTIONS = 20_000
 _SECONDS_PER_OPERATION = 2e-6  # a hundred times what the slowest emulated core takes
 
 
 @contextmanager
 def compiled(
-    program: Program, name: str, sources: Sequence[Path], core: Core, compiler: Compiler
+    program: AnyProgram, name: str, sources: Sequence[Path], core: Core, compiler: Compiler
 ) -> Iterator["Compiled"]:
     with tempfile.TemporaryDirectory(prefix="plant2c-", ignore_cleanup_errors=True) as scratch:
         yield Compiled(program, name, sources, core, compiler, Path(scratch))
@@ -41,7 +42,7 @@ def drafted(files: Mapping[str, str]) -> Iterator[list[Path]]:
 
 
 @contextmanager
-def on_host(program: Program, name: str, files: Mapping[str, str]) -> Iterator["Compiled"]:
+def on_host(program: AnyProgram, name: str, files: Mapping[str, str]) -> Iterator["Compiled"]:
     with drafted(files) as sources, compiled(program, name, sources, HOST, bundled_compiler()) as model:
         yield model
 
@@ -49,7 +50,7 @@ def on_host(program: Program, name: str, files: Mapping[str, str]) -> Iterator["
 class Compiled:
     def __init__(
         self,
-        program: Program,
+        program: AnyProgram,
         name: str,
         sources: Sequence[Path],
         core: Core,
@@ -59,7 +60,12 @@ class Compiled:
         self._program, self._name, self._core, self._compiler = program, name, core, compiler
         self._facts = interface_facts(program, name)
         self._state_size = 0
-        sizes = {"inputs": len(program.inputs), "outputs": len(program.outputs)}
+        sizes = {
+            "inputs": len(program.inputs),
+            "outputs": len(program.outputs),
+            "learns": isinstance(program, Learning),
+        }
+        self._saved_size = program.state_type.itemsize + 16 if isinstance(program, Learning) else 0
         harness = scratch / "p2c_harness.c"
         harness.write_text(
             render("harness.c", name=name, emulated=core != HOST, facts=self._facts, **sizes),
@@ -73,12 +79,15 @@ class Compiled:
         )
 
     def run(self, vectors: Vectors) -> Answers:
-        reply = np.frombuffer(self._machine.call("p2c_run", *self._request(vectors)), dtype=np.int32)
-        self._state_size, damaged = reply[:_HEADER_WORDS].tolist()
+        reply = self._machine.call("p2c_run", *self._request(vectors))
+        end = len(reply) - self._saved_size
+        words = np.frombuffer(reply[:end], dtype=np.int32)
+        self._state_size, damaged = words[:_HEADER_WORDS].tolist()
         if damaged:
-            raise CheckError(f"on {self._core.name}, the C wrote outside its state and its outputs")
-        rows = reply[_HEADER_WORDS:].reshape(-1, 1 + len(self._program.outputs)).astype(np.int64)
-        return Answers(rows[:, 1:], rows[:, 0])
+            misread = ", or misread its state" * bool(self._saved_size)
+            raise CheckError(f"on {self._core.name}, the C wrote outside its state and its outputs{misread}")
+        rows = words[_HEADER_WORDS:].reshape(-1, 1 + len(self._program.outputs)).astype(np.int64)
+        return Answers(rows[:, 1:], rows[:, 0], reply[end:])
 
     def check_headers(self) -> None:
         """On the host: the macros and the conversions must say what the program does."""
@@ -91,23 +100,27 @@ class Compiled:
 
     def cost(self, ordinary: Vectors, extreme: Vectors) -> Cost | None:
         """None on the host. The longest and the deepest paths are those that `extreme` finds."""
-        machine, step = self._machine, f"{self._name}_step"
+        machine, step = self._machine, f"{self._name}_{'learn' if self._saved_size else 'step'}"
         if not isinstance(machine, Emulator):
             return None
-        rows = min(max(20_000 // self._program.size, 25), 200)
+        rows = 100 if self._saved_size else min(max(20_000 // self._program.size, 25), 200)
         ordinary = ordinary.first(self._program.memory + rows)
         self.run(ordinary)
         usual = machine.profile("p2c_run", *self._request(ordinary), stack=False)
         rare = machine.profile("p2c_run", *self._request(extreme.first(rows)), stack=False)
-        watched = machine.profile("p2c_run", *self._request(extreme.first(min(rows // 2, 40))), stack=True)
-        steps = [call.instructions for call in usual + rare if call.function == step]
+        steps = [call.instructions for call in usual if call.function == step]
+        # A learner's first calls only fill its history.
+        settling = self._program.memory * bool(self._saved_size)
+        steps = steps[settling:] or [call.instructions for call in rare if call.function == step]
+        deep = extreme.first(settling + min(max(_WATCHED_INSTRUCTIONS // max(steps), 3), 40))
+        watched = machine.profile("p2c_run", *self._request(deep), stack=True)
         return Cost(
             self._core.name,
             self._compiler.description,
             flash=machine.flash,
             ram=self._state_size + machine.globals,
             stack=max(call.stack for call in watched),
-            instructions=round(float(np.mean(steps[: max(sum(call.function == step for call in usual), 1)]))),
+            instructions=round(float(np.mean(steps))),
             most_instructions=max(
                 call.instructions for call in usual + rare if call.function in (step, f"{self._name}_observe")
             ),
@@ -121,7 +134,7 @@ class Compiled:
         )
         wanted = int(schedule.scored.sum())
         script = np.array([len(rows), skip], dtype=np.int32).tobytes() + rows.astype(np.int32).tobytes()
-        reply_size = 4 * (_HEADER_WORDS + wanted * (1 + len(self._program.outputs)))
+        reply_size = 4 * (_HEADER_WORDS + wanted * (1 + len(self._program.outputs))) + self._saved_size
         return (
             script,
             reply_size,

@@ -1,9 +1,13 @@
 """What an export's headers must say. Firmware that reads a wrong scale is as wrong as a wrong step."""
 
-from plant2c.fixed.program import Program
+from collections.abc import Sequence
+
+from plant2c.emit.vectors import AnyProgram
+from plant2c.fixed.program import Port
+from plant2c.learning.program import FloatPort
 
 
-def interface_facts(program: Program, name: str) -> dict[str, float]:
+def interface_facts(program: AnyProgram, name: str) -> dict[str, float]:
     """C expressions, and their values."""
     upper = name.upper()
     facts: dict[str, float] = {
@@ -14,9 +18,15 @@ def interface_facts(program: Program, name: str) -> dict[str, float]:
     }
     if program.sample_time:
         facts[f"{upper}_SAMPLE_TIME"] = program.sample_time
-    for letter, ports in (("u", program.inputs), ("y", program.outputs)):
+    sides: dict[str, Sequence[Port | FloatPort]] = {"u": program.inputs, "y": program.outputs}
+    for letter, ports in sides.items():
         for channel, port in enumerate(ports):
-            prefix, encoding = f"{upper}_{letter.upper()}{channel}", port.encoding
+            prefix = f"{upper}_{letter.upper()}{channel}"
+            if isinstance(port, FloatPort):
+                facts[f"{prefix}_MIN"], facts[f"{prefix}_MAX"] = port.limits.low, port.limits.high
+                facts[f"{name}_decode_{letter}({channel}u, {name}_encode_{letter}({channel}u, 1.5))"] = 1.5
+                continue
+            encoding = port.encoding
             facts[f"{prefix}_OFFSET"], facts[f"{prefix}_SCALE"] = encoding.offset, encoding.scale
             facts[f"{prefix}_FRACTION_BITS"] = -encoding.exponent
             facts[f"{prefix}_MIN"], facts[f"{prefix}_MAX"] = port.low, port.high

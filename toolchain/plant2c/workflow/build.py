@@ -5,6 +5,7 @@ from typing import Any
 from plant2c.data.logs import Logs, read_like
 from plant2c.data.record import Record
 from plant2c.emit.folder import MODEL, PROGRAM, REPORT
+from plant2c.errors import InputError
 from plant2c.files import PathLike
 from plant2c.models.base import Model, schedule_for
 from plant2c.workflow.destination import Destination, ExportOptions
@@ -31,6 +32,8 @@ def build(
         [MODEL, PROGRAM, REPORT, f"src/{destination.name}.c", f"src/{destination.name}.h"]
     )
     destination.options.tolerances(len(record.output_names))
+    if destination.options.learn and not model.CAN_LEARN:
+        raise InputError(f"{model.KIND} models cannot learn on the device: leave out --learn")
     check_ranges(record, destination.options.u_range, destination.options.y_range)
     scored = record if test is None else read_like(record, test)
     schedule_for(scored, init or 0, None)

@@ -8,15 +8,18 @@ from typing import Literal
 import numpy as np
 
 from plant2c.data.record import Floats
-from plant2c.emit.folder import PROGRAM, ExportFolder
+from plant2c.emit.folder import ExportFolder
 from plant2c.emit.text import check_name
+from plant2c.emit.vectors import AnyProgram
 from plant2c.errors import CheckError, InputError
 from plant2c.files import PathLike
 from plant2c.fixed.encoding import SignalBits
-from plant2c.fixed.program import Program
+from plant2c.models.lags import real_number, whole_number
 from plant2c.targets.compilers import compilers_for
 from plant2c.targets.cores import DEFAULT_CORE, HOST, Core, core_named
 from plant2c.workflow.signals import NEW_INTERFACE, Ranges
+
+DEAD_ZONE = 1.25
 
 _WIDTHS: dict[str, SignalBits | None] = {"auto": None, "16": 16, "32": 32}
 
@@ -39,6 +42,22 @@ class ExportOptions:
     cc: str | Sequence[str] = ()
     """The user's compilers, to verify and to measure with."""
 
+    learn: bool = False
+    """Export float32 C that goes on learning, instead of integer C."""
+    memory: int | None = None
+    """The samples that a learner remembers. By default 100 for each term, and at least 1,000."""
+    dead_zone: float = DEAD_ZONE
+    """A learner adapts once its RMS error is this many times the worst in training. With 0 it always does."""
+
+    def __post_init__(self) -> None:
+        real_number("the dead zone", self.dead_zone, 0, 1e3)
+        if self.memory is not None:
+            whole_number("the memory", self.memory, 10, 1_000_000)
+        if not self.learn and (self.memory is not None or self.dead_zone != DEAD_ZONE):
+            raise InputError("a memory and a dead zone are for learners: add --learn")
+        if self.learn and self.bits != "auto":
+            raise InputError("a learner computes in float32: leave out --bits")
+
     def tolerances(self, outputs: int) -> Floats | None:
         if self.tolerance is None:
             return None
@@ -55,7 +74,7 @@ class Destination:
     name: str
     core: Core
     bits: SignalBits | None
-    kept: Program | None
+    kept: AnyProgram | None
     """The export that is there already, whose interface must stay."""
 
     @classmethod
@@ -72,7 +91,7 @@ class Destination:
         bits, kept = _WIDTHS[str(options.bits)], None
         if previous and not options.new_interface:
             try:
-                kept = Program.read(folder.path / PROGRAM)
+                kept = folder.program(previous)
             except InputError as error:
                 raise InputError(
                     f"{error}. So the folder's interface cannot be kept. {NEW_INTERFACE}"
@@ -81,7 +100,8 @@ class Destination:
                 raise CheckError(
                     f"this export would change the name from {previous.name} to {name}. {NEW_INTERFACE}"
                 )
-            if bits not in (None, kept.signal_bits):
-                change = f"from int{kept.signal_bits}_t to int{bits}_t"
+            wanted = "float" if options.learn else f"int{bits}_t" if bits else "an integer"
+            if wanted != previous.signal_type and (bits or options.learn or previous.signal_type == "float"):
+                change = f"from {previous.signal_type} to {wanted}"
                 raise CheckError(f"this export would change the signal type {change}. {NEW_INTERFACE}")
         return cls(folder, options, name, core, bits, kept)

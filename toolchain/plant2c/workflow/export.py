@@ -17,10 +17,10 @@ from plant2c.emit.folder import MODEL, PROGRAM, REPORT, digest
 from plant2c.emit.manifest import Channel, Manifest, Verified
 from plant2c.emit.selftest import selftest_files
 from plant2c.emit.text import render
+from plant2c.emit.vectors import AnyProgram, Vectors, played
 from plant2c.errors import CheckError, InputError
 from plant2c.files import PathLike
-from plant2c.fixed.program import Program, decode
-from plant2c.fixed.vectors import Vectors, played
+from plant2c.fixed.program import decode
 from plant2c.graph.simulate import Simulator
 from plant2c.models.base import schedule_for
 from plant2c.models.evaluate import Score, as_numbers, evaluate
@@ -32,6 +32,7 @@ from plant2c.targets.cores import HOST
 from plant2c.verification.check import TargetResult, check_sources, standard_vectors
 from plant2c.verification.compiled import drafted, on_host
 from plant2c.workflow.destination import Destination, ExportOptions
+from plant2c.workflow.learner import learner_code
 from plant2c.workflow.word_lengths import Code, choose_code
 
 _TEST_OPERATIONS = 4_000_000  # of the test log, in the interpreter: a few seconds
@@ -42,7 +43,7 @@ class Export:
     folder: Path
     fitted: Fitted
     manifest: Manifest
-    program: Program
+    program: AnyProgram
     scores: tuple[Score, ...]
     """In free run, and then at the model's horizon if it has one."""
     notes: tuple[str, ...]
@@ -68,7 +69,10 @@ def write_export(
     init: int | None = None,
 ) -> Export:
     """`scored` is the record that the report's errors and plots come from. It decides nothing."""
-    code, name = choose_code(fitted, destination), destination.name
+    code, name = (
+        (learner_code if destination.options.learn else choose_code)(fitted, destination),
+        destination.name,
+    )
     program, stored = code.program, fitted if destination.options.data else _without_data(fitted)
     with on_host(program, name, code.sources) as model:
 
@@ -100,8 +104,8 @@ def write_export(
         version("plant2c"),
         name,
         destination.core.name,
-        str(code.arithmetic),
-        f"int{program.signal_bits}_t",
+        code.arithmetic,
+        "float" if destination.options.learn else f"int{program.signal_bits}_t",
         program.sample_time,
         tuple(map(Channel.of, program.inputs)),
         tuple(map(Channel.of, program.outputs)),
@@ -113,12 +117,12 @@ def write_export(
         data_files=tuple(file for file, carries in carriers.items() if carries),
         files={},
     )
-    usage = render("usage.c", name=name, program=program)
+    usage = render("usage.c", name=name, program=program, learns=destination.options.learn)
     files = code.sources | selftest_files(program, name, stored.record(), stored.excerpt.synthetic)
     files |= {MODEL: stored.to_json(), PROGRAM: program.to_json()}
     files[REPORT] = report_page(stored, manifest, scores, shown, usage)
     if not destination.folder.is_taken("README.md"):
-        files["README.md"] = render("README.md", name=name, usage=usage)
+        files["README.md"] = render("README.md", name=name, usage=usage, learns=destination.options.learn)
     digests = {file: digest(text.encode()) for file, text in sorted(files.items())}
     manifest = msgspec.structs.replace(manifest, files=digests)
     notes = destination.folder.write(files, manifest)

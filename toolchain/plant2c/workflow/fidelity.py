@@ -9,9 +9,9 @@ from plant2c.data.metrics import rmse
 from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
 from plant2c.emit.manifest import Difference
+from plant2c.emit.vectors import AnyProgram, Vectors
 from plant2c.errors import CheckError
-from plant2c.fixed.program import Program, decode
-from plant2c.fixed.vectors import Vectors
+from plant2c.fixed.program import decode
 from plant2c.graph.ops import LIMITED
 from plant2c.graph.responses import held, settle
 from plant2c.graph.simulate import Simulator
@@ -44,7 +44,7 @@ class Fidelity:
         self._record = fitted.record()
         self._trials = list(self._make_trials())
 
-    def measure(self, program: Program, model: Compiled) -> tuple[Difference, ...]:
+    def measure(self, program: AnyProgram, model: Compiled) -> tuple[Difference, ...]:
         """Raises CheckError if the C is too far from the float model, or saturates on the stored data."""
         differences = []
         observed = Vectors.of(program, self._record, Schedule.of(self._record, program.memory, 1))

@@ -10,6 +10,7 @@ import numpy as np
 from plant2c.data.record import Record
 from plant2c.data.sampling import in_words, same_rate
 from plant2c.data.signals import MIN_SPAN, Signal, Span, describe, roundest
+from plant2c.emit.vectors import AnyProgram
 from plant2c.errors import CheckError, InputError
 from plant2c.fixed.centres import recentred
 from plant2c.fixed.encoding import Encoding, SignalBits
@@ -28,16 +29,18 @@ class Interface:
     """The model, with the limits that the export will have."""
     pinned: tuple[bool, ...]
     """For each input, and then each output."""
-    kept: Program | None
+    kept: AnyProgram | None
 
     @classmethod
-    def of(cls, fitted: Fitted, u_range: Ranges, y_range: Ranges, kept: Program | None) -> "Interface":
+    def of(cls, fitted: Fitted, u_range: Ranges, y_range: Ranges, kept: AnyProgram | None) -> "Interface":
         spans = [*_spans("u", u_range, fitted.inputs), *_spans("y", y_range, fitted.outputs)]
         signals = [*fitted.inputs, *fitted.outputs]
         if kept:
             _require_same_signals(fitted, kept)
             _require_same_rate(fitted.origin.sample_time, kept.sample_time)
-        ports: Sequence[Port | None] = (*kept.inputs, *kept.outputs) if kept else [None] * len(signals)
+        ports: Sequence[Port | None] = (
+            (*kept.inputs, *kept.outputs) if isinstance(kept, Program) else [None] * len(signals)
+        )
         limited = tuple(map(_limited, signals, spans, ports))
         split = len(fitted.inputs)
         fitted = msgspec.structs.replace(fitted, inputs=limited[:split], outputs=limited[split:])
@@ -50,7 +53,7 @@ class Interface:
         return [self] if moved == self else [moved, self]
 
     def encodings(self, bits: SignalBits) -> tuple[list[Encoding], list[Encoding]]:
-        if self.kept:
+        if isinstance(self.kept, Program):
             return [port.encoding for port in self.kept.inputs], [port.encoding for port in self.kept.outputs]
         encodings = []
         for signal, pinned in zip((*self.fitted.inputs, *self.fitted.outputs), self.pinned, strict=True):
@@ -59,12 +62,17 @@ class Interface:
             encodings.append(Encoding.of(msgspec.structs.replace(signal, centre=centre), bits))
         return encodings[: len(self.fitted.inputs)], encodings[len(self.fitted.inputs) :]
 
-    def changed_ranges(self, program: Program) -> list[str]:
-        before = (*self.kept.inputs, *self.kept.outputs) if self.kept else ()
+    def changed_ranges(self, program: AnyProgram) -> list[str]:
+        before = (
+            [port.limits for side in (self.kept.inputs, self.kept.outputs) for port in side]
+            if self.kept
+            else []
+        )
+        now = [(port.name, port.limits) for side in (program.inputs, program.outputs) for port in side]
         return [
-            f"The range of {new.name!r} is now {new.limits}; it was {old.limits}."
-            for old, new in zip(before, (*program.inputs, *program.outputs), strict=False)
-            if max(abs(old.low - new.low), abs(old.high - new.high)) > 1e-6 * (old.high - old.low)
+            f"The range of {name!r} is now {new}; it was {old}."
+            for old, (name, new) in zip(before, now, strict=False)
+            if max(abs(old.low - new.low), abs(old.high - new.high)) > 1e-6 * old.width
         ]
 
 
@@ -89,7 +97,7 @@ def _spans(letter: str, ranges: Any, signals: Sequence[Signal]) -> list[Span | N
     return [Span(low, high) for low, high in np.resize(ends, (len(signals), 2)).tolist()]
 
 
-def _require_same_signals(fitted: Fitted, kept: Program) -> None:
+def _require_same_signals(fitted: Fitted, kept: AnyProgram) -> None:
     for side, signals, ports in (
         ("inputs", fitted.inputs, kept.inputs),
         ("outputs", fitted.outputs, kept.outputs),

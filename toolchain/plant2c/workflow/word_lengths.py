@@ -6,10 +6,10 @@ import msgspec
 
 from plant2c.emit.manifest import Difference
 from plant2c.emit.source import source_files
+from plant2c.emit.vectors import AnyProgram
 from plant2c.errors import CheckError
-from plant2c.fixed.arithmetic import Arithmetic, cheapest_first
+from plant2c.fixed.arithmetic import cheapest_first
 from plant2c.fixed.lower import lower
-from plant2c.fixed.program import Program
 from plant2c.models.fitted import Fitted
 from plant2c.progress import track
 from plant2c.verification.compiled import on_host
@@ -22,8 +22,8 @@ _LONGEST_DESCRIPTION = 60
 
 @dataclass(frozen=True)
 class Code:
-    arithmetic: Arithmetic
-    program: Program
+    arithmetic: str
+    program: AnyProgram
     sources: dict[str, str]
     differences: tuple[Difference, ...]
     notes: tuple[str, ...]
@@ -55,12 +55,14 @@ def choose_code(fitted: Fitted, destination: Destination) -> Code:
             failures[str(arithmetic)] = error
             continue
         program = msgspec.structs.replace(program, sample_time=fitted.origin.sample_time)
-        sources = source_files(program, destination.name, destination.core, _description(fitted, arithmetic))
+        sources = source_files(
+            program, destination.name, destination.core, description(fitted, str(arithmetic))
+        )
         with on_host(program, destination.name, sources) as model:
             try:
                 differences = fidelity.measure(program, model)
                 return Code(
-                    arithmetic, program, sources, differences, tuple(interface.changed_ranges(program))
+                    str(arithmetic), program, sources, differences, tuple(interface.changed_ranges(program))
                 )
             except CheckError as error:
                 failures[str(arithmetic)] = error
@@ -76,7 +78,7 @@ def choose_code(fitted: Fitted, destination: Destination) -> Code:
     )
 
 
-def _description(fitted: Fitted, arithmetic: Arithmetic) -> list[str]:
+def description(fitted: Fitted, arithmetic: str) -> list[str]:
     lines = fitted.text().splitlines()
     if len(lines) > _LONGEST_DESCRIPTION:
         lines[_LONGEST_DESCRIPTION:] = [

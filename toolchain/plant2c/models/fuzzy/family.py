@@ -25,6 +25,7 @@ class Wm(LaggedModel):
     """One fuzzy system of all the regressors."""
 
     KIND: ClassVar[str] = "wm"
+    CAN_LEARN: ClassVar[bool] = False
 
     sets: int | Sequence[int] | None = None
     """Fuzzy sets on each axis: one number, or one for each regressor."""

@@ -9,6 +9,7 @@ from plant2c.errors import InputError
 from plant2c.models.families import ModelLike, fitted_of
 from plant2c.models.fitted import Fitted
 from plant2c.models.fuzzy.cascade import Cascades
+from plant2c.models.rules.form import Rules
 
 
 def rules(model: ModelLike, *, every: bool = False) -> Iterator[str]:
@@ -17,8 +18,12 @@ def rules(model: ModelLike, *, every: bool = False) -> Iterator[str]:
     "About x" is a triangular set that peaks at x, and falls to zero at its neighbours' peaks.
     """
     fitted = fitted_of(model)
+    if isinstance(fitted.form, Rules):
+        return iter(fitted.text().splitlines())
     if not isinstance(fitted.form, Cascades):
-        raise InputError(f"{fitted.kind} models have no rules: fit one with --model wm or --model dcfs")
+        raise InputError(
+            f"{fitted.kind} models have no rules: fit one with --model wm, dcfs, tsk or observer"
+        )
     return _lines(fitted, fitted.form, every)
 
 

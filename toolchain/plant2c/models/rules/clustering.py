@@ -104,10 +104,9 @@ def _agglomeration(x: Floats, y: Floats, rules: int, rng: Rng) -> Premises:
             / np.square(sizes).sum()
         )
         memberships = np.clip(plain + zeal * (sizes[:, None] - sizes @ plain) / distances, 1e-12, 1)
-        kept = np.argsort(-sizes)[
-            : max(np.count_nonzero(sizes > max(2 * (inputs + 1), samples / (8 * rules))), 1)
-        ]
-        kept = kept[:rules] if turn >= 20 else kept
+        # One goes at a time, since its neighbours may live on its samples.
+        is_starved = len(sizes) > 1 and sizes.min() <= max(2 * (inputs + 1), samples / (8 * rules))
+        kept = np.argsort(-sizes)[: min(len(sizes) - is_starved, rules if turn >= 20 else len(sizes))]
         memberships, trust = memberships[kept] / memberships[kept].sum(axis=0), trust[kept]
     return _from_memberships(x, memberships)
 

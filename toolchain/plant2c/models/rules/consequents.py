@@ -14,7 +14,9 @@ _BLOCK_ROWS = 4096
 
 
 def _disagreement(form: Rules, terms: Floats) -> Floats:
-    """M, such that p'Mp is the mean square by which one output's rules differ from their mean, over the samples."""
+    """M, such that p'Mp is the mean square by which one output's rules differ from their mean, over the
+    samples.
+    """
     count = len(form.rules)
     return np.kron(np.eye(count) - 1 / count, terms @ terms.T / terms.shape[1] / count)
 
@@ -66,5 +68,5 @@ def restraint(form: Rules, one_step: Objective, agreement: float) -> Restraint:
     penalty = agreement * _disagreement(form, monomial_values(form.terms, one_step.record, one_step.rows))
     places = np.arange(form.coefficients.size).reshape(form.coefficients.shape)
     everything = scipy.sparse.eye_array(places.size, format="csr")
-    chosen = (everything[places[:, output].ravel()] for output in range(places.shape[1]))
+    chosen = (everything[places[:, output].ravel()] for output in range(len(places[0])))
     return Restraint([rows.T @ scipy.sparse.csr_array(penalty) @ rows for rows in chosen])

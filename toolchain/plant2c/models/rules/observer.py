@@ -1,8 +1,8 @@
-"""The evolving interval type-2 fuzzy observer: local ARX predictors, whose rules come and move with the data."""
+"""The evolving interval type-2 fuzzy observer: local ARX predictors whose rules follow the data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import msgspec
 import numpy as np
@@ -15,6 +15,7 @@ from plant2c.graph.simulate import Simulator
 from plant2c.learning.program import Evolution, Interval, Tuning, single
 from plant2c.learning.twin import Twin
 from plant2c.models.base import Identified, LaggedModel
+from plant2c.models.fitted import LEARNT_SINCE, Form
 from plant2c.models.holdout import Goal, assess, split
 from plant2c.models.lags import Lags, real_number, whole_number
 from plant2c.models.learner import Signals, Standardised, Trace, for_device, play
@@ -27,6 +28,10 @@ from plant2c.models.search import Search
 from plant2c.models.stability import is_stable
 from plant2c.targets.cores import Core
 
+Level = tuple[float, float]
+"""The first rule's width, and the membership below which a rule is made."""
+
+_LEVELS = ((0.7, 0.001), (0.7, 0.05), (0.7, 0.25), (0.3, 0.001), (1.2, 0.001))
 _WILD = 50  # deviations; a stream may leave its training range far behind
 _ROWS_FOR_RULES = 4096
 _ROWS_BEFORE_INSTRUMENTS = 100
@@ -51,13 +56,13 @@ class Observer(LaggedModel):
     uncertainty: float = 0.2
     width: float | None = None
     """Of the first rule, in deviations."""
-    threshold: float = 0.001
+    threshold: float | None = None
     """A rule is made where no membership reaches this."""
     first_variance: float = 100.0
     least_weight: float = 0.01
     constant: bool = True
 
-    def _tuning(self, width: float) -> Tuning:
+    def _tuning(self, level: Level) -> Tuning:
         interval = Interval(
             single(1 - real_number("coverage", self.coverage, 0.01, 0.999)),
             filter=single(real_number("filter", self.filter, 0, 0.999)),
@@ -79,32 +84,30 @@ class Observer(LaggedModel):
             uncertainty=real_number("uncertainty", self.uncertainty, 0, 0.9),
             instruments=bool(self.instruments),
             local=not self.instruments,
-            evolution=Evolution(real_number("threshold", self.threshold, 1e-8, 0.99), width),
+            evolution=Evolution(creation=level[1], first_width=level[0]),
             interval=interval,
         )
 
-    def _first_rule(self, record: Record, lags: Lags, width: float, signals: Signals) -> Rules:
+    def _first_rule(self, record: Record, lags: Lags, level: Level, signals: Signals) -> Rules:
         """At the first sample that has a whole history. Premises are each signal's newest past value."""
-        sides = (("u", lags.u, signals[0]), ("y", lags.y, signals[1]))
-        known = [
-            (kind, channel, row, side[channel])
-            for kind, rows, side in sides
-            for channel, row in enumerate(rows)
-            if row
-        ]
+        sides: dict[Literal["u", "y"], Any] = {
+            "u": zip(lags.u, signals[0], strict=True),
+            "y": zip(lags.y, signals[1], strict=True),
+        }
+        known = [(kind, c, row, s) for kind, side in sides.items() for c, (row, s) in enumerate(side) if row]
         premises = tuple(
             Factor(kind, channel, min(max(row[0], 1), row[-1])) for kind, channel, row, _ in known
-        )  # type: ignore[arg-type]
+        )
         regressors = [
             Factor(kind, c, lag, single(s.mean) * self.constant) for kind, c, row, s in known for lag in row
-        ]  # type: ignore[arg-type]
+        ]
         terms = (*[()] * self.constant, *((factor,) for factor in regressors))
         centre = tuple(
             float(factor.values(record, record.rows_after(lags.memory)[:1])[0]) for factor in premises
         )
         coefficients = tuple(tuple(signal.mean * (term == ()) for term in terms) for signal in signals[1])
-        rule = Rule(centre, tuple(width * signal.deviation for *_, signal in known), coefficients)
-        return Rules(premises, terms, (rule,), self._tuning(width), self.rules)
+        rule = Rule(centre, tuple(level[0] * signal.deviation for *_, signal in known), coefficients)
+        return Rules(premises, terms, (rule,), self._tuning(level), self.rules)
 
     def _pass(self, form: Rules, record: Record, signals: Signals) -> tuple[Standardised, Twin, Trace]:
         """Learn from nothing. Instruments wait until there is a model to simulate them."""
@@ -131,26 +134,26 @@ class Observer(LaggedModel):
             describe(record),
             whole_number("rules", self.rules, 1, MAX_RULES),
         )
-        widths = (
-            [0.7, 0.4, 1.2, 0.25] if self.width is None else [real_number("width", self.width, 0.01, 100)]
-        )
-        self._tuning(widths[0])
+        width = None if self.width is None else real_number("width", self.width, 0.01, 100)
+        threshold = None if self.threshold is None else real_number("threshold", self.threshold, 1e-8, 0.99)
+        levels = list(dict.fromkeys((width or usual[0], threshold or usual[1]) for usual in _LEVELS))
+        self._tuning(levels[0])
         refuse_if_too_large(request.fill(1, 1, [0] * len(request.delays)), 1 if self.recursive else capacity)
         vars(self).pop("_stream", None)
         linear = Search(record, request, 1, None, self.ahead, self.seed)
         baseline = linear.baseline()
         if self.recursive or self.instruments:
             return replace(
-                self._recursive(record, request.fill(4, 4, linear.dead_times[0]), widths[0], signals),
+                self._recursive(record, request.fill(4, 4, linear.dead_times[0]), levels[0], signals),
                 baseline=baseline,
             )
 
         placed: dict[object, tuple[Rule, ...]] = {}
 
-        def make(lags: Lags, width: float, samples: Objective) -> Rules:
+        def make(lags: Lags, level: Level, samples: Objective) -> Rules:
             """Where the rules go does not depend on their consequents."""
-            form = self._first_rule(samples.record, lags, width, signals)
-            if (key := (form.premises, width, id(samples))) not in placed:
+            form = self._first_rule(samples.record, lags, level, signals)
+            if (key := (form.premises, level, id(samples))) not in placed:
                 bare = msgspec.structs.replace(form, terms=((),)).with_parameters(np.zeros(len(signals[1])))
                 model, twin, _ = self._pass(bare, samples.record.thinned(_ROWS_FOR_RULES), signals)
                 placed[key] = model.learnt(twin).rules  # type: ignore[union-attr]
@@ -159,13 +162,13 @@ class Observer(LaggedModel):
             )
 
         form, chosen = RuleSearch(
-            record, request, self.ahead, Plan(make, (2, 4, 1, 3), widths, capacity)
+            record, request, self.ahead, Plan(make, (2, 4, 1, 3), levels, capacity)
         ).run(linear.dead_times)
         return Identified(form, chosen.validation, baseline)
 
-    def _recursive(self, record: Record, lags: Lags, width: float, signals: Signals) -> Identified:
+    def _recursive(self, record: Record, lags: Lags, level: Level, signals: Signals) -> Identified:
         folds = split(record, lags.memory, Goal(self.ahead), short_record=0)
-        start = self._first_rule(record, lags, width, signals)
+        start = self._first_rule(record, lags, level, signals)
         earlier, twin, _ = self._pass(start, folds[0].training.record, signals)
         simulator = Simulator(earlier.learnt(twin).graph(*signals))
         validation = assess(lambda _: simulator, folds, 0).validation
@@ -175,7 +178,8 @@ class Observer(LaggedModel):
         return Identified(form, validation, None, notes)
 
     def partial_fit(self, u: Any, y: Any, *, learn: bool = True) -> Self:
-        """Go on from the last sample, by the recursive algorithm. `trace_` has the predictions, made before learning.
+        """Go on from the last sample, by the recursive algorithm. `trace_` has the predictions, made before
+        learning.
 
         The first call on an unfitted model is a recursive fit. Without `learn`, only the interval adapts.
         """
@@ -190,7 +194,7 @@ class Observer(LaggedModel):
             form, excerpt = fitted.form, fitted.record()
             assert isinstance(form, Rules) and form.observer
             signals = _streaming(form, (fitted.inputs, fitted.outputs)).signals
-            learning = for_device(form, signals, excerpt, not self.instruments, None, dead_zone=0)
+            learning = for_device(form, signals, excerpt, bool(self.instruments), None, dead_zone=0)
             tuning = msgspec.structs.replace(learning.tuning, forgetting=form.observer.forgetting)
             self._stream = (
                 Standardised.as_in(learning, form, signals),
@@ -200,14 +204,14 @@ class Observer(LaggedModel):
         model, twin = self._stream
         # Not through from_arrays: the learner itself flags and skips a NaN.
         self.trace_ = play(twin, Record(inputs, outputs, np.array([0]), (), ()), learn)
-        notes = tuple(dict.fromkeys([*fitted.notes, _LEARNT_SINCE]))
+        notes = tuple(dict.fromkeys([*fitted.notes, LEARNT_SINCE]))
         self.fitted_ = (
             msgspec.structs.replace(fitted, form=model.learnt(twin), notes=notes) if learn else fitted
         )
         return self
 
     def state_space(self, order: int | None = None) -> list[StateSpace]:
-        """Each rule as an observer: exactly or, given a lower `order`, by regression on the stored samples."""
+        """Each rule as an observer: exact or, given a lower `order`, regressed on the stored samples."""
         fitted = self.require_fitted()
         assert isinstance(fitted.form, Rules)
         return realise(fitted.form, fitted.record(), order)
@@ -216,10 +220,9 @@ class Observer(LaggedModel):
 _ONE_STEP_ONLY = (
     "In free run this model diverges: use it one step ahead, or fit it without the recursive option."
 )
-_LEARNT_SINCE = "It has gone on learning since its errors were measured."
 
 
-def _streaming(form: Rules, signals: Signals) -> Standardised:
+def _streaming(form: Form, signals: Signals) -> Standardised:
     inputs, outputs = (
         tuple(
             msgspec.structs.replace(

@@ -31,7 +31,10 @@ def realise(form: Rules, record: Record, order: int | None) -> list[StateSpace]:
 
 
 def _exact(form: Rules, coefficients: Floats, inputs: int) -> StateSpace:
-    """The coefficients are the observer's Markov parameters. A - K C is nilpotent, so the observer is stable."""
+    """The coefficients are the observer's Markov parameters.
+
+    A - K C is nilpotent, so the observer is stable.
+    """
     outputs, lags = len(coefficients), max(form.memory, 1)
     on_u, on_y, f = (
         np.zeros((lags + 1, outputs, inputs)),
@@ -55,7 +58,10 @@ def _exact(form: Rules, coefficients: Floats, inputs: int) -> StateSpace:
 
 
 def _reduced(form: Rules, exact: list[StateSpace], record: Record, order: int) -> list[StateSpace]:
-    """Keep the first states, and regress each on the blended ones before it. Nothing makes the result stable."""
+    """Keep the first states, and regress each on the blended ones before it.
+
+    Nothing makes the result stable.
+    """
     states = np.zeros((len(exact), len(record), len(exact[0].A)))
     for system, x in zip(exact, states, strict=True):
         nilpotent = system.A - system.K @ system.C

@@ -1,7 +1,8 @@
 """Choosing lags and rules on held-out data, for any way of making rules."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from plant2c.data.record import Record
 from plant2c.data.signals import describe
@@ -24,7 +25,7 @@ _SEARCH_WORK = 12e9
 _REFINEMENT_WORK = 10e9
 _AGREEMENTS = (1e-7, 1e-4, 1e-2, 1.0)
 
-Maker = Callable[[Lags, float, Objective], Rules]
+Maker = Callable[[Lags, Any, Objective], Rules]
 """Rules from lags, a level of detail, and the samples to learn from."""
 
 
@@ -32,7 +33,7 @@ Maker = Callable[[Lags, float, Objective], Rules]
 class Plan:
     make: Maker
     orders: Sequence[int]
-    levels: Sequence[float]
+    levels: Sequence[Hashable]
     """The usual one first."""
     capacity: int
     keeps_consequents: bool = False
@@ -43,7 +44,7 @@ class Plan:
 @dataclass(frozen=True)
 class Candidate(Assessment):
     lags: Lags
-    level: float
+    level: Hashable
     form: Rules
     """As fitted without the last quarter of the record."""
     agreement: float
@@ -58,8 +59,10 @@ def refuse_if_too_large(lags: Lags, rules: int) -> None:
     terms = 1 + sum(map(len, (*lags.y, *lags.u)))
     if not 1 < terms <= MAX_TERMS or rules * terms * len(lags.y) > MOST_PARAMETERS:
         raise InputError(
-            f"{rules} rules of {terms} terms for {len(lags.y)} outputs are {rules * terms * len(lags.y):,} parameters. "
-            f"The limits are 2 to {MAX_TERMS} terms and {MOST_PARAMETERS:,} parameters: change the lags or the rules"
+            f"{rules} rules of {terms} terms for {len(lags.y)} outputs are "
+            f"{rules * terms * len(lags.y):,} parameters. "
+            f"The limits are 2 to {MAX_TERMS} terms and {MOST_PARAMETERS:,} parameters: "
+            "change the lags or the rules"
         )
 
 
@@ -67,7 +70,7 @@ class RuleSearch:
     def __init__(self, record: Record, request: LagRequest, ahead: int | None, plan: Plan) -> None:
         self._record, self._request, self._goal, self._plan = record, request, Goal(ahead), plan
         self._signals, self._sample = describe(record), record.thinned(_SEARCH_ROWS)
-        self._judged: dict[tuple[Lags, float], Candidate] = {}
+        self._judged: dict[tuple[Lags, Hashable], Candidate] = {}
         self._work = 0.0
 
     def run(self, dead_times: Sequence[tuple[int, ...]]) -> tuple[Rules, Candidate]:
@@ -96,7 +99,7 @@ class RuleSearch:
                 self._judge(best.lags, level)
         return self._chosen()
 
-    def _judge(self, lags: Lags, level: float) -> None:
+    def _judge(self, lags: Lags, level: Hashable) -> None:
         made = [self._plan.make(lags, level, fold.one_step) for fold in self._folds]
         found = []
 

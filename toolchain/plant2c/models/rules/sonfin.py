@@ -19,7 +19,10 @@ _MOST_WORK = 1e9
 
 @cache
 def _library() -> Library:
-    declaration = "int p2c_sonfin(void *, void *, void *, void *, int64_t, int, void *, void *, void *, void *, void *);"
+    declaration = (
+        "int p2c_sonfin(void *, void *, void *, void *, int64_t, int, "
+        "void *, void *, void *, void *, void *);"
+    )
     return Library(bundled_compiler(), [Path(__file__).with_name("sonfin.c")], declaration, ["-O3", "-lm"])
 
 
@@ -40,7 +43,10 @@ class Sonfin:
     def train(
         self, x: Floats, y: Floats, start: Premises | float, capacity: int, rng: np.random.Generator
     ) -> tuple[Premises, Floats]:
-        """From given premises or, given a width, from none. Consequents are by rule, term and output, constant last."""
+        """From given premises or, given a width, from none.
+
+        Consequents are by rule, term and output, constant last.
+        """
         (samples, inputs), outputs = x.shape, y.shape[1]
         x, y, size = np.ascontiguousarray(x), np.ascontiguousarray(y), capacity * (inputs + 1)
         centres, widths = np.zeros((capacity, inputs)), np.ones((capacity, inputs))

@@ -67,7 +67,8 @@ class Tsk(LaggedModel):
         )
         if feedback and (self.robust or self.covariance != COVARIANCES[0]):
             raise InputError(
-                "feedback is fitted by simulation, which rules out robust consequents and the other covariances"
+                "feedback is fitted by simulation, "
+                "which rules out robust consequents and the other covariances"
             )
         capacity = min(
             whole_number("rules", _USUAL_CAPACITY if self.rules is None else self.rules, 1, MAX_RULES),

@@ -11,7 +11,11 @@ from plant2c.data.schedule import Action, Schedule
 from plant2c.fixed.interpreter import Interpreter
 from plant2c.fixed.program import Clamp, Port, Program, Read, encode
 from plant2c.fixed.proof import Range
+from plant2c.learning.program import FloatEncoding, FloatPort, Learning
+from plant2c.learning.twin import Twin
 from plant2c.progress import track
+
+AnyProgram = Program | Learning
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,8 @@ class Answers:
 
     y: Integers
     status: Integers
+    saved: bytes = b""
+    """A learner's state at the end."""
 
 
 @dataclass(frozen=True)
@@ -33,15 +39,17 @@ class Vectors:
         return len(self.u)
 
     @classmethod
-    def of(cls, program: Program, record: Record, schedule: Schedule, title: str = "") -> Self:
+    def of(cls, program: AnyProgram, record: Record, schedule: Schedule, title: str = "") -> Self:
         return cls(title, encode(program.inputs, record.u), encode(program.outputs, record.y), schedule)
 
     def first(self, rows: int) -> Self:
         schedule = Schedule(self.schedule.actions[:rows], self.schedule.scored[:rows])
         return replace(self, u=self.u[:rows], y_measured=self.y_measured[:rows], schedule=schedule)
 
-    def answers(self, program: Program) -> Answers:
+    def answers(self, program: AnyProgram) -> Answers:
         """From the interpreter, for every row."""
+        if isinstance(program, Learning):
+            return self._twin_answers(program)
         reference, outputs, statuses = Interpreter(program), [], []
         observe, rest, reset = map(int, (Action.OBSERVE, Action.REST, Action.RESET))
         for row, action in enumerate(track(self.schedule.actions.tolist(), f"Reference for {self.title}")):
@@ -55,30 +63,49 @@ class Vectors:
             statuses.append(status)
         return Answers(np.array(outputs).reshape(self.y_measured.shape), np.array(statuses))
 
+    def _twin_answers(self, program: Learning) -> Answers:
+        twin, encoding, statuses = Twin(program), FloatEncoding(), []
+        u, y_measured = (words.astype(np.int32).view(np.float32) for words in (self.u, self.y_measured))
+        y = np.empty(y_measured.shape)
+        for row, action in enumerate(
+            map(Action, track(self.schedule.actions.tolist(), f"Twin for {self.title}"))
+        ):
+            if Action.RESET in action:
+                twin.init()
+            elif Action.REST in action:
+                twin.init_at(u[row], y_measured[row])
+            y[row], status = twin.advance(
+                u[row], y_measured[row] if Action.OBSERVE in action else None, Action.LEARN in action
+            )
+            statuses.append(status)
+        return Answers(encoding.encode(y), np.array(statuses), twin.save())
 
-def played(program: Program, record: Record, title: str, observing: bool = False) -> Vectors:
-    """A record in free run, or observed throughout."""
+
+def played(program: AnyProgram, record: Record, title: str, observing: bool = False) -> Vectors:
+    """A record in free run, or observed throughout; a learner then learns."""
     actions = Schedule.of(record, program.memory, 1 if observing else None).actions
+    actions |= np.uint8(Action.LEARN * (observing and isinstance(program, Learning)))
     return Vectors.of(program, record, Schedule(actions, np.ones(len(record), dtype=bool)), title)
 
 
-def random_walks(program: Program, rows: int, rng: np.random.Generator) -> Vectors:
+def random_walks(program: AnyProgram, rows: int, rng: np.random.Generator) -> Vectors:
     """Slow and fast walks that bounce a little beyond each signal's limits."""
 
-    def walk(port: Port) -> Integers:
-        margin = (port.high - port.low) / 20
-        low, width = port.low - margin, port.high - port.low + 2 * margin
+    def walk(port: Port | FloatPort) -> Integers:
+        span = port.limits.widened(1.1)
         pace = np.repeat(10 ** rng.uniform(-4, -1, rows // 200 + 1), 200)[:rows]
-        position = (port.mean - low) / width + np.cumsum(pace * rng.uniform(-1, 1, rows))
-        folded = np.abs((position + 1) % 2 - 1)
-        return np.clip(np.round(low + width * folded), *Range.of_word(program.signal_bits)).astype(np.int64)
+        position = 0.5 + np.cumsum(pace * rng.uniform(-1, 1, rows))
+        return port.encoding.encode(span.low + span.width * np.abs((position + 1) % 2 - 1))
 
-    columns = [walk(port) for port in (*program.inputs, *program.outputs)]
+    columns = [*map(walk, program.inputs), *map(walk, program.outputs)]
     return _with_random_calls(program, "random walks", columns, max(50, 2 * program.memory), rng)
 
 
-def extreme_words(program: Program, rows: int, rng: np.random.Generator) -> Vectors:
+def extreme_words(program: AnyProgram, rows: int, rng: np.random.Generator) -> Vectors:
     """The word's ends, both sides of every limit, and any other words, held for a few samples or many."""
+    if isinstance(program, Learning):
+        columns = [_extreme_floats(port, rows, rng) for port in (*program.inputs, *program.outputs)]
+        return _with_random_calls(program, "extreme words", columns, 10 + 4 * program.memory, rng)
     word = Range.of_word(program.signal_bits)
     edges: dict[Read, list[int]] = {}
     for op in program.nodes:
@@ -105,13 +132,25 @@ def extreme_words(program: Program, rows: int, rng: np.random.Generator) -> Vect
     return _with_random_calls(program, "extreme words", columns, 10, rng)
 
 
+def _extreme_floats(port: FloatPort, rows: int, rng: np.random.Generator) -> Integers:
+    """Mostly anywhere within the limits, so that there is something to learn between the wild values."""
+    ends = port.encoding.encode(
+        np.array([end for span in (port.limits, port.familiar) for end in (span.low, span.high)])
+    )
+    wild = port.encoding.encode(np.array([np.nan, np.inf, -np.inf, 3e38, -1e20, 1e-42, -0.0]))
+    special = np.concatenate([ends - 1, ends, ends + 1, wild]).clip(-(2**31), 2**31 - 1)
+    usual = port.encoding.encode(rng.uniform(port.limits.low, port.limits.high, rows))
+    return np.where(rng.random(rows) < 0.05, rng.choice(special, rows), usual)
+
+
 def _with_random_calls(
-    program: Program, title: str, columns: Sequence[Integers], spell: int, rng: np.random.Generator
+    program: AnyProgram, title: str, columns: Sequence[Integers], spell: int, rng: np.random.Generator
 ) -> Vectors:
     """Spells of free run and of observation, some of which begin with `init` or `init_at`."""
     words, rows = np.column_stack(columns), len(columns[0])
     spells = rows // spell + 1
-    actions = np.repeat(np.resize([Action.STEP, Action.OBSERVE, Action.STEP], spells), spell)
+    third = Action.OBSERVE | Action.LEARN if isinstance(program, Learning) else Action.STEP
+    actions = np.repeat(np.resize([third, Action.OBSERVE, third, Action.STEP], spells), spell)
     actions[::spell] |= rng.choice([0, 0, 0, 0, Action.REST, Action.RESET], spells)
     actions[0] = Action.RESET
     schedule = Schedule(actions[:rows].astype(np.uint8), np.ones(rows, dtype=bool))

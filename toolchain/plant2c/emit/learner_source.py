@@ -1,0 +1,75 @@
+"""A learner as the files of src/."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from plant2c.emit.source import MEANINGS
+from plant2c.emit.text import check_name, render
+from plant2c.graph.ops import Status
+from plant2c.learning.program import Evolution, Learning
+from plant2c.resources import RUNTIME
+
+_FLAGS = {flag: meaning for flag, meaning in MEANINGS.items() if flag != Status.STATE_SATURATED} | {
+    Status.SAMPLE_REJECTED: "nothing was learnt, since a signal was beyond its range or no number",
+    Status.RULES_FULL: "a new rule was wanted, and the nearest one was moved instead",
+}
+
+
+def learner_files(program: Learning, name: str, description: Sequence[str] = ()) -> dict[str, str]:
+    check_name(name)
+    tuning, state = program.tuning, program.state_type
+    sizes = {
+        "INPUTS": len(program.inputs),
+        "OUTPUTS": len(program.outputs),
+        "MEMORY": program.memory,
+        "FACTORS": len(program.taps),
+        "PREMISES": program.premises,
+        "TERMS": len(program.terms),
+        "DEGREE": len(program.terms[0]),
+        "RULES": program.capacity,
+        "WINDOW": tuning.interval.window,
+        "EVOLVES": int(tuning.evolution is not None),
+        "INSTRUMENTS": int(tuning.instruments),
+        "LOCAL": int(tuning.local),
+        "GUARDED": int(tuning.guarded),
+    }
+    settings = dict(zip(("upper_spread", "lower_spread"), tuning.spreads, strict=True)) | {
+        "patience": program.patience
+    }
+    settings |= {field: getattr(tuning, field) for field in ("forgetting", "most_variance", "least_weight")}
+    settings |= msgspec.structs.asdict(tuning.evolution or Evolution()) | msgspec.structs.asdict(
+        tuning.interval
+    )
+    del settings["window"], settings["first_width"]
+    context = {
+        "name": name,
+        "NAME": name.upper(),
+        "program": program,
+        "sides": (("u", program.inputs), ("y", program.outputs)),
+        "description": description,
+        "flags": _FLAGS,
+        "sizes": sizes,
+        "settings": settings,
+        "members": _members(state, name),
+        "rule_members": _members(state["rule"].base, name),
+    }
+    files = {
+        f"src/{name}{ending}": render(f"learner/NAME{ending}", **context)
+        for ending in (".h", ".c", "_units.h")
+    }
+    return files | {
+        f"src/{file}": (RUNTIME / file).read_text(encoding="utf-8") for file in ("p2c_learn.h", "p2c_store.h")
+    }
+
+
+def _members(layout: np.dtype[Any], name: str) -> list[str]:
+    """The twin's own layout, so that a saved state means the same to both."""
+    types = {"f": "float", "u": "uint32_t", "V": f"{name}_rule_t"}
+    return [
+        f"{types[layout[member].base.kind]} "
+        f"{member}{''.join(f'[{length}]' for length in layout[member].shape)}"
+        for member in layout.names or ()
+    ]

@@ -1,0 +1,114 @@
+"""Exporting a learner, and reading back what it has learnt."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from plant2c.data.record import Floats
+from plant2c.emit.folder import ExportFolder
+from plant2c.emit.learner_source import learner_files
+from plant2c.errors import CheckError, InputError
+from plant2c.files import PathLike
+from plant2c.graph.ops import Status
+from plant2c.learning.program import Learning
+from plant2c.learning.twin import Twin
+from plant2c.models.base import Model
+from plant2c.models.families import model_of
+from plant2c.models.fitted import LEARNT_SINCE, Fitted
+from plant2c.models.learner import Standardised, for_device
+from plant2c.verification.compiled import on_host
+from plant2c.workflow.destination import Destination
+from plant2c.workflow.fidelity import Fidelity
+from plant2c.workflow.signals import Interface
+from plant2c.workflow.word_lengths import Code, description
+
+ARITHMETIC = "float32 learning form"
+
+
+def learner_code(fitted: Fitted, destination: Destination) -> Code:
+    options = destination.options
+    interface = Interface.of(fitted, options.u_range, options.y_range, destination.kept)
+    limited = interface.fitted
+    wants_instruments = fitted.ahead != 1 or bool(fitted.settings.get("instruments"))
+    signals = limited.inputs, limited.outputs
+    program = for_device(
+        limited.form, signals, limited.record(), wants_instruments, options.memory, options.dead_zone
+    )
+    program = msgspec.structs.replace(program, sample_time=fitted.origin.sample_time).stamped()
+    sources = learner_files(program, destination.name, description(fitted, ARITHMETIC))
+    with on_host(program, destination.name, sources) as model:
+        try:
+            differences = Fidelity(limited, options.tolerances(len(fitted.outputs))).measure(program, model)
+        except CheckError as error:
+            raise CheckError(
+                f"float32 does not stay within the tolerance, so nothing was written: {error}. "
+                "Try a lower sampling rate, or a larger --tolerance"
+            ) from error
+    notes = interface.changed_ranges(program)
+    if isinstance(destination.kept, Learning) and destination.kept.fingerprint != program.fingerprint:
+        notes.append("States saved by the last export will be rejected by this one.")
+    return Code(ARITHMETIC, program, sources, differences, tuple(notes))
+
+
+class Learner:
+    """The Python twin of a folder exported with `learn`. It has the C's calls, and gives the same bits."""
+
+    def __init__(self, folder: PathLike) -> None:
+        _, program, self._fitted = ExportFolder(Path(folder)).open()
+        if not isinstance(program, Learning):
+            raise InputError(f"{folder} was not exported with --learn")
+        self._twin = Twin(program)
+
+    def init(self) -> None:
+        self._twin.init()
+
+    def init_at(self, u: Any, y: Any) -> None:
+        self._twin.init_at(*self._checked(u, y))
+
+    def step(self, u: Any) -> tuple[Floats, Status]:
+        return self._advance(u, None, learn=False)
+
+    def observe(self, u: Any, y_measured: Any) -> tuple[Floats, Status]:
+        return self._advance(u, y_measured, learn=False)
+
+    def learn(self, u: Any, y_measured: Any) -> tuple[Floats, Status]:
+        return self._advance(u, y_measured, learn=True)
+
+    def interval(self) -> tuple[Floats, Floats]:
+        low, high = self._twin.state["interval"].astype(float)
+        return low, high
+
+    def is_adapting(self) -> bool:
+        return bool(self._twin.state["adapting"])
+
+    def save(self) -> bytes:
+        return self._twin.save()
+
+    def restore(self, block: bytes) -> None:
+        self._twin.restore(bytes(block))
+
+    def model(self) -> Model:
+        """What it has learnt so far, as a model to evaluate, save or export."""
+        fitted = self._fitted
+        form = Standardised.as_in(self._twin.program, fitted.form, (fitted.inputs, fitted.outputs)).learnt(
+            self._twin
+        )
+        notes = tuple(dict.fromkeys([*fitted.notes, LEARNT_SINCE]))
+        return model_of(msgspec.structs.replace(fitted, form=form, notes=notes))
+
+    def _checked(self, u: Any, y: Any) -> tuple[Floats, Any]:
+        program = self._twin.program
+        inputs, outputs = np.ravel([] if u is None else u), None if y is None else np.ravel(y)
+        if len(inputs) != len(program.inputs) or (
+            outputs is not None and len(outputs) != len(program.outputs)
+        ):
+            raise InputError(
+                f"one sample has {len(program.inputs)} inputs and {len(program.outputs)} outputs"
+            )
+        return inputs, outputs
+
+    def _advance(self, u: Any, y: Any, learn: bool) -> tuple[Floats, Status]:
+        predicted, status = self._twin.advance(*self._checked(u, y), learn)
+        return predicted.astype(float), Status(status)
