@@ -87,7 +87,7 @@ def casadi_cost(core, cc, u, y):
         np.frombuffer(emulator.call("p2c_run", *request), np.float32)[8:], y[4:204], atol=1e-4
     )
     return round(
-        np.mean([call.instructions for call in emulator.profile("p2c_run", *request, stack=False)])
+        np.mean([call.instructions for call in emulator.profile("p2c_run", *request)])
     ), emulator.flash
 
 

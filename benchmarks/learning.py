@@ -178,7 +178,9 @@ def cost(_data):
 def drift(_data):
     yield "After 100,000 samples of an unchanged plant", "Dead zone", "One-step error", "Free-run error"
     plant = plant2c.REFERENCE_PLANTS["hammerstein"]
-    train, stream, test = (plant.record(rows, seed, noise=0.02) for seed, rows in enumerate((7000, 100_000, 10_000)))
+    train, stream, test = (
+        plant.record(rows, seed, noise=0.02) for seed, rows in enumerate((7000, 100_000, 10_000))
+    )
     lags = {"y_lags": 2, "u_lags": 2, "delay": 1}
     for model in (plant2c.Arx(**lags), plant2c.Narx(**lags), Tsk(**lags), Observer(**lags)):
         model.fit_record(train)
@@ -188,5 +190,8 @@ def drift(_data):
                 learner = plant2c.Learner(folder)
             for u, y in zip(stream.u, stream.y, strict=True):
                 learner.learn(u, y)
-            errors = ([plant2c.evaluate(each, test, ahead=ahead).rmse[0] for each in (model, learner.model())] for ahead in (1, None))
+            errors = (
+                [plant2c.evaluate(each, test, ahead=ahead).rmse[0] for each in (model, learner.model())]
+                for ahead in (1, None)
+            )
             yield model.KIND, dead_zone, *(f"{after / before - 1:+.1%}" for before, after in errors)

@@ -13,6 +13,7 @@ import accuracy
 import code_cost
 import fuzzy
 import learning
+import networks
 import speed
 
 SECTIONS = {
@@ -29,6 +30,8 @@ SECTIONS = {
     "tsk": learning.tsk,
     "drift": learning.drift,
     "learning-code": learning.cost,
+    "networks": networks.accuracy,
+    "network-code": networks.workload_c,
 }
 
 

@@ -30,6 +30,13 @@ typedef int p2c_fast16_t;
 #define P2C_INLINE static inline
 #endif
 
+/* An AVR would copy constant tables to its RAM. In GNU C, which is avr-gcc's default, they stay in flash. */
+#if defined(__AVR__) && defined(__FLASH) && !defined(__STRICT_ANSI__)
+#define P2C_ROM __flash
+#else
+#define P2C_ROM
+#endif
+
 P2C_INLINE int32_t p2c_mul(int32_t a, int32_t b)
 {
     return a * b;

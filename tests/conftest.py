@@ -48,7 +48,7 @@ def _quick_exports():
     """For modules that export often: no report, and fewer vectors."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys.modules["plant2c.workflow.export"], "report_page", lambda *_: "")
-        patch.setattr("plant2c.verification.check._REFERENCE_OPERATIONS", 0)
+        patch.setattr("plant2c.emit.vectors._REFERENCE_OPERATIONS", 0)
         yield
 
 

@@ -6,11 +6,36 @@ from plant2c.data.signals import Signal, Span
 from plant2c.fixed.encoding import Encoding
 from plant2c.fixed.lower import lower
 from plant2c.graph import ops
+from plant2c.graph.layers import Layer
 
 
 def _signal(name, rng):
     size = 10.0 ** rng.integers(-6, 7)
     return Signal.describe(name, size * (rng.choice([0, 0, 1, -3, 300]) + rng.uniform(-1, 1, 8)))
+
+
+def random_layers(operands, result, rng):
+    width = int(rng.choice([1, 2]))
+    length, layers = operands // width, []
+
+    def numbers(mean, size, count):
+        return tuple(rng.normal(mean, size, count).tolist())
+
+    for _ in range(rng.integers(1, 3)):
+        padding, sums, pooled = (
+            tuple(rng.integers(0, 3, 2).tolist()),
+            2 * int(rng.integers(1, 4)),
+            int(rng.integers(3)),
+        )
+        kernel, is_complex = (
+            min(int(rng.integers(1, 5)), length + sum(padding)),
+            width > 1 and rng.random() < 0.7,
+        )
+        weights = numbers(0, (kernel * width) ** -0.5, sums * kernel * width // (1 + is_complex))
+        layers.append(Layer(kernel, padding, is_complex, pooled, weights, numbers(0, 0.1, sums)))
+        length, width = -(-(length + sum(padding) - kernel + 1) // (2 if pooled else 1)), sums
+    weights = numbers(0, result.training.width / length / width, 2 * length * width)
+    return (*layers, Layer(length, (0, 0), False, 0, weights, (result.mean,) * 2))
 
 
 def random_graph(rng):
@@ -75,6 +100,18 @@ def random_graph(rng):
         pool.append(
             (build.add(ops.Blend(tuple(node for node, _ in premises), centres, widths, values)), result)
         )
+    if pool and rng.random() < 0.2:
+        chosen, result = (
+            [pool[i] for i in rng.integers(len(pool), size=rng.choice([2, 6, 10]))],
+            _signal("net", rng),
+        )
+        standard = [
+            ops.Polynomial((node,), (s.mean,), ((0,),), (1 / s.training.width,)) for node, s in chosen
+        ]
+        network = build.add(
+            ops.Network(tuple(map(build.add, standard)), random_layers(len(chosen), result, rng))
+        )
+        pool.append((build.add(ops.Element(network, int(rng.integers(2)))), result))
     fed = []
     for channel, signal in enumerate(outputs):
         fed.append(

@@ -1,13 +1,17 @@
 """Properties of the lowering and the C, for any graph."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from plant2c.data.schedule import Schedule
+from plant2c.emit.onnx_float import float_model
+from plant2c.emit.onnx_integer import integer_model
 from plant2c.emit.selftest import selftest_files
 from plant2c.emit.source import source_files
-from plant2c.emit.vectors import Vectors, extreme_words
+from plant2c.emit.vectors import Vectors, extreme_words, standard_vectors
 from plant2c.errors import CheckError
 from plant2c.fixed import arithmetic
 from plant2c.fixed.program import Program, decode
@@ -15,13 +19,20 @@ from plant2c.fixed.proof import ProofError
 from plant2c.graph.ops import Blend
 from plant2c.graph.simulate import Simulator
 from plant2c.targets.cores import CORES
-from plant2c.verification.check import check_sources, standard_vectors
+from plant2c.verification.check import check_sources
 from plant2c.verification.compiled import drafted
+from plant2c.verification.onnx_check import Session
 from plants import STRICT, run
 from random_graphs import lowered, random_graph, random_record
 
 seeds = st.integers(0, 2**32)
-arithmetics = st.sampled_from([variant for kind in arithmetic.ALL for variant in kind.with_tables()])
+arithmetics = st.sampled_from(
+    [
+        replace(variant, network_bits=max(variant.cell_bits, 16))
+        for kind in arithmetic.ALL
+        for variant in kind.with_tables()
+    ]
+)
 widths = st.sampled_from([16, 32])
 
 
@@ -64,6 +75,10 @@ def test_the_integer_graph_computes_what_the_real_graph_does(seed, kind):
         allowed += [signal.training.width * 2.0 ** (3 - digits) for signal in graph.outputs]
     if any(isinstance(op, Blend) for op in graph.nodes):  # strengths have 16 bits
         allowed += [signal.training.width * 2.0**-9 for signal in graph.outputs]
+    if graph.weights:  # their worst case is far above their range
+        allowed += [
+            signal.training.width * 2.0 ** (10 - min(kind.network_bits, 24)) for signal in graph.outputs
+        ]
     assert (errors < allowed).all()
 
 
@@ -74,6 +89,36 @@ def test_a_program_reads_back_as_it_was_written(tmp_path_factory, seed, kind, bi
     path = tmp_path_factory.mktemp("program") / "program.json"
     path.write_text(program.to_json())
     assert Program.read(path) == program
+
+
+@settings(max_examples=50)
+@given(seeds, arithmetics, widths)
+def test_the_integer_onnx_has_the_references_bits(seed, kind, bits):
+    program, _ = random_program(seed, kind, bits)
+    vectors = extreme_words(program, 100, np.random.default_rng(seed))
+    vectors.schedule.actions[1:] &= 1
+    session = Session(integer_model(program, "model", {}).SerializeToString())
+    assert (
+        session.play(vectors.u, vectors.y_measured, vectors.schedule.actions & 1)
+        == vectors.answers(program).y
+    ).all()
+
+
+@settings(max_examples=50)
+@given(seeds)
+def test_the_float_onnx_computes_what_the_real_graph_does(seed):
+    rng = np.random.default_rng(seed)
+    graph = random_graph(rng)
+    assume(not any(graph.symbol_of(line.source) == "x" for line in graph.lines))  # its errors may grow
+    record, session = (
+        random_record(graph, 50, rng),
+        Session(float_model(graph, "model", {}).SerializeToString()),
+    )
+    errors = (
+        session.play(record.u, record.y, np.ones(50))
+        - Simulator(graph).run(record, Schedule.of(record, 0, 1)).y
+    )
+    assert (np.abs(errors).mean(axis=0) < [2e-3 * signal.training.width for signal in graph.outputs]).all()
 
 
 @settings(max_examples=12)

@@ -4,6 +4,7 @@ from plant2c.data.logs import read_logs
 from plant2c.data.plants import REFERENCE_PLANTS
 from plant2c.errors import CheckError, InputError, Plant2cError
 from plant2c.graph.ops import Status
+from plant2c.models.cnn.family import Cvcnn
 from plant2c.models.evaluate import evaluate
 from plant2c.models.families import load, make_model
 from plant2c.models.fuzzy.family import Dcfs, Wm
@@ -23,6 +24,7 @@ __all__ = [
     "REFERENCE_PLANTS",
     "Arx",
     "CheckError",
+    "Cvcnn",
     "Dcfs",
     "InputError",
     "Learner",

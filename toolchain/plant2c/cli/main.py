@@ -60,11 +60,16 @@ def main() -> None:
 @options.fitting
 @options.compiler
 @options.exporting
-def build_command(logs: Paths, tests: Paths, init: int | None, kind: str, folder: str, **given: Any) -> None:
+def build_command(
+    logs: Paths, tests: Paths, init: int | None, kind: str, folder: str, hold_missing: bool, **given: Any
+) -> None:
     """Fit a model, export it as verified C, and write a report."""
     u, y, timing = given.pop("u"), given.pop("y"), options.take(given, "time", "sample_time")
     exporting = options.take(given, *options.EXPORTING)
-    model, record = make_model(kind, **options.stated(given)), read_logs(logs, u, y, **timing)
+    model, record = (
+        make_model(kind, **options.stated(given)),
+        read_logs(logs, u, y, hold_missing=hold_missing, **timing),
+    )
     test = read_like(record, tests, **timing) if tests else None
     show.build(build(model, record, folder, test=test, init=init, **exporting))
 
@@ -79,7 +84,7 @@ def build_command(logs: Paths, tests: Paths, init: int | None, kind: str, folder
 def fit_command(logs: Paths, kind: str, target: str | None, output: str, **given: Any) -> None:
     """Fit a model. Whatever is not given is chosen by the error on held-out training data."""
     Fitted.check_replaceable(Path(output))
-    reading = options.take(given, "u", "y", "time", "sample_time")
+    reading = options.take(given, "u", "y", "time", "sample_time", "hold_missing")
     model = make_model(kind, **options.stated(given)).fit_record(read_logs(logs, **reading), target)
     model.save(output)
     show.fit(model.fitted_, output)

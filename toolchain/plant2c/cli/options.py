@@ -9,6 +9,7 @@ import click
 
 from plant2c.data.clock import SECONDS_IN
 from plant2c.data.table import plain
+from plant2c.models.cnn.family import POOLINGS
 from plant2c.models.families import DEFAULT_KIND, FAMILIES
 from plant2c.models.fuzzy.family import TRAININGS
 from plant2c.models.fuzzy.layout import STRUCTURES
@@ -85,6 +86,11 @@ def columns(required: bool) -> Decorator:
 
 fitting = _together(
     click.option(
+        "--hold-missing",
+        is_flag=True,
+        help="Bridge missing outputs with their last value, instead of splitting.",
+    ),
+    click.option(
         "--model", "kind", type=click.Choice(list(FAMILIES)), default=DEFAULT_KIND, show_default=True
     ),
     click.option("--y-lags", type=Numbers(int), help="Use y(k-1) to y(k-N)."),
@@ -119,6 +125,19 @@ fitting = _together(
         "--instruments", is_flag=True, default=None, help="Make that pass with instrumental variables."
     ),
     click.option("--coverage", type=float, metavar="V", help="Of an observer's interval.  [default: 0.9]"),
+    click.option("--layers", type=int, metavar="N", help="Convolutional layers of a cvcnn."),
+    click.option("--filters", type=int, metavar="N", help="Filters in each."),
+    click.option("--kernel", type=int, metavar="N", help="Their length."),
+    click.option(
+        "--pooling", type=click.Choice(POOLINGS), help=f"After each layer.  [default: {POOLINGS[0]}]"
+    ),
+    click.option("--real", is_flag=True, default=None, help="Give a cvcnn real weights."),
+    click.option(
+        "--skip/--no-skip", default=None, help="A linear path beside the network.  [default: chosen]"
+    ),
+    click.option(
+        "--draws", type=int, metavar="N", help="Structures in a cvcnn's random search.  [default: 4]"
+    ),
     click.option("--ahead", type=int, metavar="N", help="Fit for N-step prediction instead of free run."),
     click.option("--seed", type=int, metavar="N", help="For the random parts of the search.  [default: 0]"),
 )
@@ -146,6 +165,7 @@ exporting = _together(
     click.option(
         "--new-interface", is_flag=True, help="Let an existing export's type, scales and offsets change."
     ),
+    click.option("--onnx", is_flag=True, help="Also write the float and the integer model as ONNX."),
     click.option("--learn", is_flag=True, help="Export float32 C that goes on learning."),
     click.option("--memory", type=int, metavar="N", help="The samples that a learner remembers."),
     click.option(

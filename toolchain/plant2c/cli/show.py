@@ -12,7 +12,7 @@ from plant2c.emit.manifest import Cost, Verified
 from plant2c.models.evaluate import Evaluation
 from plant2c.models.fitted import Fitted
 from plant2c.models.verdict import verdicts
-from plant2c.verification.check import TargetResult, Verification
+from plant2c.verification.results import TargetResult, Verification
 from plant2c.workflow.excite import Excitation
 from plant2c.workflow.export import Export
 from plant2c.workflow.inspect import Inspection
@@ -110,7 +110,10 @@ def _place(check: Verified | TargetResult) -> str:
 
 
 def _matched(check: Verified | TargetResult) -> str:
-    return f"{check.matched:,} samples matched bit for bit on {_place(check)}"
+    return (
+        f"{check.matched:,} samples matched {'bit for bit' if check.exact else 'within the tolerance'} "
+        f"on {_place(check)}"
+    )
 
 
 def _scores(result: Evaluation, code: dict[str, Errors] | None = None, where: str = "") -> None:

@@ -25,16 +25,22 @@ _SAME_UNITS = {"volt": "v", "amp": "a", "percent": "%", "celsius": "c", "sec": "
 
 
 def read_logs(
-    logs: Logs, u: Columns, y: Columns, *, time: Wanted | None = None, sample_time: float | None = None
+    logs: Logs,
+    u: Columns,
+    y: Columns,
+    *,
+    time: Wanted | None = None,
+    sample_time: float | None = None,
+    hold_missing: bool = False,
 ) -> Record:
     """Read the inputs `u` and the outputs `y` of one or more logs.
 
     `time` is the time column, or "none"; by default it is found by its name. `sample_time`, in seconds,
     resamples a log that has times, and states the sample time of one that has not.
-    Missing values, gaps and steps back in time split the record.
+    Missing values, gaps and steps back in time split the record; with `hold_missing`, missing outputs do not.
     """
     first, *others = _each(logs)
-    record = record_of(read_table(first), u, y, time, sample_time)
+    record = record_of(read_table(first), u, y, time, sample_time, hold_missing)
     return _joined(
         [
             record,
@@ -70,7 +76,14 @@ def _each(logs: Logs) -> list[Any]:
     return each
 
 
-def record_of(table: Table, u: Columns, y: Columns, time: Wanted | None, sample_time: float | None) -> Record:
+def record_of(
+    table: Table,
+    u: Columns,
+    y: Columns,
+    time: Wanted | None,
+    sample_time: float | None,
+    hold_missing: bool = False,
+) -> Record:
     if sample_time is not None and not 0 < sample_time < math.inf:
         raise InputError(f"the sample time must be a number of seconds above zero, not {sample_time}")
     inputs, outputs = listed(table, u), listed(table, y)
@@ -104,11 +117,20 @@ def record_of(table: Table, u: Columns, y: Columns, time: Wanted | None, sample_
     ]
     units = tuple(table.columns[index].unit or unit for index, unit in zip(indices, given, strict=True))
     origin = Origin(
-        period, units, tuple(index + 1 for index in indices), len(table.columns), by_position, time
+        period,
+        units,
+        tuple(index + 1 for index in indices),
+        len(table.columns),
+        by_position,
+        time,
+        hold_missing,
     )
     try:
         record = Record.from_logs(
-            [(values[:, : len(inputs)], values[:, len(inputs) :])], names[: len(inputs)], names[len(inputs) :]
+            [(values[:, : len(inputs)], values[:, len(inputs) :])],
+            names[: len(inputs)],
+            names[len(inputs) :],
+            hold_missing,
         )
     except InputError as error:
         raise InputError(f"{table.label}: {error}") from error
@@ -161,7 +183,12 @@ def _like(
         )
     split = len(model.input_names)
     record = record_of(
-        table, wanted[:split] if u is None else u, wanted[split:] if y is None else y, time, sample_time
+        table,
+        wanted[:split] if u is None else u,
+        wanted[split:] if y is None else y,
+        time,
+        sample_time,
+        origin.hold_missing,
     )
     return _checked(model, whose, replace(record, notes=(*notes, *record.notes)), table.label)
 
@@ -221,6 +248,7 @@ def _joined(records: Sequence[Record]) -> Record:
         starts=np.concatenate(
             [record.starts + offset for record, offset in zip(records, offsets, strict=True)]
         ),
+        held=None if first.held is None else ~np.concatenate([record.is_measured for record in records]),
         origin=msgspec.structs.replace(first.origin, sample_time=periods[0] if periods else None),
         notes=tuple(note for record in records for note in record.notes),
     )

@@ -22,6 +22,17 @@ def step_ndei(predicted: Floats, measured: Floats, steps: Floats) -> Floats:
     return rmse(predicted, measured) / (np.abs(steps).sum(axis=0) / max(len(steps), 1) + _TINY)
 
 
+def r_squared(predicted: Floats, measured: Floats) -> Floats:
+    return 1 - np.square(ndei(predicted, measured))
+
+
+def willmott(predicted: Floats, measured: Floats) -> Floats:
+    """Willmott's index of agreement, from 0 to 1."""
+    mean = measured.mean(axis=0)
+    potential = np.square(np.abs(predicted - mean) + np.abs(measured - mean)).mean(axis=0)
+    return 1 - np.square(rmse(predicted, measured)) / (potential + _TINY)
+
+
 def vaf(predicted: Floats, measured: Floats) -> Floats:
     """The variance accounted for, in percent."""
     return 100 * (1 - (measured - predicted).var(axis=0) / (measured.var(axis=0) + _TINY))

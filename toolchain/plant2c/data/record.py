@@ -32,6 +32,7 @@ class Origin(msgspec.Struct, frozen=True):
     by_position: bool = False
     time: str | int | None = None
     """The time column, if the user chose it."""
+    hold_missing: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Record:
     origin: Origin = field(default_factory=Origin)
     notes: tuple[str, ...] = ()
     """What the user should know of how it was read."""
+    held: Mask | None = None
+    """The rows in which an earlier value stands in for a missing output. They are never fitted or scored."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -60,9 +63,13 @@ class Record:
         """For each row, how many rows of its stretch come before it."""
         return np.arange(len(self)) - np.repeat(self.starts, self.lengths)
 
+    @property
+    def is_measured(self) -> Mask:
+        return np.ones(len(self), dtype=bool) if self.held is None else ~self.held
+
     def rows_after(self, memory: int) -> Integers:
         """Those whose lags, up to `memory`, stay within their stretch."""
-        return np.flatnonzero(self.age >= memory)
+        return np.flatnonzero((self.age >= memory) & self.is_measured)
 
     def lagged(self, values: Floats, rows: Integers, lag: int) -> Floats:
         """`values` has one row per sample. Before its stretch, a signal is taken to have rested."""
@@ -73,7 +80,8 @@ class Record:
         pieces = [np.arange(max(start, 0), min(stop, len(self))) for start, stop in spans]
         rows = np.concatenate(pieces)
         begins = (self.age[rows] == 0) | np.concatenate([piece == piece[:1] for piece in pieces])
-        return replace(self, u=self.u[rows], y=self.y[rows], starts=np.flatnonzero(begins))
+        held = None if self.held is None else self.held[rows]
+        return replace(self, u=self.u[rows], y=self.y[rows], starts=np.flatnonzero(begins), held=held)
 
     def thinned(self, limit: int, pieces: int = 4) -> "Record":
         """At most `limit` rows, in long pieces spread evenly from the first row to the last."""
@@ -85,17 +93,26 @@ class Record:
 
     @classmethod
     def from_logs(
-        cls, logs: Iterable[tuple[Floats, Floats]], input_names: Sequence[str], output_names: Sequence[str]
+        cls,
+        logs: Iterable[tuple[Floats, Floats]],
+        input_names: Sequence[str],
+        output_names: Sequence[str],
+        hold_missing: bool = False,
     ) -> "Record":
-        """Join (u, y) pairs. A row with a NaN is dropped, and splits its log."""
+        """Join (u, y) pairs.
+
+        A row with a NaN is dropped, and splits its log, unless `hold_missing` bridges it.
+        """
         if not output_names:
             raise InputError("there must be at least one output")
         if max(len(input_names), len(output_names)) > MAX_CHANNELS:
             raise InputError(f"the limit is {MAX_CHANNELS} inputs and {MAX_CHANNELS} outputs")
-        inputs, outputs, begins = [], [], []
-        for u, y in logs:
+        inputs, outputs, begins, held = [], [], [], []
+        for u, given in logs:
+            y = _bridged(u, given) if hold_missing else given
             complete = ~(np.isnan(u).any(axis=1) | np.isnan(y).any(axis=1))
             inputs.append(u[complete])
+            held.append(np.isnan(given[complete]).any(axis=1))
             outputs.append(y[complete])
             begins.append(~np.concatenate([[False], complete])[:-1][complete])
         if not sum(map(len, outputs)):
@@ -104,10 +121,15 @@ class Record:
         for name, column in zip([*input_names, *output_names], [*u.T, *y.T], strict=True):
             if (peak := np.abs(column).max()) > MAX_MAGNITUDE:
                 raise InputError(f"{name!r} holds {peak:g}, and the limit is {MAX_MAGNITUDE:g}")
-        return cls(u, y, np.flatnonzero(np.concatenate(begins)), tuple(input_names), tuple(output_names))
+        record = cls(u, y, np.flatnonzero(np.concatenate(begins)), tuple(input_names), tuple(output_names))
+        return (
+            replace(record, held=np.concatenate(held), origin=Origin(hold_missing=True))
+            if hold_missing
+            else record
+        )
 
     @classmethod
-    def from_arrays(cls, u: Any, y: Any) -> "Record":
+    def from_arrays(cls, u: Any, y: Any, hold_missing: bool = False) -> "Record":
         """From arrays or data frames, or from lists of them, one per log. `u` may be None."""
         several = isinstance(y, list | tuple) and len(y) > 0 and all(getattr(log, "ndim", 0) for log in y)
         y_logs = list(y) if several else [y]
@@ -124,7 +146,15 @@ class Record:
             names.add((input_names, output_names))
         if len(names) > 1:
             raise InputError("the logs do not all have the same columns")
-        return cls.from_logs(logs, *names.pop())
+        return cls.from_logs(logs, *names.pop(), hold_missing)
+
+
+def _bridged(u: Floats, y: Floats) -> Floats:
+    """Each missing output takes its last value, unless the inputs have been missing since."""
+    rows = np.arange(len(y))[:, None]
+    last = np.maximum.accumulate(np.where(np.isnan(y), -1, rows), axis=0)
+    broken = np.maximum.accumulate(np.where(np.isnan(u).any(axis=1, keepdims=True), rows, -1), axis=0)
+    return np.where(last > broken, np.take_along_axis(y, last, axis=0), np.nan)
 
 
 def numbered(letter: str, count: int) -> tuple[str, ...]:

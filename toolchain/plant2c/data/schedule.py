@@ -37,4 +37,4 @@ class Schedule:
         actions = observed.astype(np.uint8)
         actions[record.starts] |= np.uint8(Action.REST if init else Action.RESET)
         position = record.age - (init + (ahead or 1) - 1)
-        return cls(actions, (position >= 0) & (position % stride == 0), ahead or 0)
+        return cls(actions, (position >= 0) & (position % stride == 0) & record.is_measured, ahead or 0)

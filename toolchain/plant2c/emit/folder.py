@@ -60,16 +60,16 @@ class ExportFolder:
         for file in filter(self.is_taken, files):
             raise InputError(f"{self.path / file} exists and no export wrote it, so it will not be replaced")
 
-    def write(self, files: Mapping[str, str], manifest: Manifest) -> list[str]:
+    def write(self, files: Mapping[str, bytes], manifest: Manifest) -> list[str]:
         """Replace the last export. Returns what became of its edited files."""
         previous = self.manifest()
         # Untouched files keep their dates, so that firmware is not rebuilt for nothing.
-        changed = {file: text for file, text in files.items() if self._digest(file) != digest(text.encode())}
+        changed = {file: content for file, content in files.items() if self._digest(file) != digest(content)}
         self.check_free(changed)
         edited = self.edited(previous) if previous else []
         copies = {file: self._spare_name(file) for file in edited if file in changed}
         contents = {copy: (self.path / file).read_bytes() for file, copy in copies.items()}
-        contents |= {file: text.encode() for file, text in (changed | {MANIFEST: manifest.to_json()}).items()}
+        contents |= changed | {MANIFEST: manifest.to_json().encode()}
         write_files({self.path / file: content for file, content in contents.items()})
         for file in previous.files.keys() - files.keys() - set(edited) if previous else ():
             # Where case does not matter, Model.c is the model.c that was just written.

@@ -45,6 +45,8 @@ class Verified(msgspec.Struct, frozen=True):
     emulated: bool
     compiler: str
     matched: int
+    exact: bool = True
+    """Bit for bit, rather than within a tolerance."""
 
 
 class Channel(msgspec.Struct, frozen=True):

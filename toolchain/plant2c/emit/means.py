@@ -1,11 +1,10 @@
 """Means weighted by the strengths of rules, in C."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from plant2c.emit.sums import Local
-from plant2c.emit.text import Names, Statement
+from plant2c.emit.text import Names, Statement, listed
 from plant2c.fixed.program import Mean
 
 
@@ -43,5 +42,4 @@ class Means:
         return list(map(Statement, [*lines, *self._array(values, op.values), mean]))
 
     def _array(self, name: str, nodes: Sequence[int]) -> list[str]:
-        items = textwrap.wrap(", ".join(self._locals[node].narrowed_to(32) for node in nodes), 96)
-        return [f"const int32_t {name}[{len(nodes)}] = {{", *(f"    {line}" for line in items), "};"]
+        return listed(f"const int32_t {name}", [self._locals[node].narrowed_to(32) for node in nodes])

@@ -6,7 +6,7 @@ from plant2c.emit.state import fields_of
 from plant2c.emit.step import Body, Source
 from plant2c.emit.sums import Tables
 from plant2c.emit.text import check_name, render
-from plant2c.fixed.program import Program
+from plant2c.fixed.program import Network, Program
 from plant2c.fixed.proof import prove
 from plant2c.graph.ops import Status
 from plant2c.resources import RUNTIME
@@ -26,7 +26,7 @@ def source_files(program: Program, name: str, core: Core, description: Sequence[
     """By path within an export. The C's types come from the proof, so no C is written without one."""
     check_name(name)
     fields = fields_of(program)
-    source = Source(program, prove(program), fields, Tables(name), {}, {}, name, core)
+    source = Source(program, prove(program), fields, Tables(name), {}, {}, {}, name, core)
     context = {
         "name": name,
         "NAME": name.upper(),
@@ -40,6 +40,8 @@ def source_files(program: Program, name: str, core: Core, description: Sequence[
         "rest": Body(source, resting=True),
         "cell_arrays": source.cell_arrays.values(),
         "rule_arrays": source.rule_arrays,
+        "layer_arrays": source.layer_arrays,
+        "network_bits": next((op.bits for op in program.nodes if isinstance(op, Network)), 0),
         "tables": source.tables.by_reader,
     }
     files = {
@@ -49,5 +51,6 @@ def source_files(program: Program, name: str, core: Core, description: Sequence[
         "p2c_fixed.h",
         *["p2c_table.h"] * bool(source.cell_arrays),
         *["p2c_rules.h"] * bool(source.rule_arrays),
+        *["p2c_network.h"] * bool(source.layer_arrays),
     ]
     return files | {f"src/{file}": (RUNTIME / file).read_text(encoding="utf-8") for file in runtime}

@@ -1,16 +1,30 @@
 """The bodies of a model's functions, as paragraphs of C statements."""
 
-import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from plant2c.emit.lookups import CellArray, Lookups
 from plant2c.emit.means import Means, RuleNumbers
+from plant2c.emit.networks import network_statements
 from plant2c.emit.state import Field, advance
 from plant2c.emit.sums import TYPES, Local, StraightLine, Tables, suits_a_table, word_bits
-from plant2c.emit.text import Names, Statement
-from plant2c.fixed.program import Clamp, Feedback, Lookup, Mean, Past, Program, Read, Sum, Watch, operands
+from plant2c.emit.text import Names, Statement, listed
+from plant2c.fixed.program import (
+    Clamp,
+    Element,
+    Feedback,
+    Lookup,
+    Mean,
+    Network,
+    Past,
+    Program,
+    Read,
+    Sum,
+    Watch,
+    operands,
+)
 from plant2c.fixed.proof import Range
+from plant2c.graph.layers import Layer
 from plant2c.graph.ops import Status
 from plant2c.targets.cores import Core
 
@@ -27,6 +41,7 @@ class Source:
     tables: Tables
     cell_arrays: dict[Lookup, CellArray]
     rule_arrays: dict[RuleNumbers, str]
+    layer_arrays: dict[Layer[int], str]
     name: str
     core: Core
 
@@ -43,6 +58,7 @@ class Body:
         self._straight = StraightLine(self._locals, source.ranges, self._names)
         self._lookups = Lookups(self._locals, self._names, source.cell_arrays, source.name)
         self._means = Means(self._locals, self._names, source.rule_arrays, source.name)
+        self._layer_arrays = source.layer_arrays
         self.reads: set[str] = set()
         """Which of the arguments u and y_measured it uses."""
 
@@ -147,7 +163,13 @@ class Body:
         if isinstance(op, Feedback):
             self._locals[node] = self._locals[op.measured]
             return []
+        if isinstance(op, Element):
+            self._locals[node] = Local(f"{self._locals[op.network].text}[{op.index}]", 32)
+            return []
         name = self._names.claim(op.name)
+        if isinstance(op, Network):
+            self._locals[node] = Local(name, 32)
+            return network_statements(op, name, self._locals, self._names, self._layer_arrays, self._name)
         if isinstance(op, Past):
             field = self._fields[op.line]
             self._locals[node] = Local(name, field.line.bits)
@@ -169,12 +191,10 @@ class Body:
     def _from_tables(self, node: int, op: Sum, name: str) -> Paragraph:
         table, function = self._tables.add(op, self._ranges)
         self._locals[node], bits = Local(name, op.accumulator), table.reader.operand_bits
-        values = ", ".join(self._locals[operand].narrowed_to(bits) for operand in table.operands)
+        values = [self._locals[operand].narrowed_to(bits) for operand in table.operands]
         arrays = ", ".join(f"{table.name}_{array}" for array in ("brackets", "weights", "positions"))
         return [
-            Statement(f"const int{bits}_t {name}_operands[{len(table.operands)}] = {{"),
-            *(Statement(f"    {line}") for line in textwrap.wrap(values, 96, break_on_hyphens=False)),
-            Statement("};"),
+            *map(Statement, listed(f"const int{bits}_t {name}_operands", values)),
             Statement(f"const {TYPES[op.accumulator]} {name} ="),
             Statement(f"    {function}({arrays}, {name}_operands);"),
         ]

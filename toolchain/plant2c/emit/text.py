@@ -1,6 +1,7 @@
 """Text for C: the one Jinja environment, names, comments and aligned statements."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -73,6 +74,12 @@ class Statement:
 
     def indented(self) -> "Statement":
         return Statement(f"    {self.code}" if self.code else "", self.note)
+
+
+def listed(declaration: str, items: Sequence[str]) -> list[str]:
+    """The lines that define an array."""
+    lines = textwrap.wrap(", ".join(item.replace(" ", "\0") for item in items), 96, break_on_hyphens=False)
+    return [f"{declaration}[{len(items)}] = {{", *("    " + line.replace("\0", " ") for line in lines), "};"]
 
 
 def paragraph(statements: Sequence[Statement]) -> str:

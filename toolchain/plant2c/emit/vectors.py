@@ -17,6 +17,8 @@ from plant2c.progress import track
 
 AnyProgram = Program | Learning
 
+_REFERENCE_OPERATIONS = 1_000_000  # for each set of vectors: under a second in the interpreter
+
 
 @dataclass(frozen=True)
 class Answers:
@@ -79,6 +81,19 @@ class Vectors:
             )
             statuses.append(status)
         return Answers(encoding.encode(y), np.array(statuses), twin.save())
+
+
+def standard_vectors(program: AnyProgram, excerpt: Record) -> list[Vectors]:
+    """The same every time."""
+    fewest = min(max(500_000 // program.size, 60), 500)
+    rows = min(max(_REFERENCE_OPERATIONS // program.size, fewest), 8000) + program.memory
+    rng = np.random.default_rng(0)
+    return [
+        played(program, excerpt, "stored data in free run").first(rows),
+        played(program, excerpt, "observed stored data", observing=True).first(rows // 2 + program.memory),
+        random_walks(program, rows, rng),
+        extreme_words(program, rows, rng),
+    ]
 
 
 def played(program: AnyProgram, record: Record, title: str, observing: bool = False) -> Vectors:

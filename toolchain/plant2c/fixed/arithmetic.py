@@ -5,6 +5,7 @@ from typing import Literal
 
 from plant2c.fixed.encoding import SignalBits
 from plant2c.fixed.program import CellBits
+from plant2c.graph.ops import Graph
 from plant2c.targets.cores import Core
 
 
@@ -18,14 +19,24 @@ class Arithmetic:
     """How many bits a state keeps below those that a multiplier sees. With any, sums take the delta form."""
     cell_bits: CellBits | None = None
     """For a graph with tables."""
+    network_bits: SignalBits | None = None
+    """For a graph with a network."""
 
     def __str__(self) -> str:
+        if self.network_bits:
+            return f"{self.name} with a {self.network_bits}-bit network"
         return f"{self.name} with {self.cell_bits}-bit tables" if self.cell_bits else self.name
 
     def with_tables(self) -> list["Arithmetic"]:
         """The narrowest cells first."""
         widths: tuple[CellBits, ...] = (8, 16, 32) if self.operand_bits == 32 else (8, 16)
         return [replace(self, cell_bits=bits) for bits in widths]
+
+    def variants(self, graph: Graph) -> list["Arithmetic"]:
+        if graph.weights:
+            widths: tuple[SignalBits, ...] = (16, 32) if self.operand_bits == 32 else (16,)
+            return [replace(self, network_bits=bits) for bits in widths]
+        return self.with_tables() if graph.table_cells else [self]
 
 
 # A state stops four bits short of its word, so that 4 y1 - 6 y2 + 4 y3 - y4 needs hardly any shift.

@@ -6,20 +6,25 @@ It does not trust the proof. A value that its accumulator or its line could not 
 from collections import deque
 from collections.abc import Sequence
 
+import numpy as np
+
 from plant2c.errors import CheckError
 from plant2c.fixed.program import (
     CELL_FORMATS,
     DECAY,
     HIGH_WORD_SHIFT,
     Clamp,
+    Element,
     Feedback,
     Lookup,
     Mean,
+    Network,
     Past,
     Program,
     Read,
     Sum,
 )
+from plant2c.graph.layers import paired
 
 
 class _UndefinedError(Exception):
@@ -38,6 +43,11 @@ class Interpreter:
         self._program = program
         self._lines: list[deque[int]] = []
         self.init()
+
+    @property
+    def state(self) -> list[int]:
+        """Each delay line in turn, with its newest word first."""
+        return [word for line in self._lines for word in line]
 
     def init(self) -> None:
         program = self._program
@@ -60,7 +70,7 @@ class Interpreter:
         return [_fitting(values[node], program.signal_bits) for node in program.results], status
 
     def _evaluate(self, u: Sequence[int], y_measured: Sequence[int] | None) -> tuple[_Values, int]:
-        values, status = _Values(), 0
+        values, status, outputs = _Values(), 0, {}
         for node, op in enumerate(self._program.nodes):
             try:
                 if isinstance(op, Sum):
@@ -81,6 +91,11 @@ class Interpreter:
                 elif isinstance(op, Read):
                     if (words := u if op.source == "u" else y_measured) is not None:
                         values[node] = words[op.channel]
+                elif isinstance(op, Network):
+                    outputs[node] = _convolve(op, values)
+                elif isinstance(op, Element):
+                    if op.network in outputs:
+                        values[node] = _fitting(outputs[op.network][op.index], 32)
                 elif isinstance(op, Feedback):
                     values[node] = values[op.own if y_measured is None else op.measured]
             except _UndefinedError:
@@ -138,6 +153,24 @@ def _weighted_mean(op: Mean, values: _Values) -> int:
         strength >>= min(10 + halvings, 31)
         total, strengths = total + strength * _fitting(values[node], 32), strengths + strength
     return (total + strengths // 2) // strengths
+
+
+def _convolve(op: Network, values: _Values) -> list[int]:
+    """In numpy's 64 bits. The same sums in floating point would show a wrap."""
+    words = np.array([_fitting(values[node], op.bits) for node in op.operands], dtype=np.int64)
+    for number, layer in enumerate(op.layers, start=1):
+        windows = layer.windows(words)
+        if np.abs(windows.astype(float) @ layer.matrix.T + layer.biases).max() >= 2.0 ** (2 * op.bits - 1):
+            raise CheckError(f"a sum in layer {number} of the integer model overflows")
+        sums = (windows @ layer.matrix.T + np.array(layer.biases)) >> layer.shift
+        if number < len(op.layers):
+            sums = np.maximum(sums, 0)
+            _fitting(int(sums.max()), op.bits)
+        if layer.pooled:
+            early, late = (side.reshape(-1, layer.pooled) for side in paired(sums))
+            sums = np.where((np.square(late) - np.square(early)).sum(axis=1, keepdims=True) > 0, late, early)
+        words = sums.ravel()
+    return words.tolist()
 
 
 def _fitting(value: int, bits: int) -> int:

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal, assert_never
 
+import numpy as np
+
 from plant2c.data.signals import Signal, Span, roundest
 from plant2c.errors import CheckError
 from plant2c.fixed import algebra, program
@@ -18,6 +20,7 @@ from plant2c.fixed.arithmetic import Arithmetic
 from plant2c.fixed.builder import TWO, Builder, Grid, Variable
 from plant2c.fixed.cells import Cells, knot_spacing, most_fraction_bits
 from plant2c.fixed.encoding import Encoding, floor_log2, scale_exponent
+from plant2c.fixed.networks import quantised
 from plant2c.fixed.program import CELL_FORMATS, Line, Port, Program, Watch
 from plant2c.fixed.proof import Range, prove
 from plant2c.fixed.sums import compute, convert
@@ -80,12 +83,13 @@ class _Lowering:
         self._storage = {
             node: self._storage_for(op)
             for node, op in enumerate(graph.nodes)
-            if not isinstance(op, ops.Past | ops.Polynomial | ops.Table | ops.Blend)
+            if isinstance(op, ops.Input | ops.Output | ops.Feedback | ops.Clamp)
         }
         self._builder.line_ranges = [self._storage[line.source].words for line in graph.lines]
         self._values: list[Polynomial] = []
         self._stored: dict[ops.Node, Variable] = {}
         self._results: dict[int, int] = {}
+        self._network_outputs: dict[ops.Node, list[Polynomial]] = {}
         self._placed: dict[tuple[ops.Node, Grid], Variable] = {}
         self._axes: dict[tuple[ops.Node, Span, int], program.Axis] = {}
 
@@ -96,6 +100,11 @@ class _Lowering:
                 self._values.append(self._expand(op))
             elif isinstance(op, ops.Blend):
                 self._values.append(self._blend(op))
+            elif isinstance(op, ops.Network):
+                self._values.append({})
+                self._network_outputs[node] = self._network(op)
+            elif isinstance(op, ops.Element):
+                self._values.append(self._network_outputs[op.network][op.index])
             elif isinstance(op, ops.Table):
                 self._values.append(self._look_up(node, op))
             else:
@@ -292,9 +301,32 @@ class _Lowering:
         )
         return builder.define(builder.add(mean), grid, "the rules' blend").value
 
-    def _grid_for(self, nodes: Sequence[ops.Node], bits: int) -> Grid:
+    def _network(self, op: ops.Network) -> list[Polynomial]:
+        builder, bits = self._builder, self._arithmetic.network_bits or 16
+        grid = self._grid_for(op.operands, bits, Fraction(0))
+        words = tuple(
+            self._on_grid(node, grid, f"input{place}").node for place, node in enumerate(op.operands)
+        )
+        low, high = np.array([builder.ranges[word] for word in words], dtype=object).T
+        if Range(low.min(), high.max()).bits > bits:
+            raise CheckError(
+                "the terms of a network's input are too large beside its range: no digits would be left"
+            )
+        layers, exponents = quantised(op.layers, (low, high), float(grid.scale), bits)
+        network = builder.add(program.Network(words, layers, bits, name="network"))
+        elements = (
+            builder.add(program.Element(network, index, name=f"network{index}"))
+            for index in range(len(exponents))
+        )
+        return [
+            builder.define(element, Grid(Fraction(0), TWO**exponent), "the network").value
+            for element, exponent in zip(elements, exponents, strict=True)
+        ]
+
+    def _grid_for(self, nodes: Sequence[ops.Node], bits: int, centre: Fraction | None = None) -> Grid:
         """One on which a word of this width holds any of these values."""
-        builder, centre = self._builder, self._values[nodes[0]].get((), Fraction(0))
+        builder = self._builder
+        centre = self._values[nodes[0]].get((), Fraction(0)) if centre is None else centre
 
         def reach(monomial: algebra.Monomial) -> Fraction | int:
             return math.prod(builder.ranges[n].peak * builder.variables[n].grid.scale for n in monomial)

@@ -16,6 +16,7 @@ from plant2c.data.record import MAX_CHANNELS, Floats, Integers
 from plant2c.data.signals import Span
 from plant2c.files import Document
 from plant2c.fixed.encoding import Encoding, SignalBits
+from plant2c.graph.layers import Layer, lengths, products
 from plant2c.graph.ops import MAX_AXES, MAX_RULES
 
 Node = Annotated[int, msgspec.Meta(ge=0)]
@@ -127,6 +128,25 @@ DECAY = (118465920, -458254336, 1028774360, -1488369392, 1 << 30)
 """2**(30 - x) for x in 0..1, as a polynomial in x / 2, highest power first."""
 
 
+class Network(_Op, frozen=True):
+    """Each layer's sums, shifted, in accumulators twice as wide as its words.
+
+    Element nodes read the last layer's.
+    """
+
+    operands: tuple[Node, ...]
+    layers: tuple[Layer[int], ...]
+    bits: SignalBits
+
+    def __post_init__(self) -> None:
+        lengths(self.layers, len(self.operands))
+
+
+class Element(_Op, frozen=True):
+    network: Node
+    index: Annotated[int, msgspec.Meta(ge=0)]
+
+
 class Watch(msgspec.Struct, frozen=True):
     """A value outside low..high raises the flag."""
 
@@ -151,7 +171,7 @@ class Feedback(_Op, frozen=True):
     measured: Node
 
 
-Op = Read | Past | Sum | Lookup | Mean | Clamp | Feedback
+Op = Read | Past | Sum | Lookup | Mean | Network | Element | Clamp | Feedback
 
 
 def operands(op: Op) -> list[Node]:
@@ -162,6 +182,10 @@ def operands(op: Op) -> list[Node]:
             return [axis.position for axis in axes]
         case Mean(premises, _, _, values):
             return [*premises, *values]
+        case Network():
+            return list(op.operands)
+        case Element(network):
+            return [network]
         case Clamp(value):
             return [value]
         case Feedback(own, measured):
@@ -248,6 +272,11 @@ class Program(Document, frozen=True):
                 raise ValueError(f"node {node} refers to something that does not exist")
 
     def _exists(self, op: Op) -> bool:
+        if isinstance(op, Element):
+            network = self.nodes[op.network]
+            return isinstance(network, Network) and op.index < len(network.layers[-1].biases)
+        if any(isinstance(self.nodes[operand], Network) for operand in operands(op)):
+            return False
         if isinstance(op, Read):
             return op.channel < len(self.inputs if op.source == "u" else self.outputs)
         return not isinstance(op, Past) or (op.line < len(self.lines) and op.lag <= self.lines[op.line].depth)
@@ -263,6 +292,8 @@ class Program(Document, frozen=True):
 
 
 def _size(op: Op) -> int:
+    if isinstance(op, Network):
+        return 100 * len(op.layers) + products(op.layers, len(op.operands)) // 8
     if isinstance(op, Lookup):
         return 1 << len(op.axes)
     return len(operands(op)) + (len(op.gains) if isinstance(op, Mean) else 0) or 1

@@ -9,14 +9,19 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, assert_never
 
+import numpy as np
+
 from plant2c.errors import CheckError
+from plant2c.fixed.networks import passed_on, sum_bounds
 from plant2c.fixed.program import (
     CELL_FORMATS,
     HIGH_WORD_SHIFT,
     Clamp,
+    Element,
     Feedback,
     Lookup,
     Mean,
+    Network,
     Op,
     Past,
     Program,
@@ -121,6 +126,26 @@ def _mean_range(op: Mean, ranges: Sequence[Range]) -> Range:
     return mean
 
 
+def _network_range(op: Network, ranges: Sequence[Range]) -> Range:
+    """Of its outputs. Two squares of words that are not negative always fit an accumulator."""
+    low, high = np.array([ranges[node] for node in op.operands], dtype=object).T
+    given = low, high
+    for number, layer in enumerate(op.layers, start=1):
+        sums, reach = sum_bounds(layer, given)
+        words = Range(min(given[0].min(), *layer.weights), max(given[1].max(), *layer.weights))
+        if words.bits > op.bits or Range(0, reach.max()).bits > 2 * op.bits or layer.shift >= 2 * op.bits:
+            raise ProofError(
+                f"layer {number} of {op.name!r} does not fit {op.bits}-bit words and their accumulator"
+            )
+        given = passed_on(layer, sums)
+        if number < len(op.layers) and Range(0, sums[1].max() >> layer.shift).bits > op.bits:
+            raise ProofError(f"layer {number} of {op.name!r} gives more than {op.bits} bits")
+    result = Range(sums[0].min() >> layer.shift, sums[1].max() >> layer.shift)
+    if result.bits > 32:
+        raise ProofError(f"an output of {op.name!r} needs {result.bits} bits, and has 32")
+    return result
+
+
 def node_range(op: Op, ranges: Sequence[Range], lines: Sequence[Range], signal_bits: int) -> Range:
     match op:
         case Read():
@@ -133,6 +158,10 @@ def node_range(op: Op, ranges: Sequence[Range], lines: Sequence[Range], signal_b
             return _lookup_range(op, ranges)
         case Mean():
             return _mean_range(op, ranges)
+        case Network():
+            return _network_range(op, ranges)
+        case Element(network):
+            return ranges[network]
         case Clamp(_, limits, familiar):
             held, inner = Range(limits.low, limits.high), familiar or limits
             if not limits.low <= inner.low <= inner.high <= limits.high or held.bits > 64:

@@ -8,12 +8,15 @@ import numpy as np
 
 from plant2c.data.record import Floats
 from plant2c.data.signals import Span
+from plant2c.graph.layers import lengths
 from plant2c.graph.ops import (
     Blend,
     Clamp,
+    Element,
     Feedback,
     Graph,
     Input,
+    Network,
     Node,
     Output,
     Past,
@@ -22,7 +25,7 @@ from plant2c.graph.ops import (
     Table,
 )
 
-_END, _INPUT, _POLYNOMIAL, _OUTPUT, _FEEDBACK, _CLAMP, _TABLE, _BLEND = range(8)
+_END, _INPUT, _POLYNOMIAL, _OUTPUT, _FEEDBACK, _CLAMP, _TABLE, _BLEND, _NEURON, _LARGER = range(10)
 _NONE = -1
 
 
@@ -41,6 +44,8 @@ class Bytecode:
             firsts[op.line] + op.lag - 1 if isinstance(op, Past) else node
             for node, op in enumerate(graph.nodes)
         ]
+        self.state = slice(len(graph.nodes), self.registers)
+        """The registers of the delay lines, each with its newest value first."""
         operations = [word for node in range(len(graph.nodes)) for word in self._encode(node)]
 
         # Inputs, and the lines that they feed, do not depend on the parameters.
@@ -49,16 +54,16 @@ class Bytecode:
         for first, line in zip(firsts, graph.lines, strict=True):
             has_tangent += [has_tangent[line.source]] * line.depth
             lines += [first, line.depth, line.source, self._register[line.rest]]
+        has_tangent += [True] * (self.registers - len(has_tangent))
         tangent_of = np.where(has_tangent, np.cumsum(has_tangent) - 1, _NONE)
-        outputs = sorted((op.channel, node) for node, op in enumerate(graph.nodes) if isinstance(op, Output))
 
         self.tangents = sum(has_tangent)
         self.constants = np.concatenate(self._constants)
         self.parameter_places = np.array(self._parameter_places, dtype=np.intp)
-        header = [len(graph.inputs), len(outputs), len(graph.lines), self.registers, self.tangents]
+        header = [len(graph.inputs), len(graph.outputs), len(graph.lines), self.registers, self.tangents]
         header += [len(self.parameter_places)]
         self.code = np.array(
-            [*header, *tangent_of, *(node for _, node in outputs), *lines, *operations, _END], dtype=np.int32
+            [*header, *tangent_of, *graph.results, *lines, *operations, _END], dtype=np.int32
         )
 
     def _encode(self, node: Node) -> list[int]:
@@ -70,6 +75,11 @@ class Bytecode:
         match op := graph.nodes[node]:
             case Past():
                 return []
+            case Element(network, index):
+                self._register[node] = self._register[network] + index
+                return []
+            case Network():
+                return self._encode_network(node, op)
             case Input(channel):
                 return limit(_INPUT, node, channel, graph.inputs[channel].limits, Status.INPUT_CLAMPED)
             case Output(channel, value):
@@ -119,6 +129,44 @@ class Bytecode:
         header += [self._store(op.origins), *self._store_weights(op.coefficients, op.trainable)]
         operands = [self._register[operand] for operand in op.operands]
         return [*header, *operands, *factors, *map(place.__getitem__, op.terms)]
+
+    def _encode_network(self, node: Node, op: Network) -> list[int]:
+        """Every activation has a register. Those of the padding are never written, and so stay zero."""
+
+        def claim(count: int) -> int:
+            self.registers += count
+            return self.registers - count
+
+        def chosen(target: int, early: int, late: int, group: int) -> list[int]:
+            return [_LARGER, target, early, late, group]
+
+        sizes, code = lengths(op.layers, len(op.operands)), []
+        firsts = [
+            claim((n.given + sum(layer.padding)) * layer.width)
+            for layer, n in zip(op.layers, sizes, strict=True)
+        ]
+        targets = [
+            first + layer.padding[0] * layer.width for first, layer in zip(firsts, op.layers, strict=True)
+        ]
+        self._register[node] = claim(len(op.layers[-1].biases))
+        for target, operand in enumerate(op.operands, start=targets[0]):
+            code += chosen(target, self._register[operand], self._register[operand], 1)
+        for layer, n, first, kept in zip(
+            op.layers, sizes, firsts, [*targets[1:], self._register[node]], strict=True
+        ):
+            sums, weights, biases = (
+                len(layer.biases),
+                self._store(layer.matrix.ravel()),
+                self._store(layer.biases),
+            )
+            made = claim(2 * n.kept * sums) if layer.pooled else kept
+            for position, row in np.ndindex(n.summed, sums):
+                code += [_NEURON, made + position * sums + row, first + position * layer.width, layer.taps]
+                code += [weights + row * layer.taps, biases + row, kept != self._register[node]]
+            for place in range(0, n.kept * sums, layer.pooled) if layer.pooled else ():
+                early = made + place + place // sums * sums
+                code += chosen(kept + place, early, early + sums, layer.pooled)
+        return code
 
     def _store(self, values: Sequence[float] | Floats) -> int:
         """Where among the constants they now are."""

@@ -9,8 +9,8 @@
 #include <stdint.h>
 #include <string.h>
 
-enum { END, INPUT, POLYNOMIAL, OUTPUT, FEEDBACK, CLAMP, TABLE, BLEND };
-enum { OBSERVE = 1, REST = 2, RESET = 4 };
+enum { END, INPUT, POLYNOMIAL, OUTPUT, FEEDBACK, CLAMP, TABLE, BLEND, NEURON, LARGER };
+enum { OBSERVE = 1, REST = 2, RESET = 4, PAUSE = 8 };
 enum { NONE = -1, MAX_AXES = 10, MAX_RULES = 64 };
 
 /* The header of the code. Each register's tangent row, the outputs' registers, the delay lines and
@@ -46,6 +46,16 @@ typedef struct {
 typedef struct {
     int32_t code, target, premises, rules, centres, inverse_widths;
 } blend_t;
+
+/* A weighted sum of consecutive registers, with ReLU if `rectifies`. */
+typedef struct {
+    int32_t code, target, first, taps, weights, bias, rectifies;
+} neuron_t;
+
+/* Of two groups of consecutive registers, the one with the larger magnitude. */
+typedef struct {
+    int32_t code, target, early, late, group;
+} larger_t;
 
 typedef struct {
     const header_t *size;
@@ -245,23 +255,56 @@ static const int32_t *blend(const machine_t *m, const blend_t *op)
     return value + op->rules;
 }
 
+static const int32_t *neuron(const machine_t *m, const neuron_t *op)
+{
+    const double *weight = m->constants + op->weights, *x = m->values + op->first;
+    double parts[8] = {0}, sum = m->constants[op->bias];
+    int32_t i = 0;
+    for (; i + 8 <= op->taps; i += 8) {
+        for (int32_t lane = 0; lane < 8; lane++) {
+            parts[lane] += weight[i + lane] * x[i + lane];
+        }
+    }
+    for (; i < op->taps; i++) {
+        sum += weight[i] * x[i];
+    }
+    sum += ((parts[0] + parts[4]) + (parts[2] + parts[6])) + ((parts[1] + parts[5]) + (parts[3] + parts[7]));
+    const int is_off = op->rectifies && sum < 0;
+    m->values[op->target] = is_off ? 0 : sum;
+    copy_tangent(m, op->target, NONE);
+    for (i = 0; m->width && !is_off && i < op->taps; i++) {
+        inherit(m, tangent(m, op->target), op->first + i, weight[i]);
+    }
+    return (const int32_t *)(op + 1);
+}
+
+static const int32_t *larger(const machine_t *m, const larger_t *op)
+{
+    double early = 0, late = 0;
+    for (int32_t i = 0; i < op->group; i++) {
+        early += m->values[op->early + i] * m->values[op->early + i];
+        late += m->values[op->late + i] * m->values[op->late + i];
+    }
+    for (int32_t i = 0, kept = late > early ? op->late : op->early; i < op->group; i++) {
+        m->values[op->target + i] = m->values[kept + i];
+        copy_tangent(m, op->target + i, kept + i);
+    }
+    return (const int32_t *)(op + 1);
+}
+
 /* Compute every node. `measured` is NULL in free run. */
 static unsigned evaluate(const machine_t *m, const double *u, const double *measured)
 {
     unsigned status = 0;
     for (const int32_t *code = m->operations; *code != END;) {
         const limit_t *op = (const limit_t *)code;
-        if (*code == POLYNOMIAL) {
-            code = polynomial(m, (const polynomial_t *)code);
-            continue;
-        }
-        if (*code == BLEND) {
-            code = blend(m, (const blend_t *)code);
-            continue;
-        }
-        if (*code == TABLE) {
-            code = table(m, (const table_t *)code);
-            continue;
+        switch (*code) {
+        case POLYNOMIAL: code = polynomial(m, (const polynomial_t *)code); continue;
+        case TABLE: code = table(m, (const table_t *)code); continue;
+        case BLEND: code = blend(m, (const blend_t *)code); continue;
+        case NEURON: code = neuron(m, (const neuron_t *)code); continue;
+        case LARGER: code = larger(m, (const larger_t *)code); continue;
+        default: break;
         }
         if (*code == INPUT) {
             status |= limit(m, op, u[op->channel], NONE);
@@ -338,6 +381,9 @@ int64_t p2c_simulate(const int32_t *code, const double *constants, double *state
             rest(&m, constants, constants + inputs);
         } else if (actions[k] & REST) {
             rest(&m, u + k * inputs, y + k * outputs);
+        }
+        if (actions[k] & PAUSE) {
+            continue;
         }
         if (k + skip < rows && scored[k + skip]) {
             if (skip) {

@@ -8,8 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntFlag
 
+import numpy as np
+
 from plant2c.data.record import Floats
 from plant2c.data.signals import Signal, Span, symbols
+from plant2c.graph.layers import Layer
 
 Node = int
 
@@ -98,6 +101,20 @@ class Blend:
 
 
 @dataclass(frozen=True)
+class Network:
+    """Convolutions over the operands. It has no value of its own: Element nodes read its outputs."""
+
+    operands: tuple[Node, ...]
+    layers: tuple[Layer[float], ...]
+
+
+@dataclass(frozen=True)
+class Element:
+    network: Node
+    index: int
+
+
+@dataclass(frozen=True)
 class Output:
     """y(k): the value, clamped to the signal's limits."""
 
@@ -121,7 +138,7 @@ class Clamp:
     limits: Span
 
 
-Op = Input | Past | Polynomial | Table | Blend | Output | Feedback | Clamp
+Op = Input | Past | Polynomial | Table | Blend | Network | Element | Output | Feedback | Clamp
 
 
 @dataclass(frozen=True)
@@ -150,6 +167,35 @@ class Graph:
     @property
     def table_cells(self) -> int:
         return sum(op.cells.size for op in self.nodes if isinstance(op, Table))
+
+    @property
+    def weights(self) -> int:
+        return sum(len(layer.weights) for op in self.nodes if isinstance(op, Network) for layer in op.layers)
+
+    @property
+    def results(self) -> list[Node]:
+        """Each output's node."""
+        return [
+            node
+            for _, node in sorted(
+                (op.channel, node) for node, op in enumerate(self.nodes) if isinstance(op, Output)
+            )
+        ]
+
+    @property
+    def means(self) -> tuple[Floats, Floats]:
+        return np.array([s.mean for s in self.inputs]), np.array([s.mean for s in self.outputs])
+
+    def limits_of(self, node: Node) -> Span | None:
+        """For a signal or a state, now or in the past."""
+        match op := self.nodes[node]:
+            case Input(channel) | Output(channel):
+                return (self.inputs if isinstance(op, Input) else self.outputs)[channel].limits
+            case Past(line):
+                return self.limits_of(self.lines[line].source)
+            case Feedback(output):
+                return self.limits_of(output)
+        return op.limits if isinstance(op, Clamp) else None
 
     def familiar(self, signal: Signal) -> Span:
         """Beyond this the status flags extrapolation.

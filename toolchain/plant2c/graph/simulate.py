@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plant2c.data.record import Floats, Record
-from plant2c.data.schedule import Schedule
+from plant2c.data.schedule import Action, Schedule
 from plant2c.graph.bytecode import Bytecode
 from plant2c.graph.ops import Graph
 from plant2c.targets.compilers import bundled_compiler
 from plant2c.targets.library import Library
 
+_PAUSE = 8
 _BLOCK_VALUES = 1 << 16  # a block of the Jacobian stays in the processor's cache
 
 
@@ -57,6 +58,27 @@ class Simulator:
         """The same predictions with their Jacobian, in consecutive blocks so that memory stays small."""
         width = len(self.graph.outputs) * len(self._bytecode.parameter_places)
         return self._blocks(record, schedule, True, derivatives=True, rows=max(_BLOCK_VALUES // width, 256))
+
+    def rest(self, u: Floats, y: Floats) -> Floats:
+        """The state after `init_at`: each delay line in turn, with its newest value first."""
+        return self._once(0, u, y, Action.REST | _PAUSE)[1]
+
+    def step(self, state: Floats, u: Floats, y_measured: Floats | None = None) -> tuple[Floats, Floats]:
+        """y(k) and the next state."""
+        return self._once(state, u, y_measured, Action.STEP if y_measured is None else Action.OBSERVE)
+
+    def _once(self, state: Floats | float, u: Floats, y: Floats | None, action: int) -> tuple[Floats, Floats]:
+        code, predicted = self._bytecode, np.empty(len(self.graph.outputs))
+        registers = np.zeros(2 * code.registers)
+        registers[code.state] = state
+        inputs, outputs = np.array(u, dtype=float), predicted if y is None else np.array(y, dtype=float)
+        assert (inputs.size, outputs.size) == (len(self.graph.inputs), predicted.size)
+        machine = code.code, code.constants, registers, np.empty(code.scratch_size), True
+        actions, scored, status = np.array([[action], [1], [0]], dtype=np.uint8)
+        _machine().call(
+            "p2c_simulate", *machine, inputs, outputs, actions, scored, 1, 0, 1, 0, predicted, status, None
+        )
+        return predicted, registers[code.state]
 
     def _blocks(
         self, record: Record, schedule: Schedule, clamps: bool, derivatives: bool, rows: int

@@ -48,12 +48,12 @@ class Model(ABC):
     @abstractmethod
     def _identify(self, record: Record, core: Core | None) -> Identified: ...
 
-    def fit(self, u: Any, y: Any) -> Self:
+    def fit(self, u: Any, y: Any, *, hold_missing: bool = False) -> Self:
         """Fit to arrays or data frames with one row per sample, or to lists of them, one per log.
 
-        `u` may be None. A row with a NaN splits its log.
+        `u` may be None. A row with a NaN splits its log; with `hold_missing`, a NaN in `y` does not.
         """
-        return self.fit_record(Record.from_arrays(u, y))
+        return self.fit_record(Record.from_arrays(u, y, hold_missing))
 
     def fit_record(self, record: Record, target: str | None = None) -> Self:
         """Given a `target`, a model that would not fit such a chip is refused before it is trained."""

@@ -6,13 +6,16 @@ from typing import Any
 from plant2c.errors import InputError
 from plant2c.files import PathLike
 from plant2c.models.base import Model
+from plant2c.models.cnn.family import Cvcnn
 from plant2c.models.fitted import Fitted
 from plant2c.models.fuzzy.family import Dcfs, Wm
 from plant2c.models.narx import Arx, Narx
 from plant2c.models.rules.observer import Observer
 from plant2c.models.rules.tsk import Tsk
 
-FAMILIES: dict[str, type[Model]] = {family.KIND: family for family in (Arx, Narx, Wm, Dcfs, Tsk, Observer)}
+FAMILIES: dict[str, type[Model]] = {
+    family.KIND: family for family in (Arx, Narx, Wm, Dcfs, Tsk, Observer, Cvcnn)
+}
 DEFAULT_KIND = "narx"
 
 ModelLike = Model | Fitted | PathLike

@@ -11,11 +11,12 @@ from plant2c.data.record import MAX_CHANNELS, Origin, Record
 from plant2c.data.signals import Signal
 from plant2c.files import Document, PathLike, write_files
 from plant2c.graph.ops import Graph
+from plant2c.models.cnn.form import Convolutions
 from plant2c.models.fuzzy.cascade import Cascades
 from plant2c.models.polynomial import Equations
 from plant2c.models.rules.form import Rules
 
-Form = Equations | Cascades | Rules
+Form = Equations | Cascades | Rules | Convolutions
 """What a family fits. A form states its step as a graph, prints itself and checks itself when loaded."""
 
 LEARNT_SINCE = "It has gone on learning since its errors were measured."

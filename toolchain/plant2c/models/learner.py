@@ -67,7 +67,8 @@ class Standardised:
             )
         else:
             raise InputError(
-                "tables cannot learn on the device: --learn takes arx, narx, tsk and observer models"
+                "this kind of model cannot learn on the device: "
+                "--learn takes arx, narx, tsk and observer models"
             )
         if (
             len(self.terms) > MAX_TERMS

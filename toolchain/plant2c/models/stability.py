@@ -30,7 +30,7 @@ def leaves_its_limits(simulator: Simulator, record: Record) -> bool:
 def failed_probe(simulator: Simulator, record: Record) -> str | None:
     """The first probe that drives an output beyond ten times its training peak, in words."""
     graph = simulator.graph
-    u_mean, y_mean = (np.array([signal.mean for signal in side]) for side in (graph.inputs, graph.outputs))
+    u_mean, y_mean = graph.means
     bound = _RUNAWAY * np.abs(record.y - y_mean).max(axis=0)
     schedule = Schedule.of(record, graph.memory)
 

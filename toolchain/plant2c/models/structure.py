@@ -90,7 +90,7 @@ class Ranking:
     ) -> None:
         library = replace(library, factors=tuple(factor for factor in library.factors if factor != level))
         multiplied = library.shape is Shape.PRODUCTS
-        rows = np.flatnonzero(record.age >= memory)
+        rows = record.rows_after(memory)
         target = record.y[rows, channel] - (level.values(record, rows) if level else 0)
         self._level = level
         self._columns = library.powers(1 if multiplied else library.degree)

@@ -20,7 +20,7 @@ def behaviour_pictures(fitted: Fitted) -> Iterator[Picture]:
     if not fitted.inputs:
         return
     simulator = Simulator(fitted.graph())
-    u, y = (np.array([signal.mean for signal in side]) for side in (fitted.inputs, fitted.outputs))
+    u, y = simulator.graph.means
     stillness = 1e-3 * np.array([signal.deviation for signal in fitted.outputs])
     rest = settle(simulator, u, y, stillness)
     yield _steps(fitted, simulator, u, y if rest is None else rest[-1], None if rest is None else stillness)

@@ -4,6 +4,7 @@ from functools import singledispatch
 
 import numpy as np
 
+from plant2c.models.cnn.form import Convolutions
 from plant2c.models.fitted import Fitted
 from plant2c.models.fuzzy.cascade import Cascades
 from plant2c.models.polynomial import Equations, monomial_values, spell
@@ -46,6 +47,20 @@ def _memberships(form: Rules, fitted: Fitted) -> list[Picture]:
                 ax.fill_between(x, curves[-1], curves[0], color=f"C{number % 10}", alpha=0.5, linewidth=1)
             ax.set_xlabel(short(spell((factor,), fitted.inputs, fitted.outputs)))
         axes[0].set_ylabel("membership")
+    return [picture]
+
+
+@family_pictures.register
+def _filters(form: Convolutions, fitted: Fitted) -> list[Picture]:
+    picture = Picture(
+        "Filters",
+        "Each layer's weights as real numbers, with a row for each sum. Blue is negative, and red positive.",
+    )
+    with drawing(picture, 1, len(form.layers), row_height=1.6) as (axes,):
+        for number, (ax, layer) in enumerate(zip(axes, form.layers, strict=True), start=1):
+            peak = np.abs(layer.matrix).max()
+            ax.imshow(layer.matrix, cmap="RdBu_r", vmin=-peak, vmax=peak, aspect="auto", interpolation="none")
+            ax.set(title="dense" if number == len(form.layers) else f"layer {number}", xticks=[], yticks=[])
     return [picture]
 
 

@@ -18,6 +18,7 @@ _FLASH, _GLOBALS, _STACK, _BUFFERS = 0x10000, 0x1000_0000, 0x2000_0000, 0x3000_0
 _REGION = 16 << 20
 _RETURN = _FLASH + _REGION - 16
 _PAGE = 1 << 12
+_PAINT, _PAINTED = b"\xc5", 1 << 13
 
 
 @dataclass(frozen=True)
@@ -101,13 +102,14 @@ class Emulator:
     def call(self, function: str, request: bytes, reply_size: int, seconds: float) -> bytes:
         return self._run(self._machine(), function, request, reply_size, seconds)
 
-    def profile(
-        self, function: str, request: bytes, reply_size: int, seconds: float, stack: bool
-    ) -> list[Call]:
-        """The calls that the function makes. Watching the stack is ten times slower."""
-        machine, pointer, calls = self._machine(), self._set.stack_pointer, []
+    def profile(self, function: str, request: bytes, reply_size: int, seconds: float) -> list[Call]:
+        """The calls that the function makes.
+
+        A stack reaches its lowest write, or its pointer at any block's start.
+        """
+        machine, pointer, calls = self._machine(), self._set.stack_pointer, list[Call]()
         names = {address: name for name, address in self._functions.items()}
-        inside, stack_at_entry = False, 0
+        inside, stack_at_entry, visited = False, 0, set[int]()
 
         @cache
         def instructions_in(address: int, size: int) -> int:
@@ -122,19 +124,22 @@ class Emulator:
         # By blocks, since a hook on each instruction misses those that an IT block skips.
         def on_block(_machine: Any, address: int, size: int, _data: Any) -> None:
             nonlocal inside, stack_at_entry
-            entering, inside = not inside, address >= self._harness_end
-            if inside and entering:
+            was_inside, inside = inside, address >= self._harness_end
+            if inside and not was_inside:
                 calls.append(Call(names.get(address, "")))
                 stack_at_entry = machine.reg_read(pointer)
+                machine.mem_write(stack_at_entry - _PAINTED, _PAINT * _PAINTED)
+                visited.clear()
             if inside:
                 calls[-1].instructions += instructions_in(address, size)
-
-        def on_instruction(*_: Any) -> None:
-            calls[-1].stack = max(calls[-1].stack, stack_at_entry - machine.reg_read(pointer))
+                if address not in visited:
+                    visited.add(address)
+                    calls[-1].stack = max(calls[-1].stack, stack_at_entry - machine.reg_read(pointer))
+            elif was_inside:
+                written = len(machine.mem_read(stack_at_entry - _PAINTED, _PAINTED).lstrip(_PAINT))
+                calls[-1].stack = max(calls[-1].stack, written + -written % 4)
 
         machine.hook_add(unicorn.UC_HOOK_BLOCK, on_block)
-        if stack:
-            machine.hook_add(unicorn.UC_HOOK_CODE, on_instruction, begin=self._harness_end, end=_RETURN - 1)
         self._run(machine, function, request, reply_size, seconds)
         return calls
 

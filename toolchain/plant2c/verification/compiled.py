@@ -21,7 +21,6 @@ from plant2c.verification.interface import interface_facts
 
 _WANTED = 8
 _HEADER_WORDS = 2
-_WATCHED_INSTRUCTIONS = 20_000
 _SECONDS_PER_OPERATION = 2e-6  # a hundred times what the slowest emulated core takes
 
 
@@ -103,23 +102,21 @@ class Compiled:
         machine, step = self._machine, f"{self._name}_{'learn' if self._saved_size else 'step'}"
         if not isinstance(machine, Emulator):
             return None
-        rows = 100 if self._saved_size else min(max(20_000 // self._program.size, 25), 200)
+        rows = 100 if self._saved_size else min(max(20_000 // self._program.size, 4), 200)
         ordinary = ordinary.first(self._program.memory + rows)
         self.run(ordinary)
-        usual = machine.profile("p2c_run", *self._request(ordinary), stack=False)
-        rare = machine.profile("p2c_run", *self._request(extreme.first(rows)), stack=False)
+        usual = machine.profile("p2c_run", *self._request(ordinary))
+        rare = machine.profile("p2c_run", *self._request(extreme.first(rows)))
         steps = [call.instructions for call in usual if call.function == step]
         # A learner's first calls only fill its history.
         settling = self._program.memory * bool(self._saved_size)
         steps = steps[settling:] or [call.instructions for call in rare if call.function == step]
-        deep = extreme.first(settling + min(max(_WATCHED_INSTRUCTIONS // max(steps), 3), 40))
-        watched = machine.profile("p2c_run", *self._request(deep), stack=True)
         return Cost(
             self._core.name,
             self._compiler.description,
             flash=machine.flash,
             ram=self._state_size + machine.globals,
-            stack=max(call.stack for call in watched),
+            stack=max(call.stack for call in usual + rare),
             instructions=round(float(np.mean(steps))),
             most_instructions=max(
                 call.instructions for call in usual + rare if call.function in (step, f"{self._name}_observe")

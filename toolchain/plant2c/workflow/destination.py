@@ -42,6 +42,11 @@ class ExportOptions:
     cc: str | Sequence[str] = ()
     """The user's compilers, to verify and to measure with."""
 
+    onnx: bool = False
+    """Also write the float and the integer model as ONNX.
+
+    A network, or a folder that has them, always does.
+    """
     learn: bool = False
     """Export float32 C that goes on learning, instead of integer C."""
     memory: int | None = None
@@ -55,6 +60,8 @@ class ExportOptions:
             whole_number("the memory", self.memory, 10, 1_000_000)
         if not self.learn and (self.memory is not None or self.dead_zone != DEAD_ZONE):
             raise InputError("a memory and a dead zone are for learners: add --learn")
+        if self.learn and self.onnx:
+            raise InputError("ONNX files are of frozen models: leave out --onnx or --learn")
         if self.learn and self.bits != "auto":
             raise InputError("a learner computes in float32: leave out --bits")
 

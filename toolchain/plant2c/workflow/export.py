@@ -15,12 +15,13 @@ from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
 from plant2c.emit.folder import MODEL, PROGRAM, REPORT, digest
 from plant2c.emit.manifest import Channel, Manifest, Verified
+from plant2c.emit.onnx_files import onnx_models, onnx_names
 from plant2c.emit.selftest import selftest_files
 from plant2c.emit.text import render
-from plant2c.emit.vectors import AnyProgram, Vectors, played
+from plant2c.emit.vectors import AnyProgram, Vectors, played, standard_vectors
 from plant2c.errors import CheckError, InputError
 from plant2c.files import PathLike
-from plant2c.fixed.program import decode
+from plant2c.fixed.program import Program, decode
 from plant2c.graph.simulate import Simulator
 from plant2c.models.base import schedule_for
 from plant2c.models.evaluate import Score, as_numbers, evaluate
@@ -29,8 +30,10 @@ from plant2c.models.fitted import Excerpt, Fitted
 from plant2c.report.errors import Run
 from plant2c.report.page import report_page
 from plant2c.targets.cores import HOST
-from plant2c.verification.check import TargetResult, check_sources, standard_vectors
+from plant2c.verification.check import check_sources
 from plant2c.verification.compiled import drafted, on_host
+from plant2c.verification.onnx_check import check_onnx
+from plant2c.verification.results import TargetResult
 from plant2c.workflow.destination import Destination, ExportOptions
 from plant2c.workflow.learner import learner_code
 from plant2c.workflow.word_lengths import Code, choose_code
@@ -97,7 +100,15 @@ def write_export(
                 stored.record(), "synthetic", program.memory, predict(stored.record(), program.memory)
             )
 
+    models, names = {}, onnx_names(name)
+    previous = destination.folder.manifest()
+    if isinstance(program, Program) and (
+        destination.options.onnx or fitted.graph().weights or (previous and names[0] in previous.files)
+    ):
+        models = dict(zip(names, onnx_models(fitted, program, name), strict=True))
     results = _verified(code, destination, stored.record(), scored if log == "test" else None)
+    if models and isinstance(program, Program):
+        results += _passed(check_onnx(program, stored, code.differences[0].allowed, *models.values()))
     carriers = {MODEL: not stored.excerpt.synthetic, REPORT: shown.log != "synthetic"}
     carriers[f"test/{name}_vectors.h"] = carriers[MODEL]
     manifest = Manifest(
@@ -110,9 +121,10 @@ def write_export(
         tuple(map(Channel.of, program.inputs)),
         tuple(map(Channel.of, program.outputs)),
         code.differences,
-        results[-1].cost,
+        next(filter(None, (result.cost for result in results)), None),
         tuple(
-            Verified(result.target, result.emulated, result.compiler, result.matched) for result in results
+            Verified(result.target, result.emulated, result.compiler, result.matched, result.exact)
+            for result in results
         ),
         data_files=tuple(file for file, carries in carriers.items() if carries),
         files={},
@@ -123,9 +135,10 @@ def write_export(
     files[REPORT] = report_page(stored, manifest, scores, shown, usage)
     if not destination.folder.is_taken("README.md"):
         files["README.md"] = render("README.md", name=name, usage=usage, learns=destination.options.learn)
-    digests = {file: digest(text.encode()) for file, text in sorted(files.items())}
+    contents = {file: text.encode() for file, text in files.items()} | models
+    digests = {file: digest(content) for file, content in sorted(contents.items())}
     manifest = msgspec.structs.replace(manifest, files=digests)
-    notes = destination.folder.write(files, manifest)
+    notes = destination.folder.write(contents, manifest)
     return Export(destination.folder.path, fitted, manifest, program, tuple(scores), (*code.notes, *notes))
 
 
@@ -137,13 +150,19 @@ def _verified(
     if test is not None:
         suite.append(played(program, test, "test log").first(_TEST_OPERATIONS // program.size))
     with drafted(code.sources) as sources:
-        results = check_sources(
-            program, destination.name, sources, [HOST, destination.core], destination.options.cc, suite
+        return _passed(
+            check_sources(
+                program, destination.name, sources, [HOST, destination.core], destination.options.cc, suite
+            )
         )
+
+
+def _passed(results: tuple[TargetResult, ...]) -> tuple[TargetResult, ...]:
     for result in results:
         if result.fault:
             raise CheckError(
-                f"the C failed its verification on {result.target}, so nothing was written: {result.fault}"
+                f"the export failed its verification on {result.target}, so nothing was written: "
+                f"{result.fault}"
             )
     return results
 

@@ -31,19 +31,19 @@ class Code:
 
 def choose_code(fitted: Fitted, destination: Destination) -> Code:
     options, kept = destination.options, destination.kept
-    destination.core.require_room(fitted.graph().table_cells)
+    graph = fitted.graph()
+    destination.core.require_room(graph.table_cells)
     interface = Interface.of(fitted, options.u_range, options.y_range, kept)
     fidelity = Fidelity(interface.fitted, options.tolerances(len(fitted.outputs)))
     widths = dict.fromkeys(
         (arithmetic, kept.signal_bits if kept else bits)
         for arithmetic, bits in cheapest_first(destination.core, destination.bits)
     )
-    has_tables = bool(fitted.graph().table_cells)
     choices = [
         (centred, variant, bits)
         for centred in interface.centrings()
         for arithmetic, bits in widths
-        for variant in (arithmetic.with_tables() if has_tables else [arithmetic])
+        for variant in arithmetic.variants(graph)
     ]
     failures = {}
     for centred, arithmetic, bits in track(

@@ -1,0 +1,70 @@
+"""The ONNX files, as another program would use them. tests/test_random_graphs.py covers every operation."""
+
+import json
+import shutil
+
+import numpy as np
+import onnx
+import onnxruntime
+import plant2c
+import pytest
+from plants import first_order, workload_n
+
+pytestmark = pytest.mark.usefixtures("_quick_exports")
+
+
+@pytest.fixture(scope="module")
+def folder(n_model, tmp_path_factory, _quick_exports):
+    return plant2c.export(n_model, tmp_path_factory.mktemp("onnx"), onnx=True, target="host").folder
+
+
+@pytest.mark.parametrize("file", ["model.onnx", "model_int.onnx"])
+def test_a_batch_runs_free_and_observes_side_by_side(folder, n_model, file):
+    session, (u, y) = onnxruntime.InferenceSession(folder / file), workload_n(200, seed=4)
+    facts = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
+    assert (facts["input_names"], facts["output_units"], facts["sample_time"]) == (["u"], [""], None)
+    kinds = [np.dtype(given.type[7:-1].replace("float", "float32")) for given in session.get_inputs()]
+
+    def words(value, side):
+        return (
+            value
+            if kinds[0].kind == "f"
+            else round((value - facts[f"{side}_offsets"][0]) / facts[f"{side}_scales"][0])
+        )
+
+    state, outputs = [facts["initial_state"]] * 2, []
+    for given, measured in zip(u, y + 0.1, strict=True):
+        values = [[words(given, "input")]] * 2, state, [[words(measured, "output")]] * 2, [False, True]
+        names = "u", "state", "y_measured", "use_measured"
+        predicted, state = session.run(
+            ["y", "next_state"], dict(zip(names, map(np.asarray, values, kinds), strict=True))
+        )
+        outputs.append(
+            predicted[:, 0]
+            if kinds[0].kind == "f"
+            else predicted[:, 0] * facts["output_scales"][0] + facts["output_offsets"][0]
+        )
+    expected = np.hstack([n_model.predict(u), n_model.predict(u, y + 0.1, ahead=1)])
+    np.testing.assert_allclose(np.array(outputs)[4:], expected[4:], atol=5e-4)
+
+
+@pytest.mark.parametrize(
+    ("file", "said"), [("model.onnx", "differs from the float model"), ("model_int.onnx", "first mismatch")]
+)
+def test_verify_notices_an_edited_or_damaged_file(folder, tmp_path, file, said):
+    copy = shutil.copytree(folder, tmp_path / "out")
+    assert len(plant2c.verify(copy).targets) == 3 and plant2c.verify(copy)
+    model = onnx.load(copy / file)
+    weights = next(node for node in model.graph.node[::-1] if node.op_type in ("Gemm", "MatMul")).input[1]
+    constant = next(each for each in model.graph.initializer if each.name == weights)
+    constant.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(constant) * 2, weights))
+    for content, message in ((model.SerializeToString(), said), (b"junk", "not a valid model")):
+        (copy / file).write_bytes(content)
+        result = plant2c.verify(copy)
+        assert not result and message in "".join(target.fault or "" for target in result.targets)
+
+
+def test_exporting_again_leaves_no_stale_onnx(folder, tmp_path):
+    copy, (u, y) = shutil.copytree(folder, tmp_path / "out"), first_order()
+    plant2c.export(plant2c.Narx(equation="y[k] = a*u[k-1]").fit(u, y), copy, new_interface=True)
+    assert (copy / "model.onnx").read_bytes() != (folder / "model.onnx").read_bytes() and plant2c.verify(copy)

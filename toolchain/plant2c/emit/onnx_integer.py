@@ -1,0 +1,157 @@
+"""The integer graph as ONNX with the C's bits.
+
+It computes in int64, and keeps to operators that onnxruntime gets exactly right there: MatMul adds up, Mod
+and Div shift,
+and Where compares.
+"""
+
+from collections.abc import Mapping
+from typing import Any, assert_never
+
+import numpy as np
+import onnx
+
+from plant2c.emit.onnx_sheet import Sheet, Tensor
+from plant2c.fixed import program as ops
+from plant2c.fixed.interpreter import Interpreter
+from plant2c.fixed.program import CELL_FORMATS, DECAY, HIGH_WORD_SHIFT, Program
+from plant2c.graph.layers import lengths, paired
+
+_WORDS = {16: np.int16, 32: np.int32, 64: np.int64}
+
+
+def integer_model(program: Program, name: str, facts: Mapping[str, Any]) -> onnx.ModelProto:
+    sheet = _IntegerSheet(np.int64, [line.depth for line in program.lines])
+    given = {source: sheet.cast(source, np.int64) for source in ("u", "y_measured", "state")}
+    values: list[Tensor] = []
+    for op in program.nodes:
+        match op:
+            case ops.Read(source, channel):
+                value = sheet.column(given[source], channel)
+            case ops.Past(line, lag):
+                value = sheet.past(given["state"], line, lag)
+            case ops.Sum():
+                value = sheet.sum(op, values)
+            case ops.Lookup():
+                value = sheet.lookup(op, values)
+            case ops.Mean():
+                value = sheet.mean(op, values)
+            case ops.Network():
+                value = sheet.network(op, values)
+            case ops.Element(network, index):
+                value = sheet.column(values[network], index)
+            case ops.Clamp(source, limits):
+                value = sheet.least(sheet.greatest(values[source], limits.low), limits.high)
+            case ops.Feedback(own, measured):
+                value = sheet.op("Where", sheet.is_observing, values[measured], values[own])
+            case _:
+                assert_never(op)
+        values.append(value)
+
+    signal, stored = (
+        _WORDS[program.signal_bits],
+        _WORDS[max([program.signal_bits, *(line.bits for line in program.lines)])],
+    )
+    y = sheet.cast(sheet.joined([values[node] for node in program.results]), signal)
+    state = sheet.cast(
+        sheet.advanced(given["state"], [values[line.source] for line in program.lines]), stored
+    )
+    initial = np.array(Interpreter(program).state, stored)
+    return sheet.model(name, y, state, (len(program.inputs), len(program.outputs)), signal, initial, facts)
+
+
+class _IntegerSheet(Sheet):
+    def least(self, a: Tensor, b: Tensor | int) -> Tensor:
+        return self.op("Where", self.op("Less", a, b), a, b)
+
+    def greatest(self, a: Tensor, b: Tensor | int) -> Tensor:
+        return self.op("Where", self.op("Less", a, b), b, a)
+
+    def floored(self, value: Tensor, divisor: Tensor | int) -> Tensor:
+        """Div alone would round towards zero."""
+        return self.op("Div", self.op("Sub", value, self.op("Mod", value, divisor)), divisor)
+
+    def shifted(self, value: Tensor, bits: int) -> Tensor:
+        return self.shifted(self.floored(value, 1 << min(bits, 62)), bits - min(bits, 62)) if bits else value
+
+    def added_up(self, rows: Tensor, count: int) -> Tensor:
+        return self.op("MatMul", rows, np.ones((count, 1)))
+
+    def sum(self, op: ops.Sum, values: list[Tensor]) -> Tensor:
+        plain = [(term.weight, values[term.node]) for term in op.terms if isinstance(term.weight, int)]
+        products = [
+            self.op("Mul", self.sum(term.weight, values), values[term.node])
+            for term in op.terms
+            if isinstance(term.weight, ops.Sum)
+        ]
+        if plain:
+            products.append(
+                self.op(
+                    "Mul", self.joined([operand for _, operand in plain]), [weight for weight, _ in plain]
+                )
+            )
+        total = self.shifted(self.joined(products), HIGH_WORD_SHIFT * op.high_word) if products else self.zero
+        total = self.added_up(total, len(op.terms)) if len(op.terms) > 1 else total
+        return self.shifted(self.op("Add", total, op.bias) if op.bias else total, op.shift)
+
+    def lookup(self, op: ops.Lookup, values: list[Tensor]) -> Tensor:
+        form, corners, fractions = CELL_FORMATS[op.cell_bits], self.zero, []
+        for axis in op.axes:
+            position, unit = values[axis.position], 1 << axis.fraction_bits
+            fractions.append(
+                self.op("Div", self.op("Mul", self.op("Mod", position, unit), 1 << form.fraction_bits), unit)
+            )
+            lower = self.op("Add", self.op("Mul", corners, axis.knots), self.op("Div", position, unit))
+            corners = self.joined([lower, self.op("Add", lower, 1)])
+        heights = self.op("Mul", self.op("Gather", op.cells, corners), form.gain)
+        for number, fraction in reversed(list(enumerate(fractions))):
+            low, high = self.sliced(heights, 0, 1 << number), self.sliced(heights, 1 << number, 2 << number)
+            rise = self.op("Mul", self.shifted(self.op("Sub", high, low), form.early_shift), fraction)
+            heights = self.op("Add", low, self.shifted(rise, form.fraction_bits - form.early_shift))
+        return heights
+
+    def mean(self, op: ops.Mean, values: list[Tensor]) -> Tensor:
+        rules, count = len(op.values), len(op.premises)
+        premises = self.shaped(self.joined([values[node] for node in op.premises]), 1, count)
+        offsets = self.op("Sub", premises, np.reshape(op.centres, (rules, count)))
+        steps = self.shifted(self.op("Mul", offsets, np.reshape(op.gains, (rules, count))), 32)
+        distances = self.shaped(self.added_up(self.shifted(self.op("Mul", steps, steps), 16), count), rules)
+        nearest = self.column(distances, 0)
+        for rule in range(1, rules):
+            nearest = self.least(nearest, self.column(distances, rule))
+        beyond = self.op("Sub", distances, nearest)
+        fraction, strengths = self.op("Mod", beyond, 1 << 16), self.zero
+        for coefficient in DECAY:
+            strengths = self.op("Add", self.shifted(self.op("Mul", strengths, fraction), 17), coefficient)
+        halvings = self.least(self.op("Div", beyond, 1 << 16), 21)
+        strengths = self.op("Div", strengths, self.op("Gather", 1024 << np.arange(22), halvings))
+        total = self.added_up(strengths, rules)
+        weighted = self.added_up(
+            self.op("Mul", strengths, self.joined([values[node] for node in op.values])), rules
+        )
+        return self.floored(self.op("Add", weighted, self.op("Div", total, 2)), total)
+
+    def network(self, op: ops.Network, values: list[Tensor]) -> Tensor:
+        words, count = self.joined([values[node] for node in op.operands]), len(op.operands)
+        for number, (layer, size) in enumerate(
+            zip(op.layers, lengths(op.layers, count), strict=True), start=1
+        ):
+            # Place 0 is the padding's zero.
+            windows = self.picked(self.joined([self.zero, words]), layer.windows(np.arange(1, count + 1)))
+            sums = self.shifted(
+                self.op("Add", self.op("MatMul", windows, layer.matrix.T), layer.biases), layer.shift
+            )
+            width = len(layer.biases)
+            words, count = self.shaped(sums, size.summed * width), size.kept * width
+            words = self.greatest(words, 0) if number < len(op.layers) else words
+            if layer.pooled:
+                places = paired(np.arange(1, size.summed * width + 1).reshape(-1, width))
+                early, late = (
+                    self.picked(self.joined([self.zero, words]), side.reshape(-1, layer.pooled))
+                    for side in places
+                )
+                magnitudes = (
+                    self.added_up(self.op("Mul", side, side), layer.pooled) for side in (early, late)
+                )
+                words = self.shaped(self.op("Where", self.op("Less", *magnitudes), late, early), count)
+        return words
