@@ -62,7 +62,7 @@ def _mlp(nodes, seed, u, y, is_known, cut, y_lags, u_lags, runs_free):
     rows = [k for k in range(max(y_lags, u_lags), cut) if is_known[k]]
     with warnings.catch_warnings(action="ignore"):
         mlp = MLPRegressor(
-            (nodes,),
+            hidden_layer_sizes=(nodes,),
             activation="tanh",
             learning_rate_init=0.01,
             tol=1e-7,

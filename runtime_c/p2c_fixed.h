@@ -26,8 +26,10 @@ typedef int p2c_fast16_t;
 /* Even at -Os, most of these functions are smaller than a call to them. */
 #if P2C_GNU
 #define P2C_INLINE static inline __attribute__((always_inline))
+#define P2C_SHARED static __attribute__((noinline, unused)) /* a loop that is there to save flash */
 #else
 #define P2C_INLINE static inline
+#define P2C_SHARED static inline
 #endif
 
 /* An AVR would copy constant tables to its RAM. In GNU C, which is avr-gcc's default, they stay in flash. */

@@ -12,6 +12,7 @@ from plant2c.models.fuzzy.rules import rules
 from plant2c.models.narx import Arx, Narx
 from plant2c.models.rules.observer import Observer
 from plant2c.models.rules.tsk import Tsk
+from plant2c.models.states.family import StateSpace
 from plant2c.progress import show_progress
 from plant2c.verification.check import verify
 from plant2c.workflow.build import build
@@ -31,6 +32,7 @@ __all__ = [
     "Narx",
     "Observer",
     "Plant2cError",
+    "StateSpace",
     "Status",
     "Tsk",
     "Wm",

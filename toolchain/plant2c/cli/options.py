@@ -138,6 +138,8 @@ fitting = _together(
     click.option(
         "--draws", type=int, metavar="N", help="Structures in a cvcnn's random search.  [default: 4]"
     ),
+    click.option("--order", type=int, metavar="N", help="The states of a state-space model."),
+    click.option("--tables", type=int, metavar="N", help="Its lookup tables: 0, 1 or 2."),
     click.option("--ahead", type=int, metavar="N", help="Fit for N-step prediction instead of free run."),
     click.option("--seed", type=int, metavar="N", help="For the random parts of the search.  [default: 0]"),
 )

@@ -26,7 +26,7 @@ def source_files(program: Program, name: str, core: Core, description: Sequence[
     """By path within an export. The C's types come from the proof, so no C is written without one."""
     check_name(name)
     fields = fields_of(program)
-    source = Source(program, prove(program), fields, Tables(name), {}, {}, {}, name, core)
+    source = Source(program, prove(program), fields, Tables(name), {}, {}, {}, {}, name, core)
     context = {
         "name": name,
         "NAME": name.upper(),
@@ -42,6 +42,7 @@ def source_files(program: Program, name: str, core: Core, description: Sequence[
         "rule_arrays": source.rule_arrays,
         "layer_arrays": source.layer_arrays,
         "network_bits": next((op.bits for op in program.nodes if isinstance(op, Network)), 0),
+        "matrices": source.matrices,
         "tables": source.tables.by_reader,
     }
     files = {
@@ -51,6 +52,7 @@ def source_files(program: Program, name: str, core: Core, description: Sequence[
         "p2c_fixed.h",
         *["p2c_table.h"] * bool(source.cell_arrays),
         *["p2c_rules.h"] * bool(source.rule_arrays),
+        *["p2c_matrix.h"] * bool(source.matrices),
         *["p2c_network.h"] * bool(source.layer_arrays),
     ]
     return files | {f"src/{file}": (RUNTIME / file).read_text(encoding="utf-8") for file in runtime}

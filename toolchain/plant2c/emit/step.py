@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from plant2c.emit.lookups import CellArray, Lookups
+from plant2c.emit.matrices import rows_with
 from plant2c.emit.means import Means, RuleNumbers
 from plant2c.emit.networks import network_statements
 from plant2c.emit.state import Field, advance
-from plant2c.emit.sums import TYPES, Local, StraightLine, Tables, suits_a_table, word_bits
+from plant2c.emit.sums import TYPES, Local, StraightLine, Tables, suits_a_loop, word_bits
 from plant2c.emit.text import Names, Statement, listed
 from plant2c.fixed.program import (
     Clamp,
@@ -30,6 +31,8 @@ from plant2c.targets.cores import Core
 
 Paragraph = list[Statement]
 
+_MOST_STRAIGHT_TERMS = 24
+
 
 @dataclass(frozen=True)
 class Source:
@@ -42,6 +45,7 @@ class Source:
     cell_arrays: dict[Lookup, CellArray]
     rule_arrays: dict[RuleNumbers, str]
     layer_arrays: dict[Layer[int], str]
+    matrices: dict[str, list[list[int]]]
     name: str
     core: Core
 
@@ -58,7 +62,7 @@ class Body:
         self._straight = StraightLine(self._locals, source.ranges, self._names)
         self._lookups = Lookups(self._locals, self._names, source.cell_arrays, source.name)
         self._means = Means(self._locals, self._names, source.rule_arrays, source.name)
-        self._layer_arrays = source.layer_arrays
+        self._layer_arrays, self._matrices = source.layer_arrays, source.matrices
         self.reads: set[str] = set()
         """Which of the arguments u and y_measured it uses."""
 
@@ -72,7 +76,7 @@ class Body:
             watched = [
                 node for node, op in enumerate(program.nodes) if isinstance(op, Clamp) and op.limits.flag
             ]
-        live = self._needed([*self._kept, *watched])
+        live = self._live = self._needed([*self._kept, *watched])
         self._used = {operand for node in live for operand in self._operands(node)} | set(self._kept)
         self.paragraphs = self._define_all(live)
 
@@ -155,6 +159,8 @@ class Body:
 
     def _define(self, node: int) -> Paragraph:
         op = self._program.nodes[node]
+        if isinstance(op, Sum) and node in self._locals:  # a row of an earlier matrix
+            return []
         if isinstance(op, Read):
             self.reads.add(op.source)
             array = "y" if self._resting and op.source == "y_measured" else op.source
@@ -183,10 +189,37 @@ class Body:
         if isinstance(op, Mean):
             self._locals[node] = Local(name, 32)
             return self._means.define(op, name)
-        if suits_a_table(op, self._size, self._core):
-            return heading + self._from_tables(node, op, name)
+        if suits_a_loop(op, self._size, self._core):
+            pending = {other: self._program.nodes[other] for other in self._live if other not in self._locals}
+            if rows := rows_with(node, pending, self._locals):
+                return self._from_matrix(rows)
+            if sum(1 for _ in op.all_terms()) > _MOST_STRAIGHT_TERMS:
+                return heading + self._from_tables(node, op, name)
         statements, self._locals[node] = self._straight.define(op, name)
         return heading + statements
+
+    def _from_matrix(self, rows: dict[int, dict[int, int]]) -> Paragraph:
+        columns, ops = (
+            sorted({node for row in rows.values() for node in row}),
+            [self._program.nodes[node] for node in rows],
+        )
+        matrix, given, sums = (
+            f"{self._name}_matrix{len(self._matrices) + 1}",
+            self._names.claim("vector"),
+            self._names.claim("sums"),
+        )
+        biases = [op.bias for op in ops if isinstance(op, Sum)]
+        self._matrices[matrix] = [
+            [bias, *(row.get(node, 0) for node in columns)]
+            for bias, row in zip(biases, rows.values(), strict=True)
+        ]
+        self._locals |= {node: Local(f"{sums}[{place}]", 32) for place, node in enumerate(rows)}
+        lines = listed(f"const int32_t {given}", [self._locals[node].narrowed_to(32) for node in columns])
+        lines += [
+            f"int32_t {sums}[{len(rows)}];",
+            f"p2c_matrix({matrix}, {len(rows)}u, {given}, {len(columns)}u, {sums});",
+        ]
+        return list(map(Statement, lines))
 
     def _from_tables(self, node: int, op: Sum, name: str) -> Paragraph:
         table, function = self._tables.add(op, self._ranges)

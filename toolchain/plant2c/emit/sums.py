@@ -31,13 +31,13 @@ def word_bits(values: Range) -> int:
     return next(bits for bits in TYPES if values.bits <= bits)
 
 
-def suits_a_table(op: Sum, program_size: int, core: Core) -> bool:
+def suits_a_loop(op: Sum, program_size: int, core: Core) -> bool:
     """Whether the step as straight-line code would pass about 1.5 kB.
 
     Tables take half that, and are slower.
     """
     slow_products = (op.high_word or op.accumulator == 64) and not core.long_multiply
-    return program_size > (64 if slow_products else 160) and sum(1 for _ in op.all_terms()) > 24
+    return program_size > (64 if slow_products else 160)
 
 
 class StraightLine:

@@ -353,7 +353,7 @@ class _Lowering:
         """A name for the C, and one for its notes."""
         if variable := self._stored.get(node):
             return self._builder.nodes[variable.node].name, variable.label
-        return f"operand{node}", f"operand{node}"
+        return f"argument{node}", f"argument{node}"
 
     def _line(self, line: ops.DelayLine) -> Line:
         storage, symbol = self._storage[line.source], self._graph.symbol_of(line.source)

@@ -12,9 +12,10 @@ from plant2c.models.fuzzy.family import Dcfs, Wm
 from plant2c.models.narx import Arx, Narx
 from plant2c.models.rules.observer import Observer
 from plant2c.models.rules.tsk import Tsk
+from plant2c.models.states.family import StateSpace
 
 FAMILIES: dict[str, type[Model]] = {
-    family.KIND: family for family in (Arx, Narx, Wm, Dcfs, Tsk, Observer, Cvcnn)
+    family.KIND: family for family in (Arx, Narx, Wm, Dcfs, Tsk, Observer, Cvcnn, StateSpace)
 }
 DEFAULT_KIND = "narx"
 

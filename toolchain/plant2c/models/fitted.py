@@ -15,8 +15,9 @@ from plant2c.models.cnn.form import Convolutions
 from plant2c.models.fuzzy.cascade import Cascades
 from plant2c.models.polynomial import Equations
 from plant2c.models.rules.form import Rules
+from plant2c.models.states.form import States
 
-Form = Equations | Cascades | Rules | Convolutions
+Form = Equations | Cascades | Rules | Convolutions | States
 """What a family fits. A form states its step as a graph, prints itself and checks itself when loaded."""
 
 LEARNT_SINCE = "It has gone on learning since its errors were measured."

@@ -174,9 +174,10 @@ class LaggedGraph(ops.GraphBuilder):
             ops.Polynomial(tuple(nodes), (0,) * count, tuple((i,) for i in range(count)), (weight,) * count)
         )
 
-    def set_output(self, channel: int, value: ops.Node) -> None:
+    def set_output(self, channel: int, value: ops.Node) -> ops.Node:
         self._own[channel] = self.add(ops.Output(channel, value))
         self.feed(("y", channel), self.add(ops.Feedback(self._own[channel])))
+        return self._own[channel]
 
     def completed(self, memory: int, increment_limits: Sequence[Span] = ()) -> ops.Graph:
         for channel, limits in enumerate(increment_limits):

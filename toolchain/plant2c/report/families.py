@@ -9,6 +9,7 @@ from plant2c.models.fitted import Fitted
 from plant2c.models.fuzzy.cascade import Cascades
 from plant2c.models.polynomial import Equations, monomial_values, spell
 from plant2c.models.rules.form import Rules
+from plant2c.models.states.form import TABLE_AXIS, States
 from plant2c.report import drawing as style
 from plant2c.report.cascades import cascade_pictures
 from plant2c.report.drawing import MOST_SIGNALS, Picture, axis_label, drawing, short
@@ -61,6 +62,27 @@ def _filters(form: Convolutions, fitted: Fitted) -> list[Picture]:
             peak = np.abs(layer.matrix).max()
             ax.imshow(layer.matrix, cmap="RdBu_r", vmin=-peak, vmax=peak, aspect="auto", interpolation="none")
             ax.set(title="dense" if number == len(form.layers) else f"layer {number}", xticks=[], yticks=[])
+    return [picture]
+
+
+@family_pictures.register
+def _tables(form: States, fitted: Fitted) -> list[Picture]:
+    if not form.tables:
+        return []
+    picture = Picture(
+        "Tables", "The band is where each table was trained. Its end segments go on straight from there."
+    )
+    with drawing(picture, 1, len(form.tables), row_height=1.7) as (axes,):
+        for number, (ax, cells) in enumerate(zip(axes, form.tables, strict=True), start=1):
+            ax.axvspan(-1, 1, **style.BAND)
+            ax.plot(
+                np.linspace(TABLE_AXIS.low, TABLE_AXIS.high, len(cells)),
+                cells,
+                marker="o",
+                markersize=2,
+                **style.FLOAT,
+            )
+            ax.set(xlabel=f"argument{number}", ylabel=f"table{number}")
     return [picture]
 
 

@@ -22,7 +22,7 @@ from plant2c.models.learner import Signals, Standardised, Trace, for_device, pla
 from plant2c.models.polynomial import Factor
 from plant2c.models.refine import Objective
 from plant2c.models.rules.form import Rule, Rules
-from plant2c.models.rules.realisation import StateSpace, realise
+from plant2c.models.rules.realisation import Realisation, realise
 from plant2c.models.rules.search import Plan, RuleSearch, refuse_if_too_large
 from plant2c.models.search import Search
 from plant2c.models.stability import is_stable
@@ -210,7 +210,7 @@ class Observer(LaggedModel):
         )
         return self
 
-    def state_space(self, order: int | None = None) -> list[StateSpace]:
+    def state_space(self, order: int | None = None) -> list[Realisation]:
         """Each rule as an observer: exact or, given a lower `order`, regressed on the stored samples."""
         fitted = self.require_fitted()
         assert isinstance(fitted.form, Rules)

@@ -11,7 +11,7 @@ from plant2c.models.rules.form import Rules
 
 
 @dataclass(frozen=True)
-class StateSpace:
+class Realisation:
     """y(k) = C x + D u, and x(k+1) = A x + B u + K e + f, where e is the measurement less that prediction."""
 
     A: Floats
@@ -22,7 +22,7 @@ class StateSpace:
     f: Floats
 
 
-def realise(form: Rules, record: Record, order: int | None) -> list[StateSpace]:
+def realise(form: Rules, record: Record, order: int | None) -> list[Realisation]:
     inputs, outputs = record.u.shape[1], record.y.shape[1]
     exact = [_exact(form, coefficients, inputs) for coefficients in form.coefficients]
     if order is None:
@@ -30,7 +30,7 @@ def realise(form: Rules, record: Record, order: int | None) -> list[StateSpace]:
     return _reduced(form, exact, record, whole_number("order", order, outputs, len(exact[0].A)))
 
 
-def _exact(form: Rules, coefficients: Floats, inputs: int) -> StateSpace:
+def _exact(form: Rules, coefficients: Floats, inputs: int) -> Realisation:
     """The coefficients are the observer's Markov parameters.
 
     A - K C is nilpotent, so the observer is stable.
@@ -47,7 +47,7 @@ def _exact(form: Rules, coefficients: Floats, inputs: int) -> StateSpace:
             (on_u if factor.kind == "u" else on_y)[factor.lag, :, factor.channel] = column
     gain, output = on_y[1:].reshape(lags * outputs, outputs), np.eye(outputs, lags * outputs)
     shift = np.eye(lags * outputs, k=outputs)
-    return StateSpace(
+    return Realisation(
         shift + gain @ output,
         on_u[1:].reshape(lags * outputs, inputs) + gain @ on_u[0],
         output,
@@ -57,7 +57,7 @@ def _exact(form: Rules, coefficients: Floats, inputs: int) -> StateSpace:
     )
 
 
-def _reduced(form: Rules, exact: list[StateSpace], record: Record, order: int) -> list[StateSpace]:
+def _reduced(form: Rules, exact: list[Realisation], record: Record, order: int) -> list[Realisation]:
     """Keep the first states, and regress each on the blended ones before it.
 
     Nothing makes the result stable.
@@ -88,5 +88,5 @@ def _reduced(form: Rules, exact: list[StateSpace], record: Record, order: int) -
             regressed(before, x, weight), np.cumsum([order, record.u.shape[1], record.y.shape[1]])
         )
         c, d = np.hsplit(regressed(np.hstack([x, record.u[rows]]), record.y[rows], weight), [order])
-        systems.append(StateSpace(a, b, c, d, k, f[:, 0]))
+        systems.append(Realisation(a, b, c, d, k, f[:, 0]))
     return systems

@@ -1,0 +1,1 @@
+"""Linear state space with lookup tables."""
