@@ -10,6 +10,7 @@ from pathlib import Path
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
 import accuracy
+import automatic
 import code_cost
 import fuzzy
 import learning
@@ -17,6 +18,8 @@ import networks
 import speed
 
 SECTIONS = {
+    "auto": automatic.five_seeds,
+    "several-outputs": automatic.several_outputs,
     "accuracy": accuracy.ours,
     "peer-accuracy": accuracy.peers,
     "speed": speed.against_fastcan,

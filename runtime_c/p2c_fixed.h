@@ -32,6 +32,12 @@ typedef int p2c_fast16_t;
 #define P2C_SHARED static inline
 #endif
 
+#if P2C_GNU && defined(__clang__)
+#define P2C_ROLLED _Pragma("nounroll")
+#else
+#define P2C_ROLLED
+#endif
+
 /* An AVR would copy constant tables to its RAM. In GNU C, which is avr-gcc's default, they stay in flash. */
 #if defined(__AVR__) && defined(__FLASH) && !defined(__STRICT_ANSI__)
 #define P2C_ROM __flash

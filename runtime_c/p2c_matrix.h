@@ -16,6 +16,7 @@ P2C_SHARED void p2c_matrix(const P2C_ROM int32_t *matrix, size_t rows, const int
     for (size_t r = 0u; r < rows; r++) {
         const P2C_ROM int32_t *row = &matrix[r * (columns + 1u)];
         int32_t sum = row[0];
+        P2C_ROLLED
         for (size_t c = 0u; c < columns; c++) {
             sum = p2c_add_high(sum, row[c + 1u], vector[c]);
         }

@@ -6,7 +6,7 @@ from plant2c.errors import CheckError, InputError, Plant2cError
 from plant2c.graph.ops import Status
 from plant2c.models.cnn.family import Cvcnn
 from plant2c.models.evaluate import evaluate
-from plant2c.models.families import load, make_model
+from plant2c.models.families import load
 from plant2c.models.fuzzy.family import Dcfs, Wm
 from plant2c.models.fuzzy.rules import rules
 from plant2c.models.narx import Arx, Narx
@@ -15,6 +15,7 @@ from plant2c.models.rules.tsk import Tsk
 from plant2c.models.states.family import StateSpace
 from plant2c.progress import show_progress
 from plant2c.verification.check import verify
+from plant2c.workflow.auto import Auto, make_model
 from plant2c.workflow.build import build
 from plant2c.workflow.excite import excite
 from plant2c.workflow.export import export
@@ -24,6 +25,7 @@ from plant2c.workflow.learner import Learner
 __all__ = [
     "REFERENCE_PLANTS",
     "Arx",
+    "Auto",
     "CheckError",
     "Cvcnn",
     "Dcfs",

@@ -12,12 +12,12 @@ from plant2c.cli.options import Numbers
 from plant2c.data.logs import read_like, read_logs
 from plant2c.errors import Plant2cError
 from plant2c.models.evaluate import evaluate
-from plant2c.models.families import make_model
 from plant2c.models.fitted import Fitted
 from plant2c.models.fuzzy.rules import rules
 from plant2c.progress import show_progress
 from plant2c.targets.cores import CORES
 from plant2c.verification.check import verify
+from plant2c.workflow.auto import make_model
 from plant2c.workflow.build import build
 from plant2c.workflow.excite import KINDS, excite
 from plant2c.workflow.export import export
@@ -79,7 +79,7 @@ def build_command(
 @options.columns(required=True)
 @options.timing
 @options.fitting
-@click.option("--target", type=click.Choice(list(CORES)), help="Keep tables small enough for this core.")
+@click.option("--target", type=click.Choice(list(CORES)), help="The core that the model must suit.")
 @click.option("-o", "--output", metavar="MODEL.json", required=True, help="The model file.")
 def fit_command(logs: Paths, kind: str, target: str | None, output: str, **given: Any) -> None:
     """Fit a model. Whatever is not given is chosen by the error on held-out training data."""

@@ -10,12 +10,13 @@ import click
 from plant2c.data.clock import SECONDS_IN
 from plant2c.data.table import plain
 from plant2c.models.cnn.family import POOLINGS
-from plant2c.models.families import DEFAULT_KIND, FAMILIES
+from plant2c.models.families import FAMILIES
 from plant2c.models.fuzzy.family import TRAININGS
 from plant2c.models.fuzzy.layout import STRUCTURES
 from plant2c.models.rules.sonfin import COVARIANCES
 from plant2c.models.rules.tsk import LEARNERS
 from plant2c.targets.cores import CORES, DEFAULT_CORE
+from plant2c.workflow.auto import EFFORTS, Auto
 from plant2c.workflow.destination import DEAD_ZONE, ExportOptions
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -47,6 +48,18 @@ class Seconds(click.ParamType):  # type: ignore[type-arg]
             return float(f"{float(number) * SECONDS_IN[plain(unit) or 's']:.12g}")
         except (ValueError, KeyError):
             self.fail(f"{value!r} is not a time such as 0.01 or 10ms", param, ctx)
+
+
+class Amount(click.ParamType):  # type: ignore[type-arg]
+    """A whole number. Of bytes, it may be in K, which is 1,024."""
+
+    name = "N"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        match = re.fullmatch(r"(\d{1,12})\s*(k|kb|kib)?", str(value).strip().lower())
+        if not match or (match[2] and "instructions" in str(param and param.name)):
+            self.fail(f"{value!r} is not a whole number", param, ctx)
+        return int(match[1]) * (1024 if match[2] else 1)
 
 
 def _together(*decorators: Decorator) -> Decorator:
@@ -84,6 +97,12 @@ def columns(required: bool) -> Decorator:
     )
 
 
+budget = _together(
+    click.option("--max-flash", type=Amount(), help="Bytes of flash on the target."),
+    click.option("--max-ram", type=Amount(), help="Bytes for a state and the stack."),
+    click.option("--max-instructions", type=Amount(), help="The most in a call."),
+)
+
 fitting = _together(
     click.option(
         "--hold-missing",
@@ -91,8 +110,13 @@ fitting = _together(
         help="Bridge missing outputs with their last value, instead of splitting.",
     ),
     click.option(
-        "--model", "kind", type=click.Choice(list(FAMILIES)), default=DEFAULT_KIND, show_default=True
+        "--model", "kind", type=click.Choice([Auto.KIND, *FAMILIES]), default=Auto.KIND, show_default=True
     ),
+    click.option("--effort", type=click.Choice(EFFORTS), help="How much auto searches.  [default: normal]"),
+    click.option(
+        "--jobs", type=int, metavar="N", help="Workers for auto.  [default: one for each processor]"
+    ),
+    budget,
     click.option("--y-lags", type=Numbers(int), help="Use y(k-1) to y(k-N)."),
     click.option("--u-lags", type=Numbers(int), help="Use N samples of the input, from u(k-D) back."),
     click.option("--delay", type=Numbers(int), help="The dead time D, in samples."),

@@ -10,7 +10,7 @@ from plant2c.data.signals import symbols
 from plant2c.emit.folder import REPORT
 from plant2c.emit.manifest import Cost, Verified
 from plant2c.models.evaluate import Evaluation
-from plant2c.models.fitted import Fitted
+from plant2c.models.fitted import Fitted, Leaderboard
 from plant2c.models.verdict import verdicts
 from plant2c.verification.results import TargetResult, Verification
 from plant2c.workflow.excite import Excitation
@@ -124,7 +124,24 @@ def _scores(result: Evaluation, code: dict[str, Errors] | None = None, where: st
         _say(f"  At {result.clamped:,} samples a signal was clamped: the log goes beyond the model's ranges.")
 
 
+def _leaderboard(board: Leaderboard) -> None:
+    _say(f"Held-out RMSE, and cost on {board.target} (emulated)")
+    rows = [
+        [
+            each.label,
+            ", ".join(f"{error:.4g}" for error in each.rmse),
+            *(f"{n:,}" if each.cost else "" for n in each.cost or (0, 0, 0)),
+            each.outcome,
+        ]
+        for each in board.standings
+    ]
+    _table([["", "RMSE", "flash", "RAM", "instructions", ""], *rows])
+    _say("")
+
+
 def _model(fitted: Fitted) -> None:
+    if fitted.leaderboard:
+        _leaderboard(fitted.leaderboard)
     signals, period = (*fitted.inputs, *fitted.outputs), fitted.origin.sample_time
     words = [word for side in symbols(fitted.inputs, fitted.outputs) for word in side]
     legend = [f"{word} is {s.name!r}" for word, s in zip(words, signals, strict=True) if word != s.name]

@@ -29,6 +29,11 @@ class Cost(msgspec.Struct, frozen=True):
     most_instructions: int
     """The most seen for a step or an observation, with extreme words too."""
 
+    @property
+    def totals(self) -> tuple[int, int, int]:
+        """What a budget limits: flash, RAM with the stack, and the most instructions."""
+        return self.flash, self.ram + self.stack, self.most_instructions
+
 
 class Difference(msgspec.Struct, frozen=True):
     """Between the C and the float model, for each output and in its units."""

@@ -1,7 +1,6 @@
 """What every family shares: scikit-learn's habits, prediction, and the steps around a fit."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
@@ -20,6 +19,8 @@ from plant2c.models.fitted import Baseline, Excerpt, Fitted, Form, Validation
 from plant2c.models.lags import DelaySetting, LagRequest, LagSetting, whole_number
 from plant2c.targets.cores import Core, core_named
 
+Settings = dict[str, Any]
+
 MAX_AHEAD = 10_000
 _MOST_PREDICTION_STEPS = 2_000_000_000
 
@@ -35,18 +36,34 @@ class Identified:
 
 
 @dataclass(kw_only=True, eq=False)
-class Model(ABC):
+class Model:
     """A family adds its settings as fields, and `_identify`. Settings left at None are chosen by the fit."""
 
     KIND: ClassVar[str]
     CAN_LEARN: ClassVar[bool] = True
+    IS_FAVOURITE: ClassVar[bool] = False
+    """`auto` always searches it. Others must earn that, with a quick fit under the settings of `TRIAL`."""
+    TRIAL: ClassVar[Settings] = {}
+    SMALLER: ClassVar[Sequence[Settings]] = ()
+    """What `auto` tries when the best model is over its budget."""
+    DOUBTS_ITSELF: ClassVar[bool] = False
+    """Its own search allows for records on which held-out errors mislead."""
 
     ahead: int | None = None
     """Fit for predictions this many samples ahead, instead of for free run."""
     seed: int = 0
 
-    @abstractmethod
-    def _identify(self, record: Record, core: Core | None) -> Identified: ...
+    def _identify(self, record: Record, core: Core | None) -> Identified:
+        raise NotImplementedError
+
+    @classmethod
+    def at_effort(cls, effort: str, lags: Settings) -> Settings:
+        """What makes its search in `auto` that quick or thorough. `lags` are a likely short window."""
+        return lags if effort == "quick" else {}
+
+    def check_settings(self) -> None:
+        whole_number("ahead", 1 if self.ahead is None else self.ahead, 1, MAX_AHEAD)
+        whole_number("seed", self.seed, 0, 2**63 - 1)
 
     def fit(self, u: Any, y: Any, *, hold_missing: bool = False) -> Self:
         """Fit to arrays or data frames with one row per sample, or to lists of them, one per log.
@@ -57,8 +74,8 @@ class Model(ABC):
 
     def fit_record(self, record: Record, target: str | None = None) -> Self:
         """Given a `target`, a model that would not fit such a chip is refused before it is trained."""
-        ahead = None if self.ahead is None else whole_number("ahead", self.ahead, 1, MAX_AHEAD)
-        whole_number("seed", self.seed, 0, 2**63 - 1)
+        self.check_settings()
+        ahead = None if self.ahead is None else int(self.ahead)
         inputs, outputs = describe(record)
         # The matrices are small: threads only slow them, and change their rounding from machine to machine.
         with threadpool_limits(1):

@@ -17,16 +17,15 @@ from plant2c.models.states.family import StateSpace
 FAMILIES: dict[str, type[Model]] = {
     family.KIND: family for family in (Arx, Narx, Wm, Dcfs, Tsk, Observer, Cvcnn, StateSpace)
 }
-DEFAULT_KIND = "narx"
 
 ModelLike = Model | Fitted | PathLike
 """A fitted model, or the path of a model file."""
 
 
-def make_model(kind: str = DEFAULT_KIND, **settings: Any) -> Model:
+def model_named(kind: str, **settings: Any) -> Model:
     """An unfitted model of the named family."""
     if kind not in FAMILIES:
-        raise InputError(f"unknown kind of model {kind!r}: this plant2c has {', '.join(FAMILIES)}")
+        raise InputError(f"unknown kind of model {kind!r}: this plant2c has auto, {', '.join(FAMILIES)}")
     return FAMILIES[kind]().set_params(**settings)
 
 
@@ -36,7 +35,7 @@ def load(path: PathLike) -> Model:
 
 
 def model_of(fitted: Fitted) -> Model:
-    model = make_model(fitted.kind, **fitted.settings)
+    model = model_named(fitted.kind, **fitted.settings)
     model.fitted_ = fitted
     return model
 

@@ -65,6 +65,20 @@ class Baseline(msgspec.Struct, frozen=True):
     validation: Validation
 
 
+class Standing(msgspec.Struct, frozen=True):
+    label: str
+    rmse: _Errors
+    """On held-out training data. Empty if it could not be fitted."""
+    cost: tuple[int, int, int] | None
+    """Flash, RAM with the stack, and the most instructions seen."""
+    outcome: str
+
+
+class Leaderboard(msgspec.Struct, frozen=True):
+    target: str
+    standings: tuple[Standing, ...]
+
+
 class Fitted(Document, frozen=True):
     FORMAT: ClassVar[str] = "plant2c model"
     VERSION: ClassVar[int] = 1
@@ -81,6 +95,8 @@ class Fitted(Document, frozen=True):
     notes: tuple[str, ...]
     """What the user should know of this fit."""
     excerpt: Excerpt
+    leaderboard: Leaderboard | None = None
+    """The race that chose it."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z-]+", self.kind):
@@ -95,6 +111,9 @@ class Fitted(Document, frozen=True):
             )
             if set(map(len, errors)) != {len(self.outputs)}:
                 raise ValueError("it needs one validation error for each output")
+        standings = self.leaderboard.standings if self.leaderboard else ()
+        if any(len(each.rmse) != len(self.outputs) and (each.rmse or each.cost) for each in standings):
+            raise ValueError("its leaderboard does not match its outputs")
         if {len(self.origin.units), len(self.origin.positions)} - {0, len(self.inputs) + len(self.outputs)}:
             raise ValueError("its origin does not list one column for each signal")
         u, y, starts = self.excerpt.u, self.excerpt.y, self.excerpt.starts

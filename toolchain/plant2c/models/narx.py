@@ -7,7 +7,7 @@ from typing import ClassVar
 from plant2c.data.record import Floats, Record
 from plant2c.data.signals import describe
 from plant2c.errors import CheckError, InputError
-from plant2c.models.base import Identified, LaggedModel
+from plant2c.models.base import Identified, LaggedModel, Settings
 from plant2c.models.equation import parse_equations
 from plant2c.models.fitted import Baseline, Validation
 from plant2c.models.holdout import Goal
@@ -25,6 +25,8 @@ class Arx(LaggedModel):
     """y(k) = c + sum of a_i y(k - i) + sum of b_j u(k - j), for any number of inputs and outputs."""
 
     KIND: ClassVar[str] = "arx"
+    DOUBTS_ITSELF: ClassVar[bool] = True
+    SMALLER: ClassVar[Sequence[Settings]] = [{"y_lags": order} for order in (1, 2, 3)]
 
     @property
     def terms_(self) -> tuple[tuple[Term, ...], ...]:
@@ -43,6 +45,10 @@ class Narx(Arx):
     """y(k) = a polynomial, with few terms, of past outputs and of present and past inputs."""
 
     KIND: ClassVar[str] = "narx"
+    IS_FAVOURITE: ClassVar[bool] = True
+    SMALLER: ClassVar[Sequence[Settings]] = [
+        {"terms": terms, "y_lags": order} for terms, order in ((3, 1), (5, 2), (8, 2), (14, 3))
+    ]
 
     degree: int | None = None
     terms: int | None = None

@@ -83,6 +83,11 @@ class Search:
         self._best: dict[tuple[Library, Shape | None], Candidate | None] = {}
         self._linear = Structure(1, 2, estimate)
 
+    @property
+    def is_misleading(self) -> bool:
+        """Whether held-out errors on this record flatter nonlinear models."""
+        return bool(self._integrators) or self._is_step_test
+
     def linear(self) -> list[Candidate]:
         """ARX models, with every lag in their windows."""
         bases = [Basis.CENTRED, Basis.INCREMENTS] if self._integrators else [Basis.CENTRED]

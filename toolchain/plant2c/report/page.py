@@ -14,6 +14,7 @@ from plant2c.report.behaviour import behaviour_pictures
 from plant2c.report.drawing import MOST_SIGNALS
 from plant2c.report.errors import Run, error_pictures
 from plant2c.report.families import family_pictures
+from plant2c.report.race import race_pictures
 
 
 def report_page(fitted: Fitted, manifest: Manifest, scores: Sequence[Score], run: Run, usage: str) -> str:
@@ -40,6 +41,7 @@ def report_page(fitted: Fitted, manifest: Manifest, scores: Sequence[Score], run
         ],
         errors=list(track(error_pictures(fitted, run), "Plotting", total=5)),
         behaviour=list(behaviour_pictures(fitted)),
+        race=race_pictures(fitted),
         family=family_pictures(fitted.form, fitted),
         most_signals=MOST_SIGNALS if max(len(fitted.inputs), len(fitted.outputs)) > MOST_SIGNALS else None,
         usage=usage,

@@ -87,12 +87,17 @@ def user_compiler(command: str) -> Compiler:
     return Compiler(program, " ".join([Path(program[-1]).name, release, "-O2", *flags]), architecture, flags)
 
 
-def compilers_for(cores: Sequence[Core], commands: str | Sequence[str]) -> list[Compiler]:
-    """For each core, the user's compiler that builds for it, or else the bundled one."""
+def compilers_for(
+    cores: Sequence[Core], commands: str | Sequence[str], others: bool = False
+) -> list[Compiler]:
+    """For each core, the user's compiler that builds for it, or else the bundled one.
+
+    A compiler for none of the cores is a mistake, unless there are `others`.
+    """
     own: dict[Architecture | None, Compiler] = {}
     for command in [commands] if isinstance(commands, str) else commands:
         compiler = user_compiler(command)
-        if all(core.architecture != compiler.architecture for core in cores):
+        if not others and all(core.architecture != compiler.architecture for core in cores):
             raise InputError(f"{command!r} builds for none of {', '.join(core.name for core in cores)}")
         if compiler.architecture in own:
             raise InputError(

@@ -11,7 +11,6 @@ from plant2c.errors import CheckError, InputError
 from plant2c.files import PathLike
 from plant2c.fixed.program import Program
 from plant2c.fixed.proof import prove
-from plant2c.learning.program import Learning
 from plant2c.progress import track
 from plant2c.targets.compilers import Compiler, compilers_for
 from plant2c.targets.cores import CORES, HOST, Core, core_named
@@ -84,8 +83,6 @@ def _check(
     cases: Sequence[tuple[Vectors, Answers]],
 ) -> TargetResult:
     where, matched = (core.name, core != HOST, compiler.description), 0
-    free, observed, _, extreme, *_ = (vectors for vectors, _ in cases)
-    ordinary = observed if isinstance(program, Learning) else free
     try:
         with compiled(program, name, sources, core, compiler) as model:
             for vectors, expected in cases:
@@ -99,6 +96,6 @@ def _check(
                     )
             if core == HOST:
                 model.check_headers()
-            return TargetResult(*where, matched, None, cost=model.cost(ordinary, extreme))
+            return TargetResult(*where, matched, None, cost=model.cost([vectors for vectors, _ in cases]))
     except CheckError as error:
         return TargetResult(*where, matched, str(error))

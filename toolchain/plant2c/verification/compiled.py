@@ -97,8 +97,13 @@ class Compiled:
                     f"in the headers, {expression} is {value:.17g}, and should be {expected:.17g}"
                 )
 
-    def cost(self, ordinary: Vectors, extreme: Vectors) -> Cost | None:
-        """None on the host. The longest and the deepest paths are those that `extreme` finds."""
+    def cost(self, suite: Sequence[Vectors]) -> Cost | None:
+        """None on the host.
+
+        `suite` begins with the standard vectors, whose extreme words find the longest paths.
+        """
+        free, observed, _, extreme, *_ = suite
+        ordinary = observed if self._saved_size else free
         machine, step = self._machine, f"{self._name}_{'learn' if self._saved_size else 'step'}"
         if not isinstance(machine, Emulator):
             return None

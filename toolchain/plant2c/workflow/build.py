@@ -8,6 +8,7 @@ from plant2c.emit.folder import MODEL, PROGRAM, REPORT
 from plant2c.errors import InputError
 from plant2c.files import PathLike
 from plant2c.models.base import Model, schedule_for
+from plant2c.workflow.auto import Auto
 from plant2c.workflow.destination import Destination, ExportOptions
 from plant2c.workflow.export import Export, write_export
 from plant2c.workflow.signals import check_ranges
@@ -27,6 +28,7 @@ def build(
     Further keywords are the fields of `ExportOptions`.
     """
     # What can be refused is refused before the fit.
+    options["target"] = options.get("target") or getattr(model, "target", None)
     destination = Destination.of(folder, ExportOptions(**options))
     destination.folder.check_free(
         [MODEL, PROGRAM, REPORT, f"src/{destination.name}.c", f"src/{destination.name}.h"]
@@ -37,5 +39,9 @@ def build(
     check_ranges(record, destination.options.u_range, destination.options.y_range)
     scored = record if test is None else read_like(record, test)
     schedule_for(scored, init or 0, None)
-    fitted = model.fit_record(record, destination.core.name).fitted_
+    fitted = (
+        model.fit_for(record, destination)
+        if isinstance(model, Auto)
+        else model.fit_record(record, destination.core.name)
+    ).fitted_
     return write_export(fitted, destination, scored, "training" if test is None else "test", init)

@@ -64,6 +64,10 @@ def export(model: ModelLike, folder: PathLike, **options: Any) -> Export:
     )
 
 
+def code_for(fitted: Fitted, destination: Destination) -> Code:
+    return (learner_code if destination.options.learn else choose_code)(fitted, destination)
+
+
 def write_export(
     fitted: Fitted,
     destination: Destination,
@@ -72,10 +76,7 @@ def write_export(
     init: int | None = None,
 ) -> Export:
     """`scored` is the record that the report's errors and plots come from. It decides nothing."""
-    code, name = (
-        (learner_code if destination.options.learn else choose_code)(fitted, destination),
-        destination.name,
-    )
+    code, name = code_for(fitted, destination), destination.name
     program, stored = code.program, fitted if destination.options.data else _without_data(fitted)
     with on_host(program, name, code.sources) as model:
 

@@ -11,7 +11,7 @@ from plant2c.data.signals import describe
 from plant2c.errors import CheckError, InputError
 from plant2c.graph.layers import MAX_ACTIVATIONS, MAX_WEIGHTS
 from plant2c.graph.simulate import Simulator
-from plant2c.models.base import Identified, LaggedModel
+from plant2c.models.base import Identified, LaggedModel, Settings
 from plant2c.models.cnn.form import Convolutions
 from plant2c.models.cnn.network import Structure
 from plant2c.models.cnn.training import Training
@@ -45,6 +45,7 @@ class Cvcnn(LaggedModel):
 
     KIND: ClassVar[str] = "cvcnn"
     CAN_LEARN: ClassVar[bool] = False
+    TRIAL: ClassVar[Settings] = {"draws": 1, "filters": 4, "steps": 800}
 
     layers: int | None = None
     filters: int | None = None

@@ -9,7 +9,7 @@ import numpy as np
 from plant2c.data.record import Record
 from plant2c.errors import InputError
 from plant2c.graph.ops import MAX_AXES
-from plant2c.models.base import Identified, LaggedModel
+from plant2c.models.base import Identified, LaggedModel, Settings
 from plant2c.models.fuzzy.cascade import MAX_SETS
 from plant2c.models.fuzzy.layout import FLAT, STRUCTURES, WINDOWED
 from plant2c.models.fuzzy.search import CascadeSearch, Request
@@ -26,6 +26,8 @@ class Wm(LaggedModel):
 
     KIND: ClassVar[str] = "wm"
     CAN_LEARN: ClassVar[bool] = False
+    TRIAL: ClassVar[Settings] = {"sets": 3}
+    SMALLER: ClassVar[Sequence[Settings]] = [{"sets": 4, "y_lags": 1}]
 
     sets: int | Sequence[int] | None = None
     """Fuzzy sets on each axis: one number, or one for each regressor."""
@@ -72,6 +74,8 @@ class Dcfs(Wm):
     """Small fuzzy systems on a moving window of the regressors, feeding further ones."""
 
     KIND: ClassVar[str] = "dcfs"
+    TRIAL: ClassVar[Settings] = {"structure": "additive-pairs", "sets": 4}
+    SMALLER: ClassVar[Sequence[Settings]] = [{"structure": "additive", "sets": 7}]
 
     structure: str | None = None
     window: int | None = None

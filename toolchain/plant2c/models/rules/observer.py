@@ -14,7 +14,7 @@ from plant2c.graph.ops import MAX_RULES
 from plant2c.graph.simulate import Simulator
 from plant2c.learning.program import Evolution, Interval, Tuning, single
 from plant2c.learning.twin import Twin
-from plant2c.models.base import Identified, LaggedModel
+from plant2c.models.base import Identified, LaggedModel, Settings
 from plant2c.models.fitted import LEARNT_SINCE, Form
 from plant2c.models.holdout import Goal, assess, split
 from plant2c.models.lags import Lags, real_number, whole_number
@@ -40,6 +40,7 @@ _ROWS_BEFORE_INSTRUMENTS = 100
 @dataclass(kw_only=True, eq=False)
 class Observer(LaggedModel):
     KIND: ClassVar[str] = "observer"
+    TRIAL: ClassVar[Settings] = {"width": 0.7, "threshold": 0.05}
 
     rules: int = 8
     """The most that it may have."""

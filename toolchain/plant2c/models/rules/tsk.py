@@ -1,6 +1,7 @@
 """The Takagi-Sugeno-Kang family."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -10,7 +11,7 @@ from plant2c.data.record import Record
 from plant2c.data.signals import describe
 from plant2c.errors import InputError
 from plant2c.graph.ops import MAX_RULES
-from plant2c.models.base import Identified, LaggedModel
+from plant2c.models.base import Identified, LaggedModel, Settings
 from plant2c.models.lags import Lags, real_number, whole_number
 from plant2c.models.polynomial import Factor, monomial_values
 from plant2c.models.refine import Objective
@@ -34,6 +35,8 @@ class Tsk(LaggedModel):
     """Gaussian rules on the regressors, each with a linear model of them."""
 
     KIND: ClassVar[str] = "tsk"
+    TRIAL: ClassVar[Settings] = {"rules": 6, "clustering": "c-means"}
+    SMALLER: ClassVar[Sequence[Settings]] = [{"rules": 3, "clustering": "c-means"}]
 
     rules: int | None = None
     """For SONFIN, the most that it may make."""

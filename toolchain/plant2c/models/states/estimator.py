@@ -18,10 +18,12 @@ from plant2c.models.refine import Objective, noise_floor
 from plant2c.models.states.form import Matrix, States
 from plant2c.models.states.system import Samples, System
 
-SETTLING = 16
-"""Measured samples that set the state, after the dead time."""
-
 _WINDOWS, _WINDOW_ROWS = 30, 120
+
+
+def settling(longest_stretch: int) -> int:
+    """The measured samples that set the state, after the dead time."""
+    return min(max(longest_stretch // 32, 8), 48)
 
 
 def _matrix(values: Floats) -> Matrix:
@@ -80,7 +82,7 @@ def forms(
         _matrix(np.zeros((n, len(reads)))),
         _matrix(rest),
         (Span(-peak, peak),) * n,
-        SETTLING + max(delays, default=0),
+        settling(max(rows.stop - rows.start for rows in samples.stretches)) + max(delays),
     )
     yield form
     a, c = np.eye(n) + system.pace[:, None] * rises[:, :n], reads[:, :n]
@@ -100,7 +102,7 @@ def best_form(
     """By the error of short runs from few measurements and from many, and a little by the one-step error."""
     candidates = list(choices)
     memory, objectives = candidates[0].memory, []
-    for init in (memory - SETTLING // 2, memory + 2 * SETTLING):
+    for init in (memory - settling(int(record.lengths.max())) // 2, memory + 16):
         firsts = np.linspace(0, max(len(record) - init - _WINDOW_ROWS // 2, 0), _WINDOWS).astype(int)
         objectives.append(
             (

@@ -13,13 +13,13 @@ from plant2c.data.signals import describe
 from plant2c.data.symptoms import rare_moves
 from plant2c.errors import CheckError, InputError
 from plant2c.graph.simulate import Simulator
-from plant2c.models.base import Identified, Model
+from plant2c.models.base import Identified, Model, Settings
 from plant2c.models.fitted import Validation
 from plant2c.models.holdout import Goal, assess, priming, split
 from plant2c.models.lags import DelaySetting, LagRequest, whole_number
 from plant2c.models.search import Search
 from plant2c.models.stability import is_stable
-from plant2c.models.states.estimator import SETTLING, best_form, forms
+from plant2c.models.states.estimator import best_form, forms
 from plant2c.models.states.form import MAX_ORDER, States
 from plant2c.models.states.search import Candidate, Growth
 from plant2c.models.states.system import Samples, System
@@ -42,12 +42,20 @@ class StateSpace(Model):
 
     KIND: ClassVar[str] = "state-space"
     CAN_LEARN: ClassVar[bool] = False
+    IS_FAVOURITE: ClassVar[bool] = True
+    SMALLER: ClassVar[Sequence[Settings]] = [
+        {"order": n, "tables": t} for n, t in ((1, 1), (2, 1), (2, 2), (3, 1), (4, 1))
+    ]
 
     order: int | None = None
     tables: int | None = None
     delay: DelaySetting = None
     starts: int | None = None
     """For each new table. By default 48, and 24 on a long record."""
+
+    @classmethod
+    def at_effort(cls, effort: str, lags: Settings) -> Settings:
+        return {"quick": {"starts": 9}, "thorough": {"starts": 120}}.get(effort, {})
 
     def _identify(self, record: Record, core: Core | None) -> Identified:
         inputs, outputs = record.u.shape[1], record.y.shape[1]
@@ -123,7 +131,7 @@ class _Fit:
         A step test has many short ones.
         """
         sample, growths = self._sample, []
-        if sample.lengths.max() < 2 * (SETTLING + max(map(max, delays))) + 4 * order:
+        if sample.lengths.max() < 32 + 2 * max(map(max, delays)) + 4 * order:
             raise InputError(
                 "too few samples for a state-space model: "
                 f"the longest stretch has {sample.lengths.max()} rows"
@@ -201,7 +209,9 @@ class _Fit:
             other = next(forms(without, samples, delays, self._signals)) if cost < math.inf else form
             simulators.append(
                 Simulator(
-                    msgspec.structs.replace(other, gain=form.gain, limits=form.limits).graph(*self._signals)
+                    msgspec.structs.replace(
+                        other, gain=form.gain, limits=form.limits, memory=form.memory
+                    ).graph(*self._signals)
                 )
             )
         return assess(simulators.__getitem__, folds, 0).validation

@@ -1,0 +1,82 @@
+"""`auto` with no options, over five seeds. Each function yields a header and then rows."""
+
+import tempfile
+import time
+
+import numpy as np
+import plant2c
+from plant2c.data.metrics import rmse
+from plant2c.data.schedule import Schedule
+from plant2c.emit.vectors import Vectors
+from plant2c.fixed.program import decode
+from plant2c.verification.compiled import on_host
+
+# The training logs, the test logs, the samples that set the state, and the factor to the unit shown.
+CASES = {
+    "Cascaded tanks, V": (["cascaded_tanks"], ["cascaded_tanks_test"], 50, 1),
+    "CED low; high": (["ced_low", "ced_high"], ["ced_low_test", "ced_high_test"], 10, 1),
+    "Wiener-Hammerstein, mV": (["wiener_hammerstein"], ["wiener_hammerstein_test"], 50, 1000),
+    "Silverbox multisine; arrow, mV": (["silverbox"], ["silverbox_test", "silverbox_test_arrow"], 50, 1000),
+    "EMPS, mm": (["emps"], ["emps_test"], 20, 1000),
+}
+
+
+def _scored(record, tests, init, seed):
+    """The C's errors and the baseline's on each test record, the export, and the fit's seconds."""
+    started = time.perf_counter()
+    model = plant2c.Auto(seed=seed).fit_record(record)
+    seconds = time.perf_counter() - started
+    with tempfile.TemporaryDirectory() as folder:
+        result = plant2c.export(model, folder)
+        sources = {
+            file: (result.folder / file).read_text()
+            for file in result.manifest.files
+            if file.startswith("src/")
+        }
+    errors = []
+    with on_host(result.program, "model", sources) as c:
+        for test in tests:
+            schedule = Schedule.of(test, init)
+            predicted = decode(result.program.outputs, c.run(Vectors.of(result.program, test, schedule)).y)
+            errors.append(
+                (
+                    rmse(predicted, test.y[schedule.scored]),
+                    plant2c.evaluate(model, test, init=init).baseline_rmse,
+                )
+            )
+    return np.transpose(errors, (1, 0, 2)).reshape(2, -1), result, seconds
+
+
+def _listed(values):
+    return "; ".join(f"{value:.3g}" for value in values)
+
+
+def five_seeds(data):
+    yield "Record", "Median", "Worst seed", "Linear baseline", "Chosen", "M0 flash, median", "Longest fit, s"
+    for title, (training, testing, init, factor) in CASES.items():
+        record = plant2c.read_logs([data / f"{stem}_train.csv" for stem in training], "u", "y")
+        tests = [plant2c.read_logs(data / f"{stem}.csv", "u", "y") for stem in testing]
+        errors, results, seconds = zip(
+            *(_scored(record, tests, init, seed) for seed in range(5)), strict=True
+        )
+        ours, linear = factor * np.transpose(errors, (1, 0, 2))
+        kinds = ", ".join(sorted({result.fitted.kind for result in results}))
+        flash = f"{np.median([result.manifest.cost.flash for result in results]):.0f}"
+        yield (
+            title,
+            _listed(np.median(ours, axis=0)),
+            _listed(ours.max(axis=0)),
+            _listed(linear[0]),
+            kinds,
+            flash,
+            f"{max(seconds):.0f}",
+        )
+
+
+def several_outputs(data):
+    yield "Record", "Each output", "Linear baseline", "Chosen", "Fit, s"
+    for stem, count in (("tclab", 2), ("steam_generator", 4)):
+        u, y = ([f"{letter}{channel + 1}" for channel in range(count)] for letter in "uy")
+        record, test = (plant2c.read_logs(data / f"{stem}_{part}.csv", u, y) for part in ("train", "test"))
+        (ours, linear), result, seconds = _scored(record, [test], 20, 0)
+        yield stem, _listed(ours), _listed(linear), result.fitted.kind, f"{seconds:.0f}"
