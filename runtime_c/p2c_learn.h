@@ -9,17 +9,9 @@
 #ifndef P2C_LEARN_H
 #define P2C_LEARN_H
 
-#include <float.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "p2c_float.h"
 
-#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) \
-    || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
-#error "Compile this file without -ffast-math and its parts: they change the bits, and drop the checks for NaN."
-#endif
-#if (FLT_MANT_DIG != 24) || ((FLT_EVAL_METHOD != 0) && (FLT_EVAL_METHOD != 16))
-#error "This file needs float arithmetic that is done in IEEE single precision."
-#endif
+#define P2C_LEARN_VERSION 1
 
 #define P2C_CHANNELS (P2C_INPUTS + (2 * P2C_OUTPUTS)) /* inputs, outputs, and the model's own outputs */
 
@@ -67,28 +59,6 @@ typedef struct {
     float proportional, integral, shrink, filter;
 } p2c_config_t;
 
-/* The barrier keeps a compiler from fusing the product into a later addition, whatever its options. */
-static inline float p2c_times(float a, float b)
-{
-#if defined(__GNUC__) && !defined(P2C_PORTABLE)
-    float product = a * b;
-#if defined(__SSE_MATH__)
-    __asm__("" : "+x"(product));
-#elif defined(__aarch64__)
-    __asm__("" : "+w"(product));
-#elif defined(__ARM_FP)
-    __asm__("" : "+t"(product));
-#elif defined(__riscv_flen)
-    __asm__("" : "+f"(product));
-#else
-    __asm__("" : "+r"(product));
-#endif
-#else
-    volatile float product = a * b;
-#endif
-    return product;
-}
-
 static inline float p2c_abs(float x)
 {
     return (x < 0.0f) ? -x : x;
@@ -97,24 +67,6 @@ static inline float p2c_abs(float x)
 static inline float p2c_within(float x, float low, float high)
 {
     return (x < low) ? low : ((x > high) ? high : x);
-}
-
-/* exp(-x) for x >= 0, to two parts in a million. */
-static float p2c_fade(float x)
-{
-    static const float polynomial[5] = {0.00967603177f, 0.0555035695f, 0.240221068f, 0.693147182f, 1.0f};
-    float result = 0.0f;
-    if (x < 20.0f) {
-        const float t = p2c_times(1.44269502f, x);
-        const uint32_t halvings = (uint32_t)(t + 0.5f);
-        const float rest = (float)halvings - t;
-        result = 0.00133908633f;
-        for (size_t i = 0u; i < 5u; i++) {
-            result = p2c_times(result, rest) + polynomial[i];
-        }
-        result /= (float)(UINT32_C(1) << halvings);
-    }
-    return result;
 }
 
 /* One evaluation of the model. */
@@ -128,10 +80,10 @@ typedef struct {
     size_t nearest;
 } p2c_view_t;
 
-static void p2c_look(const p2c_config_t *c, const float *history, p2c_view_t *view)
+static void p2c_look(const P2C_ROM p2c_config_t *c, const float *history, p2c_view_t *view)
 {
     for (size_t i = 0u; i < P2C_FACTORS; i++) {
-        const p2c_factor_t *factor = &c->factors[i];
+        const P2C_ROM p2c_factor_t *factor = &c->factors[i];
         const float value = (factor->less == factor->at) ? history[factor->at] : (history[factor->at] - history[factor->less]);
         view->factors[i] = p2c_times(value - factor->origin, factor->scale);
     }
@@ -172,7 +124,7 @@ static void p2c_measure(const p2c_state_t *s, p2c_view_t *view)
 }
 
 /* Strengths count from the nearest rule's, so that they never all vanish. */
-static void p2c_blend(const p2c_config_t *c, const p2c_state_t *s, p2c_view_t *view)
+static void p2c_blend(const P2C_ROM p2c_config_t *c, const p2c_state_t *s, p2c_view_t *view)
 {
     const float least = view->distances[view->nearest];
     const float lower_share = p2c_fade(p2c_times(c->lower_spread - c->upper_spread, least));
@@ -207,7 +159,7 @@ static void p2c_blend(const p2c_config_t *c, const p2c_state_t *s, p2c_view_t *v
 
 #endif
 
-static void p2c_evaluate(const p2c_config_t *c, const p2c_state_t *s, const float *history, p2c_view_t *view)
+static void p2c_evaluate(const P2C_ROM p2c_config_t *c, const p2c_state_t *s, const float *history, p2c_view_t *view)
 {
     p2c_look(c, history, view);
 #if P2C_PREMISES
@@ -227,7 +179,7 @@ static void p2c_evaluate(const p2c_config_t *c, const p2c_state_t *s, const floa
 #if P2C_EVOLVES
 
 /* Give the new rule a set on one axis: that of an old rule, a merger with it, or one of its own. */
-static void p2c_new_set(const p2c_config_t *c, p2c_state_t *s, size_t j, float z)
+static void p2c_new_set(const P2C_ROM p2c_config_t *c, p2c_state_t *s, size_t j, float z)
 {
     size_t closest = 0u;
     float least = FLT_MAX;
@@ -253,7 +205,7 @@ static void p2c_new_set(const p2c_config_t *c, p2c_state_t *s, size_t j, float z
 }
 
 /* Make a rule where none is near, as a copy of the nearest; or else move the nearest towards the sample. */
-static uint16_t p2c_evolve(const p2c_config_t *c, p2c_state_t *s, p2c_view_t *view)
+static uint16_t p2c_evolve(const P2C_ROM p2c_config_t *c, p2c_state_t *s, p2c_view_t *view)
 {
     const size_t nearest = view->nearest;
     const float least = view->distances[nearest];
@@ -290,7 +242,7 @@ static uint16_t p2c_evolve(const p2c_config_t *c, p2c_state_t *s, p2c_view_t *vi
 
 /* Bierman's update of P = U D U', which stays positive in float32. `factors` holds each column of U, with its
  * element of D last. D is capped, or it would wind up while the plant is idle. Leaves the gain for the parameters. */
-static void p2c_rls(const p2c_config_t *c, float *restrict factors, const float *restrict regressor, float weight,
+static void p2c_rls(const P2C_ROM p2c_config_t *c, float *restrict factors, const float *restrict regressor, float weight,
                     float *restrict gain)
 {
     const float lambda = 1.0f - p2c_times(c->forgetting, weight), growth = 1.0f / lambda;
@@ -325,7 +277,7 @@ static void p2c_rls(const p2c_config_t *c, float *restrict factors, const float 
 }
 
 /* `basis` gives the regressor and the weights, and `view` the errors. */
-static void p2c_update(const p2c_config_t *c, p2c_state_t *s, const p2c_view_t *basis, const p2c_view_t *view,
+static void p2c_update(const P2C_ROM p2c_config_t *c, p2c_state_t *s, const p2c_view_t *basis, const p2c_view_t *view,
                        const float *errors)
 {
     for (size_t i = 0u; (i < P2C_RULES) && (i < s->rules); i++) {
@@ -343,7 +295,7 @@ static void p2c_update(const p2c_config_t *c, p2c_state_t *s, const p2c_view_t *
     }
 }
 
-static void p2c_widen_or_narrow(const p2c_config_t *c, p2c_state_t *s, size_t o, float y, float centre, float doubt)
+static void p2c_widen_or_narrow(const P2C_ROM p2c_config_t *c, p2c_state_t *s, size_t o, float y, float centre, float doubt)
 {
     float tested = y, half = s->half_width[o];
     /* In sections: multiplied out, this filter is unstable in float32. */
@@ -377,13 +329,13 @@ static float p2c_track(float *mean_square, float error)
     return is_cut ? p2c_times(error, most / square) : error;
 }
 
-static float p2c_standard(const p2c_signal_t *signal, float value)
+static float p2c_standard(const P2C_ROM p2c_signal_t *signal, float value)
 {
     return p2c_times(p2c_within(value, signal->low, signal->high) - signal->mean, signal->inverse_deviation);
 }
 
 /* `outside` and `clamped` are the flags for this kind of signal. */
-static uint16_t p2c_flags(const p2c_signal_t *signal, float value, uint16_t outside, uint16_t clamped)
+static uint16_t p2c_flags(const P2C_ROM p2c_signal_t *signal, float value, uint16_t outside, uint16_t clamped)
 {
     const uint16_t is_outside = ((value >= signal->familiar_low) && (value <= signal->familiar_high)) ? 0u : outside;
     return (uint16_t)(is_outside | (((value >= signal->low) && (value <= signal->high)) ? 0u : clamped));
@@ -394,13 +346,13 @@ static int p2c_is_number(float value)
     return (value >= -FLT_MAX) && (value <= FLT_MAX);
 }
 
-static float p2c_value(const p2c_signal_t *signal, float standard)
+static float p2c_value(const P2C_ROM p2c_signal_t *signal, float standard)
 {
     return signal->mean + p2c_times(standard, signal->deviation);
 }
 
 /* Hold a prediction within its limits. One that is no number becomes the mean. */
-static float p2c_held(const p2c_signal_t *signal, float standard)
+static float p2c_held(const P2C_ROM p2c_signal_t *signal, float standard)
 {
     const float low = p2c_standard(signal, signal->low), high = p2c_standard(signal, signal->high);
     return p2c_is_number(standard) ? p2c_within(standard, low, high) : 0.0f;
@@ -414,15 +366,15 @@ static void p2c_age(volatile float *history)
     }
 }
 
-/* With zeros, if `source` is NULL. */
-static void p2c_fill(unsigned char *bytes, size_t count, const unsigned char *source)
+/* With zeros after the `given` bytes of `source`. */
+static void p2c_fill(unsigned char *bytes, size_t count, const P2C_ROM unsigned char *source, size_t given)
 {
     for (size_t i = 0u; i < count; i++) {
-        bytes[i] = (source != NULL) ? source[i] : 0u;
+        bytes[i] = (i < given) ? source[i] : 0u;
     }
 }
 
-static void p2c_rest(const p2c_config_t *c, p2c_state_t *s, const float *u, const float *y)
+static void p2c_rest(const P2C_ROM p2c_config_t *c, p2c_state_t *s, const float *u, const float *y)
 {
     for (size_t i = 0u; i < (P2C_INPUTS + P2C_OUTPUTS); i++) {
         const int channel = (int)i - P2C_INPUTS;
@@ -440,7 +392,7 @@ static void p2c_rest(const p2c_config_t *c, p2c_state_t *s, const float *u, cons
 
 /* Beside the measured history runs one that the model simulates, which has no noise to bias the learning.
  * A slight pull towards the measurements keeps it from drifting off. */
-static void p2c_learn(const p2c_config_t *c, p2c_state_t *s, p2c_view_t *view, uint16_t *status)
+static void p2c_learn(const P2C_ROM p2c_config_t *c, p2c_state_t *s, p2c_view_t *view, uint16_t *status)
 {
     const float *y = &s->measured[P2C_INPUTS];
     float errors[P2C_OUTPUTS];
@@ -480,7 +432,7 @@ static void p2c_learn(const p2c_config_t *c, p2c_state_t *s, p2c_view_t *view, u
 }
 
 /* One sample. y_measured is NULL in free run. */
-static uint16_t p2c_advance(const p2c_config_t *c, p2c_state_t *s, const float *u, const float *y_measured, float *y,
+static uint16_t p2c_advance(const P2C_ROM p2c_config_t *c, p2c_state_t *s, const float *u, const float *y_measured, float *y,
                             int is_learning)
 {
     uint16_t status = 0u;
@@ -496,7 +448,7 @@ static uint16_t p2c_advance(const p2c_config_t *c, p2c_state_t *s, const float *
 
     float predicted[P2C_OUTPUTS];
     for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
-        const p2c_signal_t *signal = &c->signals[P2C_INPUTS + o];
+        const P2C_ROM p2c_signal_t *signal = &c->signals[P2C_INPUTS + o];
         const float own = p2c_held(signal, view.y[o]), reach = view.doubt[o] + s->half_width[o];
         float fed = own;
         predicted[o] = p2c_within(p2c_value(signal, own), signal->low, signal->high);

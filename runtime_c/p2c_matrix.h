@@ -5,9 +5,9 @@
 #ifndef P2C_MATRIX_H
 #define P2C_MATRIX_H
 
-#include <stddef.h>
-
 #include "p2c_fixed.h"
+
+#define P2C_MATRIX_VERSION 1
 
 /* Each row of the matrix begins with its bias. */
 P2C_SHARED void p2c_matrix(const P2C_ROM int32_t *matrix, size_t rows, const int32_t *vector, size_t columns,

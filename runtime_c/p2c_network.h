@@ -8,9 +8,9 @@
 #ifndef P2C_NETWORK_H
 #define P2C_NETWORK_H
 
-#include <stddef.h>
-
 #include "p2c_fixed.h"
+
+#define P2C_NETWORK_VERSION 1
 
 #if P2C_NETWORK_BITS == 16
 typedef int16_t p2c_word_t;

@@ -5,9 +5,9 @@
 #ifndef P2C_RULES_H
 #define P2C_RULES_H
 
-#include <stddef.h>
-
 #include "p2c_fixed.h"
+
+#define P2C_RULES_VERSION 1
 
 /* 2^(20 - distance / 2^16) */
 static inline int32_t p2c_decay(int64_t distance)
@@ -25,8 +25,8 @@ static inline int32_t p2c_decay(int64_t distance)
 }
 
 /* Each rule's strength. They count from the nearest rule's, which is 2^20 however far away it is. */
-static inline void p2c_fire(const int32_t *premises, size_t count, const int32_t *centres, const int32_t *gains,
-                            size_t rules, int64_t *strengths)
+static inline void p2c_fire(const int32_t *premises, size_t count, const P2C_ROM int32_t *centres,
+                            const P2C_ROM int32_t *gains, size_t rules, int64_t *strengths)
 {
     int64_t least = INT64_MAX;
     for (size_t rule = 0u; rule < rules; rule++) {

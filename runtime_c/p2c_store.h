@@ -6,11 +6,10 @@
 #ifndef P2C_STORE_H
 #define P2C_STORE_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "p2c_bytes.h"
 
 #define P2C_STORE_MAGIC UINT32_C(0x53433250)
-#define P2C_STORE_VERSION UINT32_C(1)
+#define P2C_STORE_VERSION 1
 
 /* A member of the state, as the core stores it. */
 typedef union {
@@ -18,61 +17,43 @@ typedef union {
     unsigned char bytes[4];
 } p2c_member_t;
 
-static uint32_t p2c_crc(const uint8_t *bytes, size_t count)
+static void p2c_put_word(uint8_t *block, size_t word, uint32_t value)
 {
-    uint32_t crc = UINT32_MAX;
-    for (size_t i = 0u; i < count; i++) {
-        crc ^= bytes[i];
-        for (int bit = 0; bit < 8; bit++) {
-            crc = (crc >> 1) ^ (((crc & 1u) != 0u) ? UINT32_C(0xEDB88320) : 0u);
-        }
-    }
-    return ~crc;
+    p2c_put(&block[4u * word], 4u, value);
 }
 
-static void p2c_put(uint8_t *block, size_t word, uint32_t value)
+static uint32_t p2c_get_word(const uint8_t *block, size_t word)
 {
-    for (size_t i = 0u; i < 4u; i++) {
-        block[(4u * word) + i] = (uint8_t)(value >> (8u * i));
-    }
-}
-
-static uint32_t p2c_get(const uint8_t *block, size_t word)
-{
-    uint32_t value = 0u;
-    for (size_t i = 0u; i < 4u; i++) {
-        value |= (uint32_t)block[(4u * word) + i] << (8u * i);
-    }
-    return value;
+    return p2c_get(&block[4u * word], 4u);
 }
 
 static void p2c_save(const unsigned char *state, size_t words, uint32_t fingerprint, uint8_t *block)
 {
-    p2c_put(block, 0u, P2C_STORE_MAGIC);
-    p2c_put(block, 1u, P2C_STORE_VERSION);
-    p2c_put(block, 2u, fingerprint);
+    p2c_put_word(block, 0u, P2C_STORE_MAGIC);
+    p2c_put_word(block, 1u, (uint32_t)P2C_STORE_VERSION);
+    p2c_put_word(block, 2u, fingerprint);
     for (size_t word = 0u; word < words; word++) {
         p2c_member_t member;
         for (size_t i = 0u; i < 4u; i++) {
             member.bytes[i] = state[(4u * word) + i];
         }
-        p2c_put(block, 3u + word, member.value);
+        p2c_put_word(block, 3u + word, member.value);
     }
-    p2c_put(block, 3u + words, p2c_crc(block, 4u * (3u + words)));
+    p2c_put_word(block, 3u + words, p2c_crc(block, 4u * (3u + words)));
 }
 
 static int p2c_is_sound(const uint8_t *block, size_t size, size_t words, uint32_t fingerprint)
 {
-    return (size >= (4u * (words + 4u))) && (p2c_get(block, 0u) == P2C_STORE_MAGIC)
-        && (p2c_get(block, 1u) == P2C_STORE_VERSION) && (p2c_get(block, 2u) == fingerprint)
-        && (p2c_get(block, 3u + words) == p2c_crc(block, 4u * (3u + words)));
+    return (size >= (4u * (words + 4u))) && (p2c_get_word(block, 0u) == P2C_STORE_MAGIC)
+        && (p2c_get_word(block, 1u) == (uint32_t)P2C_STORE_VERSION) && (p2c_get_word(block, 2u) == fingerprint)
+        && (p2c_get_word(block, 3u + words) == p2c_crc(block, 4u * (3u + words)));
 }
 
 static void p2c_restore(unsigned char *state, size_t words, const uint8_t *block)
 {
     for (size_t word = 0u; word < words; word++) {
         p2c_member_t member;
-        member.value = p2c_get(block, 3u + word);
+        member.value = p2c_get_word(block, 3u + word);
         for (size_t i = 0u; i < 4u; i++) {
             state[(4u * word) + i] = member.bytes[i];
         }

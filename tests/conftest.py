@@ -32,6 +32,9 @@ def pytest_runtest_setup(item):
         and not Path(os.environ.get("PLANT2C_DATA", ""), "silverbox_train.csv").exists()
     ):
         lacking.append("PLANT2C_DATA does not name the folder of public records")
+    lacking += [
+        f"{mark.args[0]} does not exist" for mark in item.iter_markers("path") if not mark.args[0].exists()
+    ]
     if item.get_closest_marker("install") and not os.environ.get("PLANT2C_TEST_INSTALL"):
         lacking.append("it installs into a new environment: set PLANT2C_TEST_INSTALL=1")
     if lacking:

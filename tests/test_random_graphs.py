@@ -18,7 +18,7 @@ from plant2c.fixed.program import Program, decode
 from plant2c.fixed.proof import ProofError
 from plant2c.graph.ops import Blend
 from plant2c.graph.simulate import Simulator
-from plant2c.targets.cores import CORES
+from plant2c.targets.cores import BUNDLED_CORES, CORES
 from plant2c.verification.check import check_sources
 from plant2c.verification.compiled import drafted
 from plant2c.verification.onnx_check import Session
@@ -122,13 +122,13 @@ def test_the_float_onnx_computes_what_the_real_graph_does(seed):
 
 
 @settings(max_examples=12)
-@given(seeds, arithmetics, widths, st.sampled_from(list(CORES.values())))
+@given(seeds, arithmetics, widths, st.sampled_from(list(BUNDLED_CORES)))
 def test_the_c_matches_the_reference_on_every_core(seed, kind, bits, core):
     program, record = random_program(seed, kind, bits)
     suite = [vectors.first(400) for vectors in standard_vectors(program, record)]
     with drafted(source_files(program, "model", core)) as sources:
-        results = check_sources(program, "model", sources, list(CORES.values()), (), suite)
-    assert [(result.fault, result.matched > 800) for result in results] == [(None, True)] * len(CORES)
+        results = check_sources(program, "model", sources, list(BUNDLED_CORES), (), suite)
+    assert [(result.fault, result.matched > 800) for result in results] == [(None, True)] * len(BUNDLED_CORES)
 
 
 @pytest.mark.parametrize(

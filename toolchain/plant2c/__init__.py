@@ -2,8 +2,11 @@
 
 from plant2c.data.logs import read_logs
 from plant2c.data.plants import REFERENCE_PLANTS
-from plant2c.errors import CheckError, InputError, Plant2cError
+from plant2c.errors import CheckError, InputError, LinkError, Plant2cError
 from plant2c.graph.ops import Status
+from plant2c.interop.casadi_function import to_casadi
+from plant2c.interop.peers import from_fastcan, from_sysidentpy
+from plant2c.interop.python_control import initial_state, linearise, to_control
 from plant2c.models.cnn.family import Cvcnn
 from plant2c.models.evaluate import evaluate
 from plant2c.models.families import load
@@ -14,13 +17,16 @@ from plant2c.models.rules.observer import Observer
 from plant2c.models.rules.tsk import Tsk
 from plant2c.models.states.family import StateSpace
 from plant2c.progress import show_progress
-from plant2c.verification.check import verify
+from plant2c.verification.device import Device, HostBuild
 from plant2c.workflow.auto import Auto, make_model
 from plant2c.workflow.build import build
+from plant2c.workflow.currency import check_export
 from plant2c.workflow.excite import excite
 from plant2c.workflow.export import export
 from plant2c.workflow.inspect import inspect
 from plant2c.workflow.learner import Learner
+from plant2c.workflow.mpc import mpc
+from plant2c.workflow.verify import assert_export, verify
 
 __all__ = [
     "REFERENCE_PLANTS",
@@ -29,8 +35,11 @@ __all__ = [
     "CheckError",
     "Cvcnn",
     "Dcfs",
+    "Device",
+    "HostBuild",
     "InputError",
     "Learner",
+    "LinkError",
     "Narx",
     "Observer",
     "Plant2cError",
@@ -38,15 +47,24 @@ __all__ = [
     "Status",
     "Tsk",
     "Wm",
+    "assert_export",
     "build",
+    "check_export",
     "evaluate",
     "excite",
     "export",
+    "from_fastcan",
+    "from_sysidentpy",
+    "initial_state",
     "inspect",
+    "linearise",
     "load",
     "make_model",
+    "mpc",
     "read_logs",
     "rules",
     "show_progress",
+    "to_casadi",
+    "to_control",
     "verify",
 ]

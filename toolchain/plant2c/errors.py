@@ -1,4 +1,4 @@
-"""The two ways in which a job fails. Messages are short, and written for the user."""
+"""The ways in which a job fails. Messages are short, and written for the user."""
 
 
 class Plant2cError(Exception):
@@ -13,3 +13,7 @@ class InputError(Plant2cError, ValueError):
 
 class CheckError(Plant2cError):
     """The input was fine, but the result did not pass a check."""
+
+
+class LinkError(CheckError):
+    """A board could not be reached, or is not the export's. That says nothing of the model."""

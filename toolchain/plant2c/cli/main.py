@@ -16,12 +16,15 @@ from plant2c.models.fitted import Fitted
 from plant2c.models.fuzzy.rules import rules
 from plant2c.progress import show_progress
 from plant2c.targets.cores import CORES
-from plant2c.verification.check import verify
+from plant2c.targets.link import DEFAULT_BAUD
 from plant2c.workflow.auto import make_model
 from plant2c.workflow.build import build
+from plant2c.workflow.currency import check_export
 from plant2c.workflow.excite import KINDS, excite
 from plant2c.workflow.export import export
 from plant2c.workflow.inspect import inspect
+from plant2c.workflow.mpc import mpc
+from plant2c.workflow.verify import verify
 
 Paths = tuple[str, ...]
 
@@ -115,9 +118,26 @@ def rules_command(model: str, every: bool) -> None:
 @click.argument("model")
 @options.compiler
 @options.exporting
-def export_command(model: str, folder: str, **given: Any) -> None:
+@click.option(
+    "--check", is_flag=True, help="Write nothing, and fail if the folder is out of date with the model."
+)
+def export_command(model: str, folder: str, check: bool, **given: Any) -> None:
     """Write a model as fixed-point C, proved free of overflow and verified, with a report."""
-    show.export(export(model, folder, **given))
+    if check:
+        check_export(model, folder, **given)
+        show.lines([f"{folder} is up to date"])
+    else:
+        show.export(export(model, folder, **given))
+
+
+@main.command("mpc")
+@click.argument("model")
+@options.controlling
+@options.compiler
+@options.exporting
+def mpc_command(model: str, folder: str, **given: Any) -> None:
+    """Export a model with a predictive controller that keeps within these limits."""
+    show.export(mpc(model, folder, **options.stated(given)))
 
 
 @main.command("verify")
@@ -130,8 +150,14 @@ def export_command(model: str, folder: str, **given: Any) -> None:
     help="[default: host and the export's]",
 )
 @options.compiler
+@click.option("--port", help="Check a board on this serial port, or pyserial URL.")
+@click.option("--baud", type=int, metavar="N", default=DEFAULT_BAUD, show_default=True)
 @click.option("--log", "logs", metavar="LOG", multiple=True, help="Play this log as well.")
 @options.timing
+@options.init
+@options.budget
+@click.option("--max-rmse", type=Numbers(float), help="The most free-run error on that log.")
+@click.option("--junit", metavar="FILE", help="Write the results as JUnit XML.")
 @options.as_json
 def verify_command(folder: str, logs: Paths, as_json: bool, **given: Any) -> None:
     """Compile an export's C as it stands, and compare it bit for bit with the Python reference."""

@@ -192,6 +192,8 @@ exporting = _together(
         "--new-interface", is_flag=True, help="Let an existing export's type, scales and offsets change."
     ),
     click.option("--onnx", is_flag=True, help="Also write the float and the integer model as ONNX."),
+    click.option("--fmu", is_flag=True, help="Also wrap the C as an FMI co-simulation unit."),
+    click.option("--jacobians", is_flag=True, help="Also write C for Jacobians and rollouts."),
     click.option("--learn", is_flag=True, help="Export float32 C that goes on learning."),
     click.option("--memory", type=int, metavar="N", help="The samples that a learner remembers."),
     click.option(
@@ -203,6 +205,30 @@ exporting = _together(
         help="Adapt only above this many times the training error.",
     ),
     click.option("-o", "--output", "folder", metavar="DIR", required=True, help="The export folder."),
+)
+
+controlling = _together(
+    click.option("--u-min", type=Numbers(float), required=True, help="The lowest value of each input."),
+    click.option("--u-max", type=Numbers(float), required=True, help="The highest."),
+    click.option("--rate", type=Numbers(float), help="The largest change per sample."),
+    click.option("--y-min", type=Numbers(float), help="Soft limits on the outputs; -inf for none."),
+    click.option("--y-max", type=Numbers(float), help="Likewise."),
+    click.option(
+        "--disturbance",
+        metavar="COLS",
+        multiple=True,
+        callback=_joined,
+        help="Inputs that are measured, and not moved.",
+    ),
+    click.option(
+        "--horizon", type=int, metavar="N", help="Samples to look ahead.  [default: from the model]"
+    ),
+    click.option("--y-weight", type=Numbers(float), help="On each output's squared error.  [default: 1]"),
+    click.option(
+        "--move-weight", type=Numbers(float), help="On each input's squared change.  [default: 0.1]"
+    ),
+    click.option("--iterations", type=int, metavar="N", help="Of ADMM, for each sample.  [default: 20]"),
+    click.option("--float32", is_flag=True, help="Solve in floating point."),
 )
 
 init = click.option(

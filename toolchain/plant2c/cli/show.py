@@ -12,7 +12,7 @@ from plant2c.emit.manifest import Cost, Verified
 from plant2c.models.evaluate import Evaluation
 from plant2c.models.fitted import Fitted, Leaderboard
 from plant2c.models.verdict import verdicts
-from plant2c.verification.results import TargetResult, Verification
+from plant2c.verification.results import TargetResult, Verification, place_of
 from plant2c.workflow.excite import Excitation
 from plant2c.workflow.export import Export
 from plant2c.workflow.inspect import Inspection
@@ -60,23 +60,43 @@ def export(result: Export) -> None:
         figures = ", ".join(f"{measured:.3g} (allowed {allowed:.3g})" for measured, allowed in pairs)
         rows.append(["measured", f"RMS from the float model {difference.test}: {figures}"])
     rows += [["verified", _matched(check)] for check in manifest.verified]
+    if c := result.controller:
+        rows.append(
+            [
+                "control",
+                f"a horizon of {c.horizon} samples, {c.iterations} iterations, "
+                f"and an estimator's gain of {c.bias_gain:.2g}",
+            ]
+        )
     if manifest.data_files:
         rows.append(
             ["data", f"your measurements are in {', '.join(manifest.data_files)}; --no-data leaves them out"]
         )
     _table([*rows, *(["note", note] for note in result.notes)])
-    if manifest.cost:
-        _cost(manifest.cost)
+    _cost(manifest.cost, "model")
+    _cost(manifest.controller_cost, "controller")
     _say("", f"Report: {result.folder / REPORT}")
 
 
 def verification(result: Verification) -> None:
-    for target in result.targets:
-        _say(f"FAILED on {_place(target)}: {target.fault}" if target.fault else _matched(target))
+    for target in (target for target in result.targets if not target.fault):
+        _say(_matched(target))
+        _say(
+            *(
+                [
+                    f"  {target.cycles.mean:,} cycles per call by its counter; "
+                    f"the most was {target.cycles.most:,}"
+                ]
+                if target.cycles
+                else []
+            )
+        )
+        _say(*([f"  {target.retries:,} frames had to be sent again"] if target.retries else []))
+    _say(*(f"The {check.name} is {check.detail}" for check in result.checks if check.passed), *result.faults)
     if result.edited:
         _say(f"Edited since the export: {', '.join(result.edited)}")
-    for cost in filter(None, (target.cost for target in result.targets)):
-        _cost(cost)
+    for target in result.targets:
+        _cost(target.cost, target.part)
 
 
 def inspection(result: Inspection) -> None:
@@ -105,14 +125,10 @@ def excitation(result: Excitation, path: str) -> None:
     )
 
 
-def _place(check: Verified | TargetResult) -> str:
-    return f"{check.target} ({'emulated; ' * check.emulated}{check.compiler})"
-
-
 def _matched(check: Verified | TargetResult) -> str:
     return (
         f"{check.matched:,} samples matched {'bit for bit' if check.exact else 'within the tolerance'} "
-        f"on {_place(check)}"
+        f"on {place_of(check)}"
     )
 
 
@@ -135,7 +151,19 @@ def _leaderboard(board: Leaderboard) -> None:
         ]
         for each in board.standings
     ]
-    _table([["", "RMSE", "flash", "RAM", "instructions", ""], *rows])
+    _table(
+        [
+            [
+                "",
+                "RMSE",
+                "flash",
+                "RAM",
+                "cycles" if board.target.startswith("atmega") else "instructions",
+                "",
+            ],
+            *rows,
+        ]
+    )
     _say("")
 
 
@@ -158,14 +186,19 @@ def _model(fitted: Fitted) -> None:
             _errors(f"{_horizon(ahead)} RMSE on held-out training data", names, rows)
 
 
-def _cost(cost: Cost) -> None:
-    _say("", f"Cost on {cost.target} (emulated; {cost.compiler})")
+def _cost(cost: Cost | None, part: str) -> None:
+    if not cost:
+        return
+    _say(
+        "",
+        f"Cost{' of the controller' * (part == 'controller')} on {cost.target} (emulated; {cost.compiler})",
+    )
     _table(
         [
             ["flash", f"{cost.flash:,} bytes"],
             ["RAM", f"{cost.ram:,} bytes"],
             ["stack", f"{cost.stack:,} bytes"],
-            ["instructions", f"{cost.instructions:,} per step; the most seen was {cost.most_instructions:,}"],
+            [cost.unit, f"{cost.instructions:,} per step; the most seen was {cost.most_instructions:,}"],
         ]
     )
 

@@ -19,6 +19,8 @@ class Action(IntFlag):
     """First put the state at rest at this sample's input and measured output."""
     RESET = 4
     """First put the state at rest at the training means."""
+    PAUSE = 8
+    """Take no step after that."""
     LEARN = 16
     """While observing, update the model too. Only a learner can."""
 

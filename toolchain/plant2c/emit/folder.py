@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+from plant2c.control.program import Controller, Loop
 from plant2c.emit.manifest import Manifest
-from plant2c.emit.vectors import AnyProgram
+from plant2c.emit.parts import AnyProgram, Part
 from plant2c.errors import InputError
 from plant2c.files import write_files
 from plant2c.fixed.program import Program
@@ -15,6 +16,7 @@ from plant2c.learning.program import Learning
 from plant2c.models.fitted import Fitted
 
 MANIFEST, PROGRAM, MODEL, REPORT = "manifest.json", "program.json", "model.json", "report.html"
+CONTROLLER = "controller.json"
 
 
 def digest(content: bytes) -> str:
@@ -47,6 +49,23 @@ class ExportFolder:
         if (len(fitted.inputs), len(fitted.outputs)) != (len(program.inputs), len(program.outputs)):
             raise InputError(f"{self.path / MODEL} has other signals than the export: export it again")
         return manifest, program, fitted
+
+    def parts(self) -> tuple[Manifest, list[Part], Fitted]:
+        """The model, and the controller if there is one."""
+        manifest, program, fitted = self.open()
+        parts = [Part(manifest.name, program)]
+        if CONTROLLER in manifest.files and isinstance(program, Program):
+            parts.append(Part(manifest.name, Loop(program, Controller.read(self.path / CONTROLLER))))
+        return manifest, parts, fitted
+
+    def sources(self, manifest: Manifest) -> list[Path]:
+        """The files to compile."""
+        sources = [
+            self.path / file for file in manifest.files if file.startswith("src/") and file.endswith(".c")
+        ]
+        for missing in (source for source in sources if not source.is_file()):
+            raise InputError(f"{missing} is missing")
+        return sources
 
     def edited(self, manifest: Manifest) -> list[str]:
         return [file for file, written in manifest.files.items() if self._digest(file) not in (written, None)]

@@ -7,10 +7,9 @@ import msgspec
 import numpy as np
 
 from plant2c.emit.source import MEANINGS
-from plant2c.emit.text import check_name, render
+from plant2c.emit.text import check_name, render, runtime_files
 from plant2c.graph.ops import Status
 from plant2c.learning.program import Evolution, Learning
-from plant2c.resources import RUNTIME
 
 _FLAGS = {flag: meaning for flag, meaning in MEANINGS.items() if flag != Status.STATE_SATURATED} | {
     Status.SAMPLE_REJECTED: "nothing was learnt, since a signal was beyond its range or no number",
@@ -60,9 +59,7 @@ def learner_files(program: Learning, name: str, description: Sequence[str] = ())
         f"src/{name}{ending}": render(f"learner/NAME{ending}", **context)
         for ending in (".h", ".c", "_units.h")
     }
-    return files | {
-        f"src/{file}": (RUNTIME / file).read_text(encoding="utf-8") for file in ("p2c_learn.h", "p2c_store.h")
-    }
+    return files | runtime_files("bytes", "float", "learn", "store")
 
 
 def _members(layout: np.dtype[Any], name: str) -> list[str]:

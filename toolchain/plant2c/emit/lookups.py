@@ -45,7 +45,8 @@ class Lookups:
         near = self._names.claim(name.replace("table", "near"))
         statements.append(
             Statement(
-                f"const {array.type} *{near} = &{array.name}[{' + '.join([*steps, f'{places[-1]}.knot'])}];"
+                f"const P2C_ROM {array.type} *{near} = "
+                f"&{array.name}[{' + '.join([*steps, f'{places[-1]}.knot'])}];"
             )
         )
 
@@ -72,7 +73,7 @@ class Lookups:
         low, high = (self._names.claim(f"{name}_{side}") for side in ("low", "high"))
         return [
             *statements,
-            Statement(f"const {array.type} *{far} = &{near}[p2c_stride({strides[0]}u)];"),
+            Statement(f"const P2C_ROM {array.type} *{far} = &{near}[p2c_stride({strides[0]}u)];"),
             *square(low, near),
             *square(high, far),
             Statement(f"const int32_t {name} = {between}({low}, {high}, {places[0]});"),
@@ -95,7 +96,7 @@ class Lookups:
         pairs, heights = self._names.claim(f"{name}_pairs"), self._names.claim(f"{name}_heights")
         count = len(offsets)
         lines = [
-            f"static const uint{16 if offsets[-1] < 1 << 16 else 32}_t {pairs}[{count}] = {{",
+            f"static const P2C_ROM uint{16 if offsets[-1] < 1 << 16 else 32}_t {pairs}[{count}] = {{",
             *(
                 f"    {', '.join(f'{offset}u' for offset in offsets[row : row + 8])},"
                 for row in range(0, count, 8)

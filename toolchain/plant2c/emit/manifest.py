@@ -28,6 +28,8 @@ class Cost(msgspec.Struct, frozen=True):
     """The mean for a step on the stored data."""
     most_instructions: int
     """The most seen for a step or an observation, with extreme words too."""
+    unit: str = "instructions"
+    """Of the last two. On the AVR they are cycles."""
 
     @property
     def totals(self) -> tuple[int, int, int]:
@@ -52,6 +54,15 @@ class Verified(msgspec.Struct, frozen=True):
     matched: int
     exact: bool = True
     """Bit for bit, rather than within a tolerance."""
+    part: str = "model"
+
+
+class Recipe(msgspec.Struct, frozen=True):
+    """What an export was made from."""
+
+    model: str
+    """A hash of its form and its signals."""
+    options: dict[str, str]
 
 
 class Channel(msgspec.Struct, frozen=True):
@@ -74,14 +85,19 @@ class Manifest(Document, frozen=True):
 
     plant2c_version: str
     name: Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z][A-Za-z0-9_]*\Z")]
+    fingerprint: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
+    """Of the C. A board gives it when the link opens."""
+    recipe: Recipe
     target: str
     arithmetic: str
     signal_type: str
     sample_time: float | None
     inputs: tuple[Channel, ...]
     outputs: tuple[Channel, ...]
-    differences: tuple[Difference, ...]
+    differences: Annotated[tuple[Difference, ...], msgspec.Meta(min_length=1)]
     cost: Cost | None
+    controller_cost: Cost | None
+    """With the model that it runs."""
     verified: tuple[Verified, ...]
     data_files: tuple[str, ...]
     """The files that carry an excerpt of the log."""

@@ -65,11 +65,7 @@ def _polynomial(sheet: Sheet, op: ops.Polynomial, values: list[Tensor], graph: o
     if degree == 1:
         weights = np.bincount([term[0] for term, _ in terms], [value for _, value in terms], count)
         return sheet.op("Gemm", factors, weights[:, None], constant)
-    # Factors of about 1, or their powers could leave float32's range.
-    sizes = [
-        2.0 ** round(math.log2(span.width)) if (span := graph.limits_of(node)) else 1.0
-        for node in op.operands
-    ]
+    sizes = graph.sizes_of(op.operands)
     factors = sheet.joined([sheet.op("Div", factors, sizes), sheet.op("Add", sheet.zero, 1)])
     places = np.array([term + (count,) * (degree - len(term)) for term, _ in terms]).T
     product = sheet.picked(factors, places[0])

@@ -3,8 +3,9 @@
 import numpy as np
 
 from plant2c.data.record import Record
+from plant2c.emit.parts import AnyProgram
 from plant2c.emit.text import render
-from plant2c.emit.vectors import AnyProgram, extreme_words, played, random_walks
+from plant2c.emit.vectors import extreme_words, played, random_walks
 from plant2c.learning.program import Learning
 
 _WORDS = 384  # in each set of vectors, so that the test fits a small chip

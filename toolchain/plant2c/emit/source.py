@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from plant2c.emit.state import fields_of
 from plant2c.emit.step import Body, Source
 from plant2c.emit.sums import Tables
-from plant2c.emit.text import check_name, render
+from plant2c.emit.text import check_name, render, runtime_files
 from plant2c.fixed.program import Network, Program
 from plant2c.fixed.proof import prove
 from plant2c.graph.ops import Status
-from plant2c.resources import RUNTIME
 from plant2c.targets.cores import Core
 
 MEANINGS = {
@@ -45,14 +44,15 @@ def source_files(program: Program, name: str, core: Core, description: Sequence[
         "matrices": source.matrices,
         "tables": source.tables.by_reader,
     }
-    files = {
-        f"src/{name}{ending}": render(f"src/NAME{ending}", **context) for ending in (".h", ".c", "_units.h")
+    extras = {
+        "matrix": source.matrices,
+        "network": source.layer_arrays,
+        "rules": source.rule_arrays,
+        "table": source.cell_arrays,
     }
-    runtime = [
-        "p2c_fixed.h",
-        *["p2c_table.h"] * bool(source.cell_arrays),
-        *["p2c_rules.h"] * bool(source.rule_arrays),
-        *["p2c_matrix.h"] * bool(source.matrices),
-        *["p2c_network.h"] * bool(source.layer_arrays),
-    ]
-    return files | {f"src/{file}": (RUNTIME / file).read_text(encoding="utf-8") for file in runtime}
+    headers = ["fixed", *(header for header, arrays in extras.items() if arrays)]
+    files = {
+        f"src/{name}{ending}": render(f"src/NAME{ending}", headers=headers, **context)
+        for ending in (".h", ".c", "_units.h")
+    }
+    return files | runtime_files(*headers)

@@ -24,6 +24,14 @@ class Field:
     def type(self) -> str:
         return f"int{self.line.bits}_t"
 
+    def indexed(self, age: str) -> str:
+        """`age` is an expression: the lag less 1."""
+        return (
+            f"s->{self.name}[(s->newest + {age}) & {self.length - 1}u]"
+            if self.is_ring
+            else f"s->{self.name}[{age}]"
+        )
+
     def word(self, lag: int) -> str:
         if not self.is_ring:
             return f"s->{self.name}[{lag - 1}]"

@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 
 from plant2c.errors import InputError
-from plant2c.resources import TEMPLATES
+from plant2c.resources import RUNTIME, TEMPLATES
 
 # NAME.h would hide these from any firmware that has src/ on its include path.
 _SYSTEM_HEADERS = (
@@ -98,10 +98,18 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
-        autoescape=jinja2.select_autoescape(["html.jinja"]),
+        autoescape=jinja2.select_autoescape(["html.jinja", "xml.jinja"]),
     )
     environment.filters.update(comment=comment, literal=literal, single=single_literal, paragraph=paragraph)
     return environment
+
+
+def runtime_files(*headers: str) -> dict[str, str]:
+    """By path within an export. All of them need p2c_base.h."""
+    return {
+        f"src/p2c_{header}.h": (RUNTIME / f"p2c_{header}.h").read_text(encoding="utf-8")
+        for header in ("base", *headers)
+    }
 
 
 def render(template: str, **context: Any) -> str:

@@ -6,16 +6,17 @@ from typing import Self
 
 import numpy as np
 
+from plant2c.control.program import Loop
+from plant2c.control.twin import ControlTwin
 from plant2c.data.record import Integers, Record
 from plant2c.data.schedule import Action, Schedule
+from plant2c.emit.parts import Subject
 from plant2c.fixed.interpreter import Interpreter
-from plant2c.fixed.program import Clamp, Port, Program, Read, encode
+from plant2c.fixed.program import Clamp, Port, Read, encode
 from plant2c.fixed.proof import Range
 from plant2c.learning.program import FloatEncoding, FloatPort, Learning
 from plant2c.learning.twin import Twin
 from plant2c.progress import track
-
-AnyProgram = Program | Learning
 
 _REFERENCE_OPERATIONS = 1_000_000  # for each set of vectors: under a second in the interpreter
 
@@ -41,17 +42,19 @@ class Vectors:
         return len(self.u)
 
     @classmethod
-    def of(cls, program: AnyProgram, record: Record, schedule: Schedule, title: str = "") -> Self:
+    def of(cls, program: Subject, record: Record, schedule: Schedule, title: str = "") -> Self:
         return cls(title, encode(program.inputs, record.u), encode(program.outputs, record.y), schedule)
 
     def first(self, rows: int) -> Self:
         schedule = Schedule(self.schedule.actions[:rows], self.schedule.scored[:rows])
         return replace(self, u=self.u[:rows], y_measured=self.y_measured[:rows], schedule=schedule)
 
-    def answers(self, program: AnyProgram) -> Answers:
+    def answers(self, program: Subject) -> Answers:
         """From the interpreter, for every row."""
         if isinstance(program, Learning):
             return self._twin_answers(program)
+        if isinstance(program, Loop):
+            return self._controller_answers(program)
         reference, outputs, statuses = Interpreter(program), [], []
         observe, rest, reset = map(int, (Action.OBSERVE, Action.REST, Action.RESET))
         for row, action in enumerate(track(self.schedule.actions.tolist(), f"Reference for {self.title}")):
@@ -64,6 +67,15 @@ class Vectors:
             outputs += y
             statuses.append(status)
         return Answers(np.array(outputs).reshape(self.y_measured.shape), np.array(statuses))
+
+    def _controller_answers(self, loop: Loop) -> Answers:
+        twin, inputs, replies = ControlTwin(loop), len(loop.plant.inputs), []
+        for row, action in enumerate(track(self.schedule.actions.tolist(), f"Twin for {self.title}")):
+            given, y = self.u[row].tolist(), self.y_measured[row].tolist()
+            if action & (Action.REST | Action.RESET):
+                twin.init(given[:inputs], y)
+            replies.append(twin.step(y, given[inputs:], given[:inputs]))
+        return Answers(*map(np.array, zip(*replies, strict=True)))  # type: ignore[arg-type]
 
     def _twin_answers(self, program: Learning) -> Answers:
         twin, encoding, statuses = Twin(program), FloatEncoding(), []
@@ -83,9 +95,11 @@ class Vectors:
         return Answers(encoding.encode(y), np.array(statuses), twin.save())
 
 
-def standard_vectors(program: AnyProgram, excerpt: Record) -> list[Vectors]:
+def standard_vectors(program: Subject, excerpt: Record) -> list[Vectors]:
     """The same every time."""
-    fewest = min(max(500_000 // program.size, 60), 500)
+    if isinstance(program, Loop):  # the set points are the outputs of a while later
+        excerpt = replace(excerpt, u=np.hstack([excerpt.u, np.roll(excerpt.y, -10, axis=0)]))
+    fewest = min(max(500_000 // program.size, 20), 500)
     rows = min(max(_REFERENCE_OPERATIONS // program.size, fewest), 8000) + program.memory
     rng = np.random.default_rng(0)
     return [
@@ -96,14 +110,14 @@ def standard_vectors(program: AnyProgram, excerpt: Record) -> list[Vectors]:
     ]
 
 
-def played(program: AnyProgram, record: Record, title: str, observing: bool = False) -> Vectors:
+def played(program: Subject, record: Record, title: str, observing: bool = False) -> Vectors:
     """A record in free run, or observed throughout; a learner then learns."""
     actions = Schedule.of(record, program.memory, 1 if observing else None).actions
     actions |= np.uint8(Action.LEARN * (observing and isinstance(program, Learning)))
     return Vectors.of(program, record, Schedule(actions, np.ones(len(record), dtype=bool)), title)
 
 
-def random_walks(program: AnyProgram, rows: int, rng: np.random.Generator) -> Vectors:
+def random_walks(program: Subject, rows: int, rng: np.random.Generator) -> Vectors:
     """Slow and fast walks that bounce a little beyond each signal's limits."""
 
     def walk(port: Port | FloatPort) -> Integers:
@@ -116,15 +130,16 @@ def random_walks(program: AnyProgram, rows: int, rng: np.random.Generator) -> Ve
     return _with_random_calls(program, "random walks", columns, max(50, 2 * program.memory), rng)
 
 
-def extreme_words(program: AnyProgram, rows: int, rng: np.random.Generator) -> Vectors:
+def extreme_words(program: Subject, rows: int, rng: np.random.Generator) -> Vectors:
     """The word's ends, both sides of every limit, and any other words, held for a few samples or many."""
     if isinstance(program, Learning):
         columns = [_extreme_floats(port, rows, rng) for port in (*program.inputs, *program.outputs)]
         return _with_random_calls(program, "extreme words", columns, 10 + 4 * program.memory, rng)
     word = Range.of_word(program.signal_bits)
     edges: dict[Read, list[int]] = {}
-    for op in program.nodes:
-        if isinstance(op, Clamp) and isinstance(read := program.nodes[op.value], Read):
+    nodes = (program.plant if isinstance(program, Loop) else program).nodes
+    for op in nodes:
+        if isinstance(op, Clamp) and isinstance(read := nodes[op.value], Read):
             edges[read] = [
                 end for watch in (op.limits, op.familiar) if watch for end in (watch.low, watch.high)
             ]
@@ -159,7 +174,7 @@ def _extreme_floats(port: FloatPort, rows: int, rng: np.random.Generator) -> Int
 
 
 def _with_random_calls(
-    program: AnyProgram, title: str, columns: Sequence[Integers], spell: int, rng: np.random.Generator
+    program: Subject, title: str, columns: Sequence[Integers], spell: int, rng: np.random.Generator
 ) -> Vectors:
     """Spells of free run and of observation, some of which begin with `init` or `init_at`."""
     words, rows = np.column_stack(columns), len(columns[0])

@@ -49,10 +49,10 @@ class Encoding(msgspec.Struct, frozen=True):
         return Span(self.offset - peak * self.scale, self.offset + peak * self.scale)
 
     def encode(self, values: Floats | float) -> Integers:
-        """The nearest words, ties upwards, saturating."""
+        """The nearest words, ties upwards, saturating. NaN gives the lowest."""
         half = 2 ** (self.bits - 1)
         nearest = np.floor((np.asarray(values) - self.offset) / self.scale + 0.5)
-        return np.clip(nearest, -half, half - 1).astype(np.int64)
+        return np.fmin(np.fmax(nearest, -half), half - 1).astype(np.int64)
 
     def decode(self, words: Integers | int) -> Floats:
         return self.offset + np.asarray(words) * self.scale

@@ -3,6 +3,7 @@
 It does not trust the proof. A value that its accumulator or its line could not hold raises an error.
 """
 
+import copy
 from collections import deque
 from collections.abc import Sequence
 
@@ -48,6 +49,11 @@ class Interpreter:
     def state(self) -> list[int]:
         """Each delay line in turn, with its newest word first."""
         return [word for line in self._lines for word in line]
+
+    def copy(self) -> "Interpreter":
+        twin = copy.copy(self)
+        twin._lines = [line.copy() for line in self._lines]
+        return twin
 
     def init(self) -> None:
         program = self._program

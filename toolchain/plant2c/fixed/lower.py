@@ -367,5 +367,16 @@ class _Lowering:
             )
         else:
             rest = self._hold(value, storage, symbol, flag=0).node
+        grid = storage.grid
         bits: Literal[16, 32, 64] = 16 if words.bits <= 16 else 32 if words.bits <= 32 else 64
-        return Line(f"{symbol}_past", line.depth, bits, words.low, words.high, source, rest)
+        return Line(
+            f"{symbol}_past",
+            line.depth,
+            bits,
+            words.low,
+            words.high,
+            source,
+            rest,
+            float(grid.centre - grid.zero * grid.scale),
+            floor_log2(grid.scale),
+        )

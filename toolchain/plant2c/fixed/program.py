@@ -204,6 +204,9 @@ class Line(msgspec.Struct, frozen=True):
     source: Node
     rest: Node
     """What `init_at` fills it with. It does not depend on the state."""
+    offset: float
+    exponent: Annotated[int, msgspec.Meta(ge=-600, le=600)]
+    """A word stands for offset + word * 2**exponent."""
 
 
 class Port(msgspec.Struct, frozen=True):

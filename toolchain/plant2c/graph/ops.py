@@ -4,6 +4,7 @@ A family states its step with these operations and knows nothing of what is done
 Nodes are numbered by position, and each refers only to earlier ones.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntFlag
@@ -31,6 +32,9 @@ class Status(IntFlag):
     STATE_SATURATED = 0x20
     SAMPLE_REJECTED = 0x40
     RULES_FULL = 0x80
+    BREACH_PREDICTED = 0x100
+    RATE_OVERRIDDEN = 0x200
+    SETPOINT_CLAMPED = 0x400
 
 
 LIMITED = Status.INPUT_CLAMPED | Status.OUTPUT_SATURATED | Status.MEASUREMENT_CLAMPED | Status.STATE_SATURATED
@@ -196,6 +200,12 @@ class Graph:
             case Feedback(output):
                 return self.limits_of(output)
         return op.limits if isinstance(op, Clamp) else None
+
+    def sizes_of(self, nodes: Sequence[Node]) -> list[float]:
+        """Powers of two to divide factors by, or their products could leave float32's range."""
+        return [
+            2.0 ** round(math.log2(span.width)) if (span := self.limits_of(node)) else 1.0 for node in nodes
+        ]
 
     def familiar(self, signal: Signal) -> Span:
         """Beyond this the status flags extrapolation.

@@ -15,7 +15,6 @@ from plant2c.graph.ops import Graph
 from plant2c.targets.compilers import bundled_compiler
 from plant2c.targets.library import Library
 
-_PAUSE = 8
 _BLOCK_VALUES = 1 << 16  # a block of the Jacobian stays in the processor's cache
 
 
@@ -61,7 +60,7 @@ class Simulator:
 
     def rest(self, u: Floats, y: Floats) -> Floats:
         """The state after `init_at`: each delay line in turn, with its newest value first."""
-        return self._once(0, u, y, Action.REST | _PAUSE)[1]
+        return self._once(0, u, y, Action.REST | Action.PAUSE)[1]
 
     def step(self, state: Floats, u: Floats, y_measured: Floats | None = None) -> tuple[Floats, Floats]:
         """y(k) and the next state."""

@@ -11,13 +11,21 @@ from plant2c.models.fitted import Fitted
 from plant2c.models.verdict import verdicts
 from plant2c.progress import track
 from plant2c.report.behaviour import behaviour_pictures
+from plant2c.report.control import ControlReport
 from plant2c.report.drawing import MOST_SIGNALS
 from plant2c.report.errors import Run, error_pictures
 from plant2c.report.families import family_pictures
 from plant2c.report.race import race_pictures
 
 
-def report_page(fitted: Fitted, manifest: Manifest, scores: Sequence[Score], run: Run, usage: str) -> str:
+def report_page(
+    fitted: Fitted,
+    manifest: Manifest,
+    scores: Sequence[Score],
+    run: Run,
+    usage: str,
+    control: ControlReport | None,
+) -> str:
     test = scores[-1].evaluation if scores[-1].log == "test" else None
     sides = zip(
         "uy",
@@ -45,4 +53,5 @@ def report_page(fitted: Fitted, manifest: Manifest, scores: Sequence[Score], run
         family=family_pictures(fitted.form, fitted),
         most_signals=MOST_SIGNALS if max(len(fitted.inputs), len(fitted.outputs)) > MOST_SIGNALS else None,
         usage=usage,
+        control=control,
     )

@@ -31,7 +31,7 @@ def race_pictures(fitted: Fitted) -> list[Picture]:
             ax.margins(0.25)
             ax.set(xlabel=label, ylabel="error [%]")
             for axis, ends in ((ax.xaxis, ax.get_xlim()), (ax.yaxis, ax.get_ylim())):
-                axis.set_ticks([float(f"{tick:.2g}") for tick in np.geomspace(*ends, 7)[1:-1]])
+                axis.set_ticks([float(f"{tick:.2g}") for tick in np.geomspace(ends[0], ends[1], 7)[1:-1]])
                 axis.set_major_formatter("{x:g}")
             ax.minorticks_off()
     return [picture]

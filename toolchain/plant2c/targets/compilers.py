@@ -37,6 +37,8 @@ class Compiler:
         """Link a bare-metal image with no start-up code."""
         if self.architecture is None:
             machine = f"{core.zig_flags} -g -fno-sanitize=undefined -fomit-frame-pointer -fno-unwind-tables"
+        elif core.architecture == "avr":
+            machine = "-std=gnu99"  # for constants in flash
         elif core.architecture == "arm":
             machine = f"{core.gcc_flags} -nostartfiles"
         else:
@@ -47,7 +49,9 @@ class Compiler:
 
     def _run(self, flags: Sequence[str], sources: Sequence[Path], output: Path) -> None:
         files = [str(source.absolute()) for source in sources]
-        result = _call([*self.command, *_COMMON_FLAGS, *files, *flags, *self.own_flags, "-o", str(output)])
+        result = run_program(
+            [*self.command, *_COMMON_FLAGS, *files, *flags, *self.own_flags, "-o", str(output)]
+        )
         if result.returncode != 0:
             lines = result.stderr.strip().splitlines()
             errors = [line for line in lines if "error" in line or "undefined" in line] or lines
@@ -70,7 +74,7 @@ def user_compiler(command: str) -> Compiler:
         raise InputError(f"the compiler {command!r} was not found")
     first_flag = next((index for index, word in enumerate(words) if word.startswith("-")), len(words))
     program, flags = tuple(words[:first_flag]), tuple(words[first_flag:])
-    machine = _call([*words, "-dumpmachine"])
+    machine = run_program([*words, "-dumpmachine"])
     if machine.returncode != 0 or not machine.stdout.strip():
         raise InputError(f"{command!r} does not answer -dumpmachine as gcc and clang do")
     triple = machine.stdout.strip()
@@ -81,9 +85,11 @@ def user_compiler(command: str) -> Compiler:
         architecture = "arm"
     elif triple.startswith("riscv"):
         architecture = "riscv"
+    elif triple == "avr":
+        architecture = "avr"
     else:
         raise InputError(f"{command!r} builds for {triple}, which plant2c cannot run")
-    release = _call([*program, "-dumpversion"]).stdout.strip()
+    release = run_program([*program, "-dumpversion"]).stdout.strip()
     return Compiler(program, " ".join([Path(program[-1]).name, release, "-O2", *flags]), architecture, flags)
 
 
@@ -104,10 +110,18 @@ def compilers_for(
                 f"two compilers were given for {compiler.architecture}: check them one at a time"
             )
         own[compiler.architecture] = compiler
+    if "avr" not in own and any(core.architecture == "avr" for core in cores):
+        if not shutil.which("avr-gcc"):
+            raise InputError(
+                "an AVR target needs avr-gcc and simavr on PATH (Debian: gcc-avr, avr-libc and simavr)"
+            )
+        own["avr"] = user_compiler("avr-gcc")
     return [own.get(core.architecture) or bundled_compiler() for core in cores]
 
 
-def _call(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
+def run_program(
+    command: Sequence[str], seconds: float = _TIME_LIMIT_SECONDS
+) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
             command,
@@ -115,7 +129,7 @@ def _call(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=_TIME_LIMIT_SECONDS,
+            timeout=seconds,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise CheckError(f"cannot run {command[0]}: {error}") from error

@@ -5,7 +5,7 @@ from typing import Literal
 
 from plant2c.errors import InputError
 
-Architecture = Literal["host", "arm", "riscv"]
+Architecture = Literal["host", "arm", "riscv", "avr"]
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class Core:
     """It multiplies 32 by 32 bits to 64 in an instruction or two."""
     flash: int = 2 << 20
     """What the larger chips with this core have, in bytes. No model's tables may take more."""
+    ram: int = 1 << 30
+    """Stated only for a core that is one chip."""
 
     def require_room(self, cells: int) -> None:
         if 2 * cells > self.flash:
@@ -29,7 +31,8 @@ class Core:
             )
 
 
-_ALL = (
+# Those that need no program beyond what pip installs.
+BUNDLED_CORES = (
     Core("host", "host", flash=8 << 20),
     Core(
         "cortex-m0",
@@ -70,7 +73,10 @@ _ALL = (
     ),
 )
 
-CORES = {core.name: core for core in _ALL}
+CORES = {
+    core.name: core
+    for core in (*BUNDLED_CORES, Core("atmega328p", "avr", long_multiply=False, flash=32 << 10, ram=2 << 10))
+}
 HOST = CORES["host"]
 DEFAULT_CORE = "cortex-m0"
 

@@ -24,7 +24,7 @@ class Budget:
 
     def lines(self, cost: Cost) -> list[tuple[str, int, int]]:
         """For each limit: what it is of, the amount used, and the limit."""
-        pairs = zip(("flash", "RAM", "instructions"), cost.totals, vars(self).values(), strict=True)
+        pairs = zip(("flash", "RAM", cost.unit), cost.totals, vars(self).values(), strict=True)
         return [(name, used, limit) for name, used, limit in pairs if limit]
 
     def breaches(self, cost: Cost) -> list[str]:

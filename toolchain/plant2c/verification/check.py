@@ -1,64 +1,32 @@
-"""Verifying an export folder: its C as it stands, against the interpreter of its program.json."""
+"""Comparing an export's C with the reference: on the host, on emulated cores and on a board."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
+from typing import Protocol
 
-from plant2c.data.logs import Logs, read_like
-from plant2c.emit.folder import ExportFolder
-from plant2c.emit.onnx_files import onnx_names
-from plant2c.emit.vectors import Answers, AnyProgram, Vectors, played, standard_vectors
-from plant2c.errors import CheckError, InputError
-from plant2c.files import PathLike
-from plant2c.fixed.program import Program
-from plant2c.fixed.proof import prove
+import msgspec
+
+from plant2c.emit.parts import Part, Subject
+from plant2c.emit.vectors import Answers, Vectors
+from plant2c.errors import CheckError, LinkError
 from plant2c.progress import track
 from plant2c.targets.compilers import Compiler, compilers_for
-from plant2c.targets.cores import CORES, HOST, Core, core_named
-from plant2c.verification.compiled import compiled
-from plant2c.verification.onnx_check import check_onnx
-from plant2c.verification.results import TargetResult, Verification, first_mismatch
+from plant2c.targets.cores import HOST, Core
+from plant2c.targets.link import Link, Port
+from plant2c.verification.board import Board
+from plant2c.verification.compiled import Compiled, compiled
+from plant2c.verification.results import Cycles, TargetResult, first_mismatch
+
+Cases = Iterable[tuple[Vectors, Answers]]
 
 
-def verify(
-    folder: PathLike,
-    *,
-    targets: str | Sequence[str] = (),
-    cc: str | Sequence[str] = (),
-    log: Logs = None,
-    time: str | int | None = None,
-    sample_time: float | None = None,
-) -> Verification:
-    """Compile an export's C and compare it, bit for bit, with the Python reference.
-
-    `targets` are cores, or "all"; by default the host and the core that the export was made for.
-    `cc` are compiler commands, each used for the targets that it builds for. `log` is played as well.
-    """
-    export = ExportFolder(Path(folder))
-    manifest, program, fitted = export.open()
-    if isinstance(program, Program):
-        prove(program)
-    names = ([targets] if isinstance(targets, str) else list(targets)) or [HOST.name, manifest.target]
-    cores = list(CORES.values() if "all" in names else map(core_named, names))
-    sources = [
-        export.path / file for file in manifest.files if file.startswith("src/") and file.endswith(".c")
-    ]
-    if missing := [source for source in sources if not source.is_file()]:
-        raise InputError(f"{missing[0]} is missing")
-
-    suite = standard_vectors(program, fitted.record())
-    if log is not None:
-        record = read_like(fitted.record(), log, time=time, sample_time=sample_time)
-        suite += [played(program, record, "log in free run"), played(program, record, "observed log", True)]
-    results = check_sources(program, manifest.name, sources, cores, cc, suite)
-    paths = [export.path / file for file in onnx_names(manifest.name)]
-    if isinstance(program, Program):
-        models = (path.read_bytes() if path.is_file() else None for path in paths)
-        results += check_onnx(program, fitted, manifest.differences[0].allowed, *models)
-    return Verification(not any(result.fault for result in results), results, tuple(export.edited(manifest)))
+class _Plays(Protocol):
+    def run(self, vectors: Vectors) -> Answers: ...
 
 
 def check_sources(
-    program: AnyProgram,
+    subject: Subject,
     name: str,
     sources: Sequence[Path],
     cores: Sequence[Core],
@@ -68,34 +36,71 @@ def check_sources(
     """`suite` begins with the standard vectors."""
     cores = list(dict.fromkeys(cores))
     builds = list(zip(cores, compilers_for(cores, cc), strict=True))
-    cases = [(vectors, vectors.answers(program)) for vectors in suite]
+    cases = [(vectors, vectors.answers(subject)) for vectors in suite] if builds else []
     return tuple(
-        _check(program, name, sources, core, compiler, cases) for core, compiler in track(builds, "Verifying")
+        _on_core(Part(name, subject), sources, core, compiler, cases)
+        for core, compiler in track(builds, "Verifying")
     )
 
 
-def _check(
-    program: AnyProgram,
-    name: str,
-    sources: Sequence[Path],
-    core: Core,
-    compiler: Compiler,
-    cases: Sequence[tuple[Vectors, Answers]],
+def _compared(result: TargetResult, subject: Subject, machine: _Plays, cases: Cases) -> TargetResult:
+    for vectors, expected in cases:
+        try:
+            got = machine.run(vectors)
+        except CheckError as error:
+            return msgspec.structs.replace(result, fault=str(error), link_failed=isinstance(error, LinkError))
+        if mismatch := first_mismatch(subject, vectors, got, expected):
+            return msgspec.structs.replace(
+                result, matched=result.matched + mismatch.sample, fault=str(mismatch), mismatch=mismatch
+            )
+        result = msgspec.structs.replace(result, matched=result.matched + len(vectors))
+        if got.saved and got.saved != expected.saved:
+            return msgspec.structs.replace(
+                result, fault=f"after the {vectors.title}, the saved state differs from the reference's"
+            )
+    return result
+
+
+def _on_core(
+    part: Part, sources: Sequence[Path], core: Core, compiler: Compiler, cases: Cases
 ) -> TargetResult:
-    where, matched = (core.name, core != HOST, compiler.description), 0
+    result = TargetResult(core.name, core != HOST, compiler.description, 0, None, part=part.title)
     try:
-        with compiled(program, name, sources, core, compiler) as model:
-            for vectors, expected in cases:
-                got = model.run(vectors)
-                if mismatch := first_mismatch(program, vectors, got, expected):
-                    return TargetResult(*where, matched + mismatch.sample, str(mismatch), mismatch)
-                matched += len(vectors)
-                if got.saved != expected.saved:
-                    raise CheckError(
-                        f"after the {vectors.title}, the saved state differs from the reference's"
-                    )
-            if core == HOST:
-                model.check_headers()
-            return TargetResult(*where, matched, None, cost=model.cost([vectors for vectors, _ in cases]))
+        with compiled(part.subject, part.name, sources, core, compiler) as machine:
+            result = _compared(result, part.subject, machine, cases)
+            if result.fault:
+                return result
+            if core == HOST and isinstance(machine, Compiled):
+                machine.check_headers()
+            return msgspec.structs.replace(result, cost=machine.cost([vectors for vectors, _ in cases]))
     except CheckError as error:
-        return TargetResult(*where, matched, str(error))
+        return msgspec.structs.replace(result, fault=str(error))
+
+
+def check_board(
+    parts: Sequence[Part], suites: Sequence[Sequence[Vectors]], port: Port, where: str, fingerprint: str
+) -> tuple[TargetResult, ...]:
+    """A fault of the link ends it, and says nothing of the model."""
+    results = []
+    with closing(port):
+        try:
+            link = Link(port, fingerprint)
+        except LinkError as error:
+            return (TargetResult("board", False, where, 0, str(error), link_failed=True),)
+        for part, suite in zip(parts, suites, strict=True):
+            board, cases = Board(link, part), [(vectors, vectors.answers(part.subject)) for vectors in suite]
+            result = _compared(
+                TargetResult("board", False, where, 0, None, part=part.title),
+                part.subject,
+                board,
+                track(cases, "On the board"),
+            )
+            cycles = (
+                Cycles(round(board.cycles / result.matched), board.most_cycles)
+                if link.has_counter and not result.fault
+                else None
+            )
+            results.append(msgspec.structs.replace(result, cycles=cycles, retries=link.retries))
+            if result.link_failed:
+                break
+    return tuple(results)

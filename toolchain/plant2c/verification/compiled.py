@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from plant2c.control.program import Loop
 from plant2c.emit.manifest import Cost
+from plant2c.emit.parts import Part, Subject
 from plant2c.emit.text import render
-from plant2c.emit.vectors import Answers, AnyProgram, Vectors
+from plant2c.emit.vectors import Answers, Vectors
 from plant2c.errors import CheckError
 from plant2c.files import write_files
 from plant2c.learning.program import Learning
@@ -17,6 +19,7 @@ from plant2c.targets.compilers import Compiler, bundled_compiler
 from plant2c.targets.cores import HOST, Core
 from plant2c.targets.emulator import Emulator
 from plant2c.targets.host import Host
+from plant2c.verification.avr import Avr
 from plant2c.verification.interface import interface_facts
 
 _WANTED = 8
@@ -26,10 +29,12 @@ _SECONDS_PER_OPERATION = 2e-6  # a hundred times what the slowest emulated core 
 
 @contextmanager
 def compiled(
-    program: AnyProgram, name: str, sources: Sequence[Path], core: Core, compiler: Compiler
-) -> Iterator["Compiled"]:
+    subject: Subject, name: str, sources: Sequence[Path], core: Core, compiler: Compiler
+) -> Iterator["Compiled | Avr"]:
     with tempfile.TemporaryDirectory(prefix="plant2c-", ignore_cleanup_errors=True) as scratch:
-        yield Compiled(program, name, sources, core, compiler, Path(scratch))
+        yield (Avr if core.architecture == "avr" else Compiled)(
+            Part(name, subject), sources, core, compiler, Path(scratch)
+        )
 
 
 @contextmanager
@@ -41,34 +46,23 @@ def drafted(files: Mapping[str, str]) -> Iterator[list[Path]]:
 
 
 @contextmanager
-def on_host(program: AnyProgram, name: str, files: Mapping[str, str]) -> Iterator["Compiled"]:
-    with drafted(files) as sources, compiled(program, name, sources, HOST, bundled_compiler()) as model:
-        yield model
+def on_host(subject: Subject, name: str, files: Mapping[str, str]) -> Iterator["Compiled"]:
+    with drafted(files) as sources:
+        yield Compiled(Part(name, subject), sources, HOST, bundled_compiler(), sources[0].parent)
 
 
 class Compiled:
     def __init__(
-        self,
-        program: AnyProgram,
-        name: str,
-        sources: Sequence[Path],
-        core: Core,
-        compiler: Compiler,
-        scratch: Path,
+        self, part: Part, sources: Sequence[Path], core: Core, compiler: Compiler, scratch: Path
     ) -> None:
-        self._program, self._name, self._core, self._compiler = program, name, core, compiler
-        self._facts = interface_facts(program, name)
+        program = self._program = part.subject
+        self._part, self._core, self._compiler = part, core, compiler
+        self._facts = interface_facts(program.plant if isinstance(program, Loop) else program, part.name)
         self._state_size = 0
-        sizes = {
-            "inputs": len(program.inputs),
-            "outputs": len(program.outputs),
-            "learns": isinstance(program, Learning),
-        }
         self._saved_size = program.state_type.itemsize + 16 if isinstance(program, Learning) else 0
         harness = scratch / "p2c_harness.c"
         harness.write_text(
-            render("harness.c", name=name, emulated=core != HOST, facts=self._facts, **sizes),
-            encoding="utf-8",
+            render("harness.c", part=part, emulated=core != HOST, facts=self._facts), encoding="utf-8"
         )
         files, flags = [*sources, harness], [f"-I{sources[0].absolute().parent}"]
         self._machine = (
@@ -85,7 +79,7 @@ class Compiled:
         if damaged:
             misread = ", or misread its state" * bool(self._saved_size)
             raise CheckError(f"on {self._core.name}, the C wrote outside its state and its outputs{misread}")
-        rows = words[_HEADER_WORDS:].reshape(-1, 1 + len(self._program.outputs)).astype(np.int64)
+        rows = words[_HEADER_WORDS:].reshape(-1, 1 + self._part.replies).astype(np.int64)
         return Answers(rows[:, 1:], rows[:, 0], reply[end:])
 
     def check_headers(self) -> None:
@@ -104,10 +98,14 @@ class Compiled:
         """
         free, observed, _, extreme, *_ = suite
         ordinary = observed if self._saved_size else free
-        machine, step = self._machine, f"{self._name}_{'learn' if self._saved_size else 'step'}"
+        machine, step = self._machine, self._part.functions[0]
         if not isinstance(machine, Emulator):
             return None
-        rows = 100 if self._saved_size else min(max(20_000 // self._program.size, 4), 200)
+        rows = (
+            100
+            if self._saved_size
+            else min(max(20_000 // self._program.size, 12 if self._part.controls else 4), 200)
+        )
         ordinary = ordinary.first(self._program.memory + rows)
         self.run(ordinary)
         usual = machine.profile("p2c_run", *self._request(ordinary))
@@ -124,7 +122,9 @@ class Compiled:
             stack=max(call.stack for call in usual + rare),
             instructions=round(float(np.mean(steps))),
             most_instructions=max(
-                call.instructions for call in usual + rare if call.function in (step, f"{self._name}_observe")
+                call.instructions
+                for call in usual + rare
+                if call.function in (step, f"{self._part.name}_observe")
             ),
         )
 
@@ -136,9 +136,13 @@ class Compiled:
         )
         wanted = int(schedule.scored.sum())
         script = np.array([len(rows), skip], dtype=np.int32).tobytes() + rows.astype(np.int32).tobytes()
-        reply_size = 4 * (_HEADER_WORDS + wanted * (1 + len(self._program.outputs))) + self._saved_size
+        reply_size = 4 * (_HEADER_WORDS + wanted * (1 + self._part.replies)) + self._saved_size
         return (
             script,
             reply_size,
-            20 + _SECONDS_PER_OPERATION * self._program.size * (len(rows) + wanted * skip),
+            20
+            + _SECONDS_PER_OPERATION
+            * self._program.size
+            * (len(rows) + wanted * skip)
+            * (1 + 20 * self._part.controls),
         )

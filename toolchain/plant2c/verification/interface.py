@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from plant2c.emit.vectors import AnyProgram
+from plant2c.emit.parts import AnyProgram
 from plant2c.fixed.program import Port
 from plant2c.learning.program import FloatPort
 

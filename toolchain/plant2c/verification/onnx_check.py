@@ -15,7 +15,8 @@ from plant2c.data.metrics import rmse
 from plant2c.data.record import Record
 from plant2c.data.schedule import Action, Schedule
 from plant2c.emit.onnx_files import exported_graph
-from plant2c.emit.vectors import Answers, AnyProgram, standard_vectors
+from plant2c.emit.parts import AnyProgram
+from plant2c.emit.vectors import Answers, standard_vectors
 from plant2c.errors import CheckError
 from plant2c.fixed.program import Program
 from plant2c.graph.simulate import Simulator

@@ -44,4 +44,4 @@ def build(
         if isinstance(model, Auto)
         else model.fit_record(record, destination.core.name)
     ).fitted_
-    return write_export(fitted, destination, scored, "training" if test is None else "test", init)
+    return write_export(fitted, destination, scored, test is not None, init)

@@ -1,16 +1,17 @@
 """An export's options and its folder, checked against each other before any long work."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from plant2c.data.record import Floats
-from plant2c.emit.folder import ExportFolder
+from plant2c.emit.folder import CONTROLLER, ExportFolder
+from plant2c.emit.manifest import Manifest
+from plant2c.emit.parts import AnyProgram
 from plant2c.emit.text import check_name
-from plant2c.emit.vectors import AnyProgram
 from plant2c.errors import CheckError, InputError
 from plant2c.files import PathLike
 from plant2c.fixed.encoding import SignalBits
@@ -43,10 +44,12 @@ class ExportOptions:
     """The user's compilers, to verify and to measure with."""
 
     onnx: bool = False
-    """Also write the float and the integer model as ONNX.
-
-    A network, or a folder that has them, always does.
+    """Also write the float and the integer model as ONNX. A network always does.
     """
+    fmu: bool = False
+    """Also wrap the C as an FMI co-simulation unit."""
+    jacobians: bool = False
+    """Also write C for Jacobians and rollouts."""
     learn: bool = False
     """Export float32 C that goes on learning, instead of integer C."""
     memory: int | None = None
@@ -60,8 +63,8 @@ class ExportOptions:
             whole_number("the memory", self.memory, 10, 1_000_000)
         if not self.learn and (self.memory is not None or self.dead_zone != DEAD_ZONE):
             raise InputError("a memory and a dead zone are for learners: add --learn")
-        if self.learn and self.onnx:
-            raise InputError("ONNX files are of frozen models: leave out --onnx or --learn")
+        if self.learn and (self.onnx or self.jacobians):
+            raise InputError("--onnx and --jacobians are for frozen models: leave them out, or --learn")
         if self.learn and self.bits != "auto":
             raise InputError("a learner computes in float32: leave out --bits")
 
@@ -83,9 +86,11 @@ class Destination:
     bits: SignalBits | None
     kept: AnyProgram | None
     """The export that is there already, whose interface must stay."""
+    needs_slopes: bool
+    """The C will be differenced, which coarse words would spoil."""
 
     @classmethod
-    def of(cls, path: PathLike, options: ExportOptions) -> "Destination":
+    def of(cls, path: PathLike, options: ExportOptions, controls: bool = False) -> "Destination":
         folder = ExportFolder(Path(path))
         previous = folder.manifest()
         name = check_name(
@@ -96,6 +101,18 @@ class Destination:
         if str(options.bits) not in _WIDTHS:
             raise InputError(f"bits must be auto, 16 or 32, not {options.bits!r}")
         bits, kept = _WIDTHS[str(options.bits)], None
+        if previous and not options.new_interface:
+            options = _with_extras_of(previous, options)
+            if CONTROLLER in previous.files and not controls:
+                raise CheckError(
+                    f"this export would remove the folder's controller: use `plant2c mpc`. {NEW_INTERFACE}"
+                )
+        if needs_slopes := controls or options.jacobians:
+            if bits == 16 or options.learn:
+                raise InputError(
+                    "controllers and Jacobians take frozen 32-bit models: leave out --bits and --learn"
+                )
+            bits = 32
         if previous and not options.new_interface:
             try:
                 kept = folder.program(previous)
@@ -111,4 +128,15 @@ class Destination:
             if wanted != previous.signal_type and (bits or options.learn or previous.signal_type == "float"):
                 change = f"from {previous.signal_type} to {wanted}"
                 raise CheckError(f"this export would change the signal type {change}. {NEW_INTERFACE}")
-        return cls(folder, options, name, core, bits, kept)
+        return cls(folder, options, name, core, bits, kept, needs_slopes)
+
+
+def _with_extras_of(previous: Manifest, options: ExportOptions) -> ExportOptions:
+    """What the folder has is written again, so that it is neither lost nor left stale."""
+    frozen = previous.signal_type != "float" and not options.learn
+    return replace(
+        options,
+        onnx=options.onnx or (frozen and f"{previous.name}.onnx" in previous.files),
+        jacobians=options.jacobians or (frozen and f"src/{previous.name}_slopes.c" in previous.files),
+        fmu=options.fmu or f"{previous.name}.fmu" in previous.files,
+    )

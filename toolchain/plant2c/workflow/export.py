@@ -9,36 +9,39 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
+from plant2c.control.design import Design
+from plant2c.control.program import Controller, Loop
 from plant2c.data.excitation import random_steps
 from plant2c.data.metrics import rmse
 from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
-from plant2c.emit.folder import MODEL, PROGRAM, REPORT, digest
+from plant2c.emit.folder import CONTROLLER, MODEL, PROGRAM, REPORT, digest
 from plant2c.emit.manifest import Channel, Manifest, Verified
-from plant2c.emit.onnx_files import onnx_models, onnx_names
+from plant2c.emit.parts import AnyProgram
+from plant2c.emit.project import project_files
 from plant2c.emit.selftest import selftest_files
 from plant2c.emit.text import render
-from plant2c.emit.vectors import AnyProgram, Vectors, played, standard_vectors
-from plant2c.errors import CheckError, InputError
+from plant2c.emit.vectors import Vectors
+from plant2c.errors import InputError
 from plant2c.files import PathLike
-from plant2c.fixed.program import Program, decode
+from plant2c.fixed.program import decode
 from plant2c.graph.simulate import Simulator
 from plant2c.models.base import schedule_for
 from plant2c.models.evaluate import Score, as_numbers, evaluate
 from plant2c.models.families import ModelLike, fitted_of
 from plant2c.models.fitted import Excerpt, Fitted
+from plant2c.report.control import ControlReport
 from plant2c.report.errors import Run
 from plant2c.report.page import report_page
-from plant2c.targets.cores import HOST
-from plant2c.verification.check import check_sources
-from plant2c.verification.compiled import drafted, on_host
-from plant2c.verification.onnx_check import check_onnx
-from plant2c.verification.results import TargetResult
+from plant2c.verification.compiled import on_host
+from plant2c.workflow.closed_loop import closed_loops
+from plant2c.workflow.contents import Contents
+from plant2c.workflow.currency import recipe_of
 from plant2c.workflow.destination import Destination, ExportOptions
 from plant2c.workflow.learner import learner_code
 from plant2c.workflow.word_lengths import Code, choose_code
 
-_TEST_OPERATIONS = 4_000_000  # of the test log, in the interpreter: a few seconds
+Log = Literal["test", "training", "synthetic"]
 
 
 @dataclass(frozen=True)
@@ -50,18 +53,21 @@ class Export:
     scores: tuple[Score, ...]
     """In free run, and then at the model's horizon if it has one."""
     notes: tuple[str, ...]
+    controller: Controller | None
 
 
 def export(model: ModelLike, folder: PathLike, **options: Any) -> Export:
     """Write a model as verified C, with a report. The keywords are the fields of `ExportOptions`."""
     destination = Destination.of(folder, ExportOptions(**options))
+    return write_export(exportable(model, destination), destination)
+
+
+def exportable(model: ModelLike, destination: Destination) -> Fitted:
     fitted, own_copy = fitted_of(model), (destination.folder.path / MODEL).resolve()
     loses_data = not (destination.options.data or fitted.excerpt.synthetic)
     if loses_data and isinstance(model, str | os.PathLike) and own_copy == Path(model).resolve():
         raise InputError(f"leaving the data out would replace {model} itself: export to another folder")
-    return write_export(
-        fitted, destination, fitted.record(), "synthetic" if fitted.excerpt.synthetic else "training"
-    )
+    return fitted
 
 
 def code_for(fitted: Fitted, destination: Destination) -> Code:
@@ -71,20 +77,90 @@ def code_for(fitted: Fitted, destination: Destination) -> Code:
 def write_export(
     fitted: Fitted,
     destination: Destination,
-    scored: Record,
-    log: Literal["test", "training", "synthetic"],
+    scored: Record | None = None,
+    is_test: bool = False,
     init: int | None = None,
+    design: Design | None = None,
 ) -> Export:
-    """`scored` is the record that the report's errors and plots come from. It decides nothing."""
-    code, name = code_for(fitted, destination), destination.name
-    program, stored = code.program, fitted if destination.options.data else _without_data(fitted)
+    """`scored` is the record that the report's errors and plots come from; by default the excerpt.
+
+    It decides nothing.
+    """
+    code, name, options = code_for(fitted, destination), destination.name, destination.options
+    program, stored = code.program, fitted if options.data else _without_data(fitted)
+    contents = Contents.of(fitted, code, destination, design)
+    log: Log = (
+        "test" if is_test else "synthetic" if scored is None and fitted.excerpt.synthetic else "training"
+    )
+    scores, shown = _scores(
+        fitted, stored, code, name, fitted.record() if scored is None else scored, log, init
+    )
+    results = contents.verified(stored, destination, scored if is_test else None)
+    control = (
+        None
+        if design is None
+        else ControlReport(
+            design, closed_loops(design, contents.parts, contents.sources, contents.fingerprint)
+        )
+    )
+
+    carriers = {MODEL: not stored.excerpt.synthetic, REPORT: shown.log != "synthetic"}
+    carriers[f"test/{name}_vectors.h"] = carriers[MODEL]
+    costs = {result.part: result.cost for result in results if result.cost}
+    manifest = Manifest(
+        version("plant2c"),
+        name,
+        contents.fingerprint,
+        recipe_of(fitted, options),
+        destination.core.name,
+        code.arithmetic,
+        "float" if options.learn else f"int{program.signal_bits}_t",
+        program.sample_time,
+        tuple(map(Channel.of, program.inputs)),
+        tuple(map(Channel.of, program.outputs)),
+        code.differences,
+        costs.get("model"),
+        costs.get("controller"),
+        tuple(Verified(r.target, r.emulated, r.compiler, r.matched, r.exact, r.part) for r in results),
+        data_files=tuple(file for file, carries in carriers.items() if carries),
+        files={},
+    )
+    usage = render("mpc/usage.c" if design else "usage.c", name=name, program=program, learns=options.learn)
+    files = contents.sources | selftest_files(program, name, stored.record(), stored.excerpt.synthetic)
+    files |= {MODEL: stored.to_json(), PROGRAM: program.to_json()}
+    controller = loop.controller if isinstance(loop := contents.parts[-1].subject, Loop) else None
+    files |= {CONTROLLER: controller.to_json()} if controller else {}
+    files[REPORT] = report_page(stored, manifest, scores, shown, usage, control)
+    # These give way to the user's own.
+    optional = project_files(name, contents.sources)
+    optional["README.md"] = render(
+        "README.md", name=name, usage=usage, learns=options.learn, controls=bool(design)
+    )
+    files |= {file: text for file, text in optional.items() if not destination.folder.is_taken(file)}
+    written = {file: text.encode() for file, text in files.items()} | contents.onnx | contents.fmu
+    manifest = msgspec.structs.replace(
+        manifest, files={file: digest(content) for file, content in sorted(written.items())}
+    )
+    notes = [
+        *code.notes,
+        *(control.warnings if control else ()),
+        *destination.folder.write(written, manifest),
+    ]
+    return Export(destination.folder.path, fitted, manifest, program, scores, tuple(notes), controller)
+
+
+def _scores(
+    fitted: Fitted, stored: Fitted, code: Code, name: str, scored: Record, log: Log, init: int | None
+) -> tuple[tuple[Score, ...], Run]:
+    """The C's errors, and the run that the report may show."""
+    program, scores = code.program, []
     with on_host(program, name, code.sources) as model:
 
         def predict(record: Record, primed: int, ahead: int | None = None) -> Floats:
-            vectors = Vectors.of(program, record, schedule_for(record, primed, ahead))
-            return decode(program.outputs, model.run(vectors).y)
+            return decode(
+                program.outputs, model.run(Vectors.of(program, record, schedule_for(record, primed, ahead))).y
+            )
 
-        scores = []
         for ahead in dict.fromkeys([None, fitted.ahead]):
             if ahead is None or log == "test" or scored.lengths.max() >= program.memory + ahead:
                 evaluation = evaluate(fitted, scored, ahead=ahead, init=init)
@@ -94,78 +170,13 @@ def write_export(
                         evaluation, as_numbers(rmse(predict(scored, evaluation.init, ahead), measured)), log
                     )
                 )
-        if destination.options.data:
-            shown = Run(scored, log, scores[0].evaluation.init, predict(scored, scores[0].evaluation.init))
-        else:
-            shown = Run(
+        if stored is not fitted:
+            return tuple(scores), Run(
                 stored.record(), "synthetic", program.memory, predict(stored.record(), program.memory)
             )
-
-    models, names = {}, onnx_names(name)
-    previous = destination.folder.manifest()
-    if isinstance(program, Program) and (
-        destination.options.onnx or fitted.graph().weights or (previous and names[0] in previous.files)
-    ):
-        models = dict(zip(names, onnx_models(fitted, program, name), strict=True))
-    results = _verified(code, destination, stored.record(), scored if log == "test" else None)
-    if models and isinstance(program, Program):
-        results += _passed(check_onnx(program, stored, code.differences[0].allowed, *models.values()))
-    carriers = {MODEL: not stored.excerpt.synthetic, REPORT: shown.log != "synthetic"}
-    carriers[f"test/{name}_vectors.h"] = carriers[MODEL]
-    manifest = Manifest(
-        version("plant2c"),
-        name,
-        destination.core.name,
-        code.arithmetic,
-        "float" if destination.options.learn else f"int{program.signal_bits}_t",
-        program.sample_time,
-        tuple(map(Channel.of, program.inputs)),
-        tuple(map(Channel.of, program.outputs)),
-        code.differences,
-        next(filter(None, (result.cost for result in results)), None),
-        tuple(
-            Verified(result.target, result.emulated, result.compiler, result.matched, result.exact)
-            for result in results
-        ),
-        data_files=tuple(file for file, carries in carriers.items() if carries),
-        files={},
-    )
-    usage = render("usage.c", name=name, program=program, learns=destination.options.learn)
-    files = code.sources | selftest_files(program, name, stored.record(), stored.excerpt.synthetic)
-    files |= {MODEL: stored.to_json(), PROGRAM: program.to_json()}
-    files[REPORT] = report_page(stored, manifest, scores, shown, usage)
-    if not destination.folder.is_taken("README.md"):
-        files["README.md"] = render("README.md", name=name, usage=usage, learns=destination.options.learn)
-    contents = {file: text.encode() for file, text in files.items()} | models
-    digests = {file: digest(content) for file, content in sorted(contents.items())}
-    manifest = msgspec.structs.replace(manifest, files=digests)
-    notes = destination.folder.write(contents, manifest)
-    return Export(destination.folder.path, fitted, manifest, program, tuple(scores), (*code.notes, *notes))
-
-
-def _verified(
-    code: Code, destination: Destination, excerpt: Record, test: Record | None
-) -> tuple[TargetResult, ...]:
-    program = code.program
-    suite = standard_vectors(program, excerpt)
-    if test is not None:
-        suite.append(played(program, test, "test log").first(_TEST_OPERATIONS // program.size))
-    with drafted(code.sources) as sources:
-        return _passed(
-            check_sources(
-                program, destination.name, sources, [HOST, destination.core], destination.options.cc, suite
-            )
+        return tuple(scores), Run(
+            scored, log, scores[0].evaluation.init, predict(scored, scores[0].evaluation.init)
         )
-
-
-def _passed(results: tuple[TargetResult, ...]) -> tuple[TargetResult, ...]:
-    for result in results:
-        if result.fault:
-            raise CheckError(
-                f"the export failed its verification on {result.target}, so nothing was written: "
-                f"{result.fault}"
-            )
-    return results
 
 
 def _without_data(fitted: Fitted) -> Fitted:

@@ -9,7 +9,8 @@ from plant2c.data.metrics import rmse
 from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
 from plant2c.emit.manifest import Difference
-from plant2c.emit.vectors import AnyProgram, Vectors
+from plant2c.emit.parts import AnyProgram
+from plant2c.emit.vectors import Vectors
 from plant2c.errors import CheckError
 from plant2c.fixed.program import decode
 from plant2c.graph.ops import LIMITED

@@ -10,7 +10,7 @@ import numpy as np
 from plant2c.data.record import Record
 from plant2c.data.sampling import in_words, same_rate
 from plant2c.data.signals import MIN_SPAN, Signal, Span, describe, roundest
-from plant2c.emit.vectors import AnyProgram
+from plant2c.emit.parts import AnyProgram
 from plant2c.errors import CheckError, InputError
 from plant2c.fixed.centres import recentred
 from plant2c.fixed.encoding import Encoding, SignalBits

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import msgspec
 
 from plant2c.emit.manifest import Difference
+from plant2c.emit.parts import AnyProgram
 from plant2c.emit.source import source_files
-from plant2c.emit.vectors import AnyProgram
 from plant2c.errors import CheckError
 from plant2c.fixed.arithmetic import cheapest_first
 from plant2c.fixed.lower import lower
@@ -32,7 +32,7 @@ class Code:
 def choose_code(fitted: Fitted, destination: Destination) -> Code:
     options, kept = destination.options, destination.kept
     graph = fitted.graph()
-    destination.core.require_room(graph.table_cells)
+    destination.core.require_room(graph.table_cells + graph.weights)
     interface = Interface.of(fitted, options.u_range, options.y_range, kept)
     fidelity = Fidelity(interface.fitted, options.tolerances(len(fitted.outputs)))
     widths = dict.fromkeys(
@@ -44,6 +44,7 @@ def choose_code(fitted: Fitted, destination: Destination) -> Code:
         for centred in interface.centrings()
         for arithmetic, bits in widths
         for variant in arithmetic.variants(graph)
+        if not (destination.needs_slopes and (variant.cell_bits == 8 or variant.network_bits == 16))
     ]
     failures = {}
     for centred, arithmetic, bits in track(

@@ -17,31 +17,35 @@
  */
 #include "model.h"
 
-#include <stddef.h>
-
 #include "p2c_fixed.h"
 #include "p2c_table.h"
 
+#if P2C_BASE_VERSION != 1
+#error "p2c_base.h is from another version of plant2c than model.c"
+#endif
 #if P2C_FIXED_VERSION != 1
 #error "p2c_fixed.h is from another version of plant2c than model.c"
 #endif
+#if P2C_TABLE_VERSION != 1
+#error "p2c_table.h is from another version of plant2c than model.c"
+#endif
 
 /* table1(y[k-1], y[k-2], u[k-1]): 3 by 3 by 3, with the last axis along the rows */
-static const int16_t model_cells1[27] = {
+static const P2C_ROM int16_t model_cells1[27] = {
     11578, 15876, 14978, 21379, 24671, 24516, 30540, 31685, 31476,
     7159, 6935, 7240, 15860, 16163, 16477, 24251, 23601, 22780,
     722, 386, 0, 8659, 9038, 8343, 17566, 15859, 15877,
 };
 
 /* table2(y[k-2], u[k-1], u[k-2]): 3 by 3 by 3, with the last axis along the rows */
-static const int16_t model_cells2[27] = {
+static const P2C_ROM int16_t model_cells2[27] = {
     18564, 8423, 4552, 592, 1272, 6050, 17500, 0, 7172,
     18996, 9075, 5963, 4166, 5722, 5223, 18303, 9135, 9332,
     21283, 13951, 17395, 9595, 13957, 9190, 20366, 21724, 15907,
 };
 
 /* table3(table1, table2): 3 by 3, with the last axis along the rows */
-static const int16_t model_cells3[9] = {
+static const P2C_ROM int16_t model_cells3[9] = {
     0, 10612, 22276, 4641, 13979, 25503, 10406, 19904, 30445,
 };
 
@@ -103,8 +107,8 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
     const p2c_place_t y_k1_at = p2c_place(y_k1_knots, 14u, 14u);
     const p2c_place_t y_k2_at = p2c_place(y_k2_knots, 14u, 14u);
     const p2c_place_t u_k1_at = p2c_place(u_k1_knots, 14u, 14u);
-    const int16_t *near1 = &model_cells1[(9u * y_k1_at.knot) + (3u * y_k2_at.knot) + u_k1_at.knot];
-    const int16_t *far1 = &near1[p2c_stride(9u)];
+    const P2C_ROM int16_t *near1 = &model_cells1[(9u * y_k1_at.knot) + (3u * y_k2_at.knot) + u_k1_at.knot];
+    const P2C_ROM int16_t *far1 = &near1[p2c_stride(9u)];
     const int32_t table1_low = p2c_between(p2c_pair16(near1, u_k1_at),
                                            p2c_pair16(&near1[3], u_k1_at), y_k2_at);
     const int32_t table1_high = p2c_between(p2c_pair16(far1, u_k1_at),
@@ -123,8 +127,8 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
 
     /* table2(y[k-2], u[k-1], u[k-2]) */
     const p2c_place_t u_k2_at = p2c_place(u_k2_knots, 14u, 14u);
-    const int16_t *near2 = &model_cells2[(9u * y_k2_at.knot) + (3u * u_k1_at.knot) + u_k2_at.knot];
-    const int16_t *far2 = &near2[p2c_stride(9u)];
+    const P2C_ROM int16_t *near2 = &model_cells2[(9u * y_k2_at.knot) + (3u * u_k1_at.knot) + u_k2_at.knot];
+    const P2C_ROM int16_t *far2 = &near2[p2c_stride(9u)];
     const int32_t table2_low = p2c_between(p2c_pair16(near2, u_k2_at),
                                            p2c_pair16(&near2[3], u_k2_at), u_k1_at);
     const int32_t table2_high = p2c_between(p2c_pair16(far2, u_k2_at),
@@ -146,7 +150,7 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
     /* table3(table1, table2) */
     const p2c_place_t table1_at = p2c_place(table1_knots, 26u, 14u);
     const p2c_place_t table2_at = p2c_place(table2_sum, 28u, 14u);
-    const int16_t *near3 = &model_cells3[(3u * table1_at.knot) + table2_at.knot];
+    const P2C_ROM int16_t *near3 = &model_cells3[(3u * table1_at.knot) + table2_at.knot];
     const int32_t table3 = p2c_between(p2c_pair16(near3, table2_at),
                                        p2c_pair16(&near3[3], table2_at), table1_at);
 

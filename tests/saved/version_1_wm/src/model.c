@@ -10,17 +10,21 @@
  */
 #include "model.h"
 
-#include <stddef.h>
-
 #include "p2c_fixed.h"
 #include "p2c_table.h"
 
+#if P2C_BASE_VERSION != 1
+#error "p2c_base.h is from another version of plant2c than model.c"
+#endif
 #if P2C_FIXED_VERSION != 1
 #error "p2c_fixed.h is from another version of plant2c than model.c"
 #endif
+#if P2C_TABLE_VERSION != 1
+#error "p2c_table.h is from another version of plant2c than model.c"
+#endif
 
 /* table1(y[k-1], y[k-2], u[k-1], u[k-2]): 3 by 3 by 3 by 3, with the last axis along the rows */
-static const uint8_t model_cells1[81] = {
+static const P2C_ROM uint8_t model_cells1[81] = {
     0, 19, 19, 3, 23, 22, 3, 16, 21,
     24, 30, 117, 19, 31, 76, 3, 58, 65,
     71, 70, 127, 73, 80, 100, 3, 82, 105,
@@ -98,8 +102,8 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
     const p2c_place_t y_k2_at = p2c_place(y_k2_knots, 14u, 14u);
     const p2c_place_t u_k1_at = p2c_place(u_k1_knots, 14u, 14u);
     const p2c_place_t u_k2_at = p2c_place(u_k2_knots, 14u, 14u);
-    const uint8_t *near1 = &model_cells1[(27u * y_k1_at.knot) + (9u * y_k2_at.knot) + (3u * u_k1_at.knot) + u_k2_at.knot];
-    static const uint16_t table1_pairs[8] = {
+    const P2C_ROM uint8_t *near1 = &model_cells1[(27u * y_k1_at.knot) + (9u * y_k2_at.knot) + (3u * u_k1_at.knot) + u_k2_at.knot];
+    static const P2C_ROM uint16_t table1_pairs[8] = {
         0u, 3u, 9u, 12u, 27u, 30u, 36u, 39u,
     };
     int32_t table1_heights[8];

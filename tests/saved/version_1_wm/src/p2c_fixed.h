@@ -1,13 +1,12 @@
 /* Integer arithmetic for the models that plant2c generates.
  *
  * Every function gives the same bits on every core: the variants below differ only in speed.
- * Define P2C_PORTABLE to compile plain C99 and no assembly.
  * None of them checks for overflow. plant2c has proved that its models cause none.
  */
 #ifndef P2C_FIXED_H
 #define P2C_FIXED_H
 
-#include <stdint.h>
+#include "p2c_base.h"
 
 #define P2C_FIXED_VERSION 1
 
@@ -17,17 +16,10 @@ typedef char p2c_shift_rounds_down[(((-3 >> 1) == -2) && ((INT64_C(-3) >> 1) == 
 /* A value that fits 16 bits, in a register of the core's own width. */
 typedef int p2c_fast16_t;
 
-#if defined(__GNUC__) && !defined(P2C_PORTABLE)
-#define P2C_GNU 1
+#if defined(P2C_NO_LONG_MULTIPLY) || (defined(__thumb__) && !defined(__thumb2__)) || defined(__AVR__)
+#define P2C_SHORT_MULTIPLY 1
 #else
-#define P2C_GNU 0
-#endif
-
-/* Even at -Os, most of these functions are smaller than a call to them. */
-#if P2C_GNU
-#define P2C_INLINE static inline __attribute__((always_inline))
-#else
-#define P2C_INLINE static inline
+#define P2C_SHORT_MULTIPLY 0
 #endif
 
 P2C_INLINE int32_t p2c_mul(int32_t a, int32_t b)
@@ -60,7 +52,7 @@ P2C_INLINE int32_t p2c_add_high(int32_t sum, int32_t a, int32_t b)
     return result;
 }
 
-#elif defined(P2C_NO_LONG_MULTIPLY) || (defined(__thumb__) && !defined(__thumb2__)) || defined(__AVR__)
+#elif P2C_SHORT_MULTIPLY
 
 /* From four 16-bit products, which is far quicker than the library's 64-bit multiplication. */
 static inline int32_t p2c_add_high(int32_t sum, int32_t a, int32_t b)
@@ -82,5 +74,14 @@ P2C_INLINE int32_t p2c_add_high(int32_t sum, int32_t a, int32_t b)
 }
 
 #endif
+
+P2C_INLINE int64_t p2c_product(int32_t a, int32_t b)
+{
+#if P2C_SHORT_MULTIPLY
+    return ((int64_t)p2c_add_high(0, a, b) * INT64_C(0x100000000)) + (int64_t)((uint32_t)a * (uint32_t)b);
+#else
+    return (int64_t)a * b;
+#endif
+}
 
 #endif

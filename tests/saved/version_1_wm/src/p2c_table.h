@@ -6,9 +6,9 @@
 #ifndef P2C_TABLE_H
 #define P2C_TABLE_H
 
-#include <stddef.h>
-
 #include "p2c_fixed.h"
+
+#define P2C_TABLE_VERSION 1
 
 /* A place on one axis: the knot at or below it, and the way from there to the next. */
 typedef struct {
@@ -50,7 +50,7 @@ P2C_INLINE int32_t p2c_between32(int32_t a, int32_t b, p2c_place_t place)
 }
 
 /* Between pair[0] and pair[1]. Narrow cells are scaled up to 29 bits. */
-P2C_INLINE int32_t p2c_pair32(const int32_t *pair, p2c_place_t place)
+P2C_INLINE int32_t p2c_pair32(const P2C_ROM int32_t *pair, p2c_place_t place)
 {
     return p2c_between32(pair[0], pair[1], place);
 }
@@ -67,14 +67,14 @@ P2C_INLINE int32_t p2c_weigh(uint32_t halves, p2c_place_t place)
     return sum;
 }
 
-P2C_INLINE int32_t p2c_pair16(const int16_t *pair, p2c_place_t place)
+P2C_INLINE int32_t p2c_pair16(const P2C_ROM int16_t *pair, p2c_place_t place)
 {
     uint32_t halves;
     __builtin_memcpy(&halves, pair, sizeof halves);
     return p2c_weigh(halves, place);
 }
 
-P2C_INLINE int32_t p2c_pair8(const uint8_t *pair, p2c_place_t place)
+P2C_INLINE int32_t p2c_pair8(const P2C_ROM uint8_t *pair, p2c_place_t place)
 {
     return p2c_weigh(pair[0] | ((uint32_t)pair[1] << 16), place) * 128;
 }
@@ -90,12 +90,12 @@ P2C_INLINE int32_t p2c_weigh(int32_t a, int32_t b, int32_t fraction, int32_t gai
     return height;
 }
 
-P2C_INLINE int32_t p2c_pair16(const int16_t *pair, p2c_place_t place)
+P2C_INLINE int32_t p2c_pair16(const P2C_ROM int16_t *pair, p2c_place_t place)
 {
     return p2c_weigh((int32_t)(uint16_t)pair[0], (int32_t)(uint16_t)pair[1], place.fraction, 16384);
 }
 
-P2C_INLINE int32_t p2c_pair8(const uint8_t *pair, p2c_place_t place)
+P2C_INLINE int32_t p2c_pair8(const P2C_ROM uint8_t *pair, p2c_place_t place)
 {
     return p2c_weigh(pair[0], pair[1], place.fraction * 128, 2097152);
 }

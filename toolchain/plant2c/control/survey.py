@@ -1,0 +1,225 @@
+"""What a controller must know of its model, and the models and limits that it refuses."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from plant2c.control.program import MAX_HORIZON
+from plant2c.control.request import Request
+from plant2c.data.record import Floats
+from plant2c.data.schedule import Schedule
+from plant2c.data.signals import Span
+from plant2c.errors import CheckError
+from plant2c.graph.linear import Linearisation, equilibrium
+from plant2c.graph.responses import held, settle
+from plant2c.graph.simulate import Simulator
+from plant2c.models.fitted import Fitted
+
+INTEGRATOR_TOLERANCE = 1e-3
+"""A pole this near 1 is an integrator's."""
+
+_BEYOND_TRAINING = 1.2
+_LEVELS = 33
+_PROBES = (1, 2, 4, 8)  # in steps between the levels
+_LEAST_GAIN = 0.02
+_MOST_REVERSAL = 0.01
+_SLIGHT = 0.1
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Inputs count from -1 to 1 between their limits, and outputs likewise over their training range."""
+
+    fitted: Fitted
+    request: Request
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        return Simulator(self.fitted.graph())
+
+    @cached_property
+    def y_half(self) -> Floats:
+        return np.array([signal.training.width / 2 for signal in self.fitted.outputs])
+
+    def inputs_at(self, moves: Floats | float) -> Floats:
+        u = self.simulator.graph.means[0]
+        u[self.request.movable] = self.request.centre + self.request.half * moves
+        return u
+
+    def linear_at(self, moves: float) -> Linearisation:
+        u = self.inputs_at(moves)
+        linear = Linearisation.at(
+            self.simulator, equilibrium(self.simulator, u, self.simulator.graph.means[1]), u
+        )
+        b, d = (matrix[:, self.request.movable] * self.request.half for matrix in (linear.b, linear.d))
+        return Linearisation(linear.a, b, linear.c / self.y_half[:, None], d / self.y_half[:, None])
+
+    @cached_property
+    def middle(self) -> Linearisation:
+        return self.linear_at(0)
+
+    @cached_property
+    def integrators(self) -> int:
+        poles = np.linalg.eigvals(self.middle.a)
+        is_integrator = np.abs(poles - 1) <= INTEGRATOR_TOLERANCE
+        if (worst := np.abs(poles[~is_integrator]).max(initial=0)) >= 1:
+            raise CheckError(
+                f"the model is unstable in the middle of these limits, with a pole of size {worst:.4g}. "
+                f"This controller needs a stable or an integrating plant{self._remedy()}"
+            )
+        if is_integrator.sum() > len(self.fitted.outputs):
+            raise CheckError(
+                f"the model has {is_integrator.sum()} poles within {INTEGRATOR_TOLERANCE} of 1, "
+                "and this controller takes one for each output"
+            )
+        return int(is_integrator.sum())
+
+    @cached_property
+    def response(self) -> Floats:
+        """To a small step in the middle, until the poles that are not integrators' have died away."""
+        sizes = np.sort(np.abs(np.linalg.eigvals(self.middle.a)))
+        slowest = sizes[: len(sizes) - self.integrators].max(initial=0)
+        return self.middle.step_response(
+            min(self.simulator.graph.memory + 64 + int(6 / (1 - slowest)), MAX_HORIZON)
+        )
+
+    @cached_property
+    def lead(self) -> bool:
+        """Whether a move has next to no effect within its own sample, anywhere in the stored data."""
+        record, simulator, effects = self.fitted.record(), self.simulator, np.zeros(2)
+        state, every = simulator.rest(record.u[0], record.y[0]), max(len(record) // 200, 1)
+        nudge = 0.02 * (self.inputs_at(np.linspace(1, 0.7, len(self.request.movable))) - self.inputs_at(0))
+        for row, (u, y) in enumerate(zip(record.u, record.y, strict=True)):
+            if row % every == 0:
+                now, following = zip(*(simulator.step(state, moved) for moved in (u, u + nudge)), strict=True)
+                later = [simulator.step(each, u)[0] for each in following]
+                effects += [np.square((pair[1] - pair[0]) / self.y_half).sum() for pair in (now, later)]
+            state = simulator.step(state, u, y)[1]
+        return bool(effects[0] <= _SLIGHT**2 * effects[1])
+
+    def noise(self) -> float:
+        """The deviation of the measurements' noise: what of the free run's error changes from sample to
+        sample.
+        """
+        if self.fitted.excerpt.synthetic:
+            return float(np.mean(self.fitted.validation.rmse / self.y_half))
+        record = self.fitted.record()
+        schedule = Schedule.of(record, self.simulator.graph.memory)
+        errors = (self.simulator.run(record, schedule).y - record.y[schedule.scored]) / self.y_half
+        return float(
+            np.max(np.median(np.abs(np.diff(errors, axis=0, prepend=0)), axis=0)) * 1.4826 / np.sqrt(2)
+        )
+
+    def require_known_ground(self) -> None:
+        request = self.request
+        for channel, low, high in zip(request.movable, request.low, request.high, strict=True):
+            signal = self.fitted.inputs[channel]
+            if not signal.training.widened(_BEYOND_TRAINING).covers(Span(low, high)):
+                raise CheckError(
+                    f"the limits of {signal.name!r}, {Span(low, high)}, "
+                    "go well beyond the training data, where the model is a guess. "
+                    f"Limits within {signal.training} would work; or log the wider range"
+                )
+        for signal, low, high in zip(self.fitted.outputs, request.y_low, request.y_high, strict=True):
+            if low > signal.training.high or high < signal.training.low:
+                raise CheckError(
+                    f"the limits of {signal.name!r} leave out all of its training data. "
+                    f"Limits that overlap {signal.training} would work"
+                )
+
+    def steady(self, moves: Floats) -> Floats:
+        """Where the outputs rest; for an integrating plant, how far they get in a while.
+
+        NaN if they do not.
+        """
+        u, y = self.inputs_at(moves), self.simulator.graph.means[1]
+        if self.integrators:
+            length = int(np.argmax(np.r_[np.abs(self.response).max(axis=(1, 2))[:-1] > 0.25, True])) + 1
+            return (
+                self.simulator.run(*held(u[None], y[None], np.array([length])), clamps=False).y[-1]
+                / self.y_half
+            )
+        response = settle(self.simulator, u, y, 1e-4 * self.y_half)
+        return np.full(len(y), np.nan) if response is None else response[-1] / self.y_half
+
+    def probe(self) -> float:
+        """The smallest change of a move whose effect has the same sense everywhere.
+
+        Without one, the limits are refused.
+        """
+        count, levels = len(self.request.movable), np.linspace(-1, 1, _LEVELS)
+        # Each input alone, and then all together.
+        paths = [
+            levels[:, None] * direction
+            for direction in (*np.eye(count), *([np.ones(count)] if count > 1 else []))
+        ]
+        points, pace = np.concatenate(paths), levels[1] - levels[0]
+        steady = np.array(list(map(self.steady, points)))
+
+        def gains(size: float) -> Floats:
+            """By point, output and input."""
+            secants = [(-size * np.where(point > 0, 1, -1), point) for point in points]
+            return np.array(
+                [
+                    np.transpose([(self.steady(point + step) - y) / step.sum() for step in np.diag(steps)])
+                    for (steps, point), y in zip(secants, steady, strict=True)
+                ]
+            )
+
+        def senses(found: Floats) -> Floats:
+            """By path and level: 1 where the gain is the usual one, and negative where it has turned."""
+            usual = np.nanmean(np.nan_to_num(found), axis=0)
+            with np.errstate(all="ignore"):
+                projected = (
+                    np.linalg.pinv(usual) @ found if len(usual) >= count else found @ np.linalg.pinv(usual)
+                )
+                volume = np.linalg.det(projected)
+            return (np.sign(volume) * np.abs(volume) ** (1 / projected.shape[1])).reshape(len(paths), _LEVELS)
+
+        local = senses(gains(pace / 4))
+        if np.isnan(local).any():
+            raise CheckError(
+                "within these limits the model does not always come to rest: "
+                f"it is unstable there, or leaves its range{self._remedy(local)}"
+            )
+        if (np.minimum(local, 0).mean(axis=1) < -_MOST_REVERSAL).any():
+            raise CheckError(
+                "the model's steady-state gain changes sign within these limits, "
+                f"so the controller could push the wrong way{self._remedy(local)}"
+            )
+        if (local > _LEAST_GAIN).all():
+            return float(pace / 4)
+        for size in _PROBES:
+            if (senses(gains(size * pace)) > _LEAST_GAIN).all():
+                return float(size * pace)
+        raise CheckError(
+            "over part of these limits the model's steady-state gain is next to nothing, "
+            f"so the controller could stick there{self._remedy(local)}"
+        )
+
+    def _remedy(self, senses: Floats | None = None) -> str:
+        """The widest limits with a good gain throughout; without the gains, those within which the model
+        rests.
+        """
+        levels = np.linspace(-1, 1, _LEVELS)
+        if senses is None:
+            y = self.simulator.graph.means[1]
+            is_good = np.array(
+                [
+                    settle(self.simulator, self.inputs_at(level), y, 1e-4 * self.y_half) is not None
+                    for level in levels
+                ]
+            )
+        else:
+            sides = [np.asarray((sign * senses > 5 * _LEAST_GAIN).all(axis=0)) for sign in (1, -1)]
+            is_good = max(sides, key=np.count_nonzero)
+        edges = np.flatnonzero(np.diff(np.r_[False, is_good, False])).reshape(-1, 2)
+        first, end = max(edges.tolist(), key=lambda run: run[1] - run[0], default=(0, 0))
+        if end - first < 3:
+            return ". No narrower limits would work"
+        low, high = (
+            ",".join(f"{value:.4g}" for value in self.request.centre + self.request.half * levels[place])
+            for place in (first, end - 1)
+        )
+        return f". These would work: --u-min {low} --u-max {high}"

@@ -1,0 +1,1 @@
+"""Models to and from other libraries. Each is imported only when it is used."""

@@ -1,0 +1,82 @@
+"""Running a controller's compiled C in closed loop with its float model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from plant2c.control.design import Design
+from plant2c.data.record import Floats
+from plant2c.emit.parts import Part
+from plant2c.graph.linear import equilibrium
+from plant2c.report.control import Trial
+from plant2c.verification.board import HostPort
+from plant2c.verification.compiled import drafted
+from plant2c.verification.device import Calls
+
+_GAINS = {"the model": 1.0, "30% more gain": 1.3, "30% less gain": 0.7}
+_LONGEST_SPELL = 1500
+
+
+@dataclass(frozen=True)
+class _Scenario:
+    setpoints: Floats
+    loads: Floats
+    """Added to the inputs that are moved, unseen."""
+
+
+def closed_loops(
+    design: Design, parts: Sequence[Part], sources: Mapping[str, str], fingerprint: str
+) -> list[Trial]:
+    survey, request = design.survey, design.survey.request
+    simulator, u_rest = survey.simulator, survey.inputs_at(0)
+    resting = equilibrium(simulator, u_rest, simulator.graph.means[1])
+    y_rest = simulator.step(resting, u_rest)[0]
+    scenario, trials = _scenario(design, y_rest), []
+    with drafted(sources) as files:
+        c = Calls(parts, HostPort(parts[0].name, files), fingerprint)
+    for title, gain in _GAINS.items():
+        state, u, y, rows = resting, u_rest, y_rest, []
+        c.mpc_init(u, y)
+        acting = u_rest
+        for setpoint, load in zip(scenario.setpoints, scenario.loads, strict=True):
+            y = y_rest + gain * ((simulator.step(state, acting)[0] if survey.lead else y) - y_rest)
+            u, _ = c.mpc_step(y, setpoint, u_rest)
+            rows.append((u, y))
+            acting = u + load
+            y, state = simulator.step(state, acting)
+        moves, outputs = map(np.array, zip(*rows, strict=True))
+        trials.append(
+            Trial(
+                title,
+                moves[:, request.movable],
+                outputs,
+                scenario.setpoints,
+                int(np.argmax(scenario.loads.any(axis=1))),
+            )
+        )
+    return trials
+
+
+def _scenario(design: Design, y_rest: Floats) -> _Scenario:
+    """A step up, a step down, a set point out of reach, and a disturbance."""
+    survey, request = design.survey, design.survey.request
+    ramp = float(np.max(request.half / request.rate))
+    spell = int(
+        min(
+            max(3 * (design.delay + design.stride * design.samples), 2 * ramp, design.settling // 3),
+            _LONGEST_SPELL,
+        )
+    )
+    if survey.integrators:
+        targets = [y_rest + share * survey.y_half for share in (0.2, -0.2, 0.5)]
+    else:
+        targets = [
+            survey.steady(np.full(len(request.movable), share)) * survey.y_half for share in (0.3, -0.3, 1)
+        ]
+        targets[-1] += 0.1 * (targets[-1] - y_rest)
+    usual = np.clip(y_rest, request.y_low + 0.1 * survey.y_half, request.y_high - 0.1 * survey.y_half)
+    setpoints = np.repeat([*targets, usual, usual, usual], spell, axis=0)
+    loads = np.zeros((len(setpoints), len(survey.fitted.inputs)))
+    loads[4 * spell :, request.movable[0]] = 0.15 * request.half[0]
+    return _Scenario(setpoints, loads)

@@ -1,0 +1,61 @@
+"""Whether an export is up to date with its model.
+
+Nothing is generated, so the answer is the same on every machine.
+"""
+
+import hashlib
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from plant2c.emit.folder import PROGRAM, ExportFolder
+from plant2c.emit.manifest import Recipe
+from plant2c.errors import CheckError
+from plant2c.files import PathLike
+from plant2c.models.families import ModelLike, fitted_of
+from plant2c.models.fitted import Fitted
+from plant2c.workflow.destination import ExportOptions
+
+_NOT_IN_THE_FILES = ("cc", "new_interface")
+
+
+def recipe_of(fitted: Fitted, options: ExportOptions) -> Recipe:
+    model = msgspec.json.encode([fitted.form, fitted.inputs, fitted.outputs, fitted.origin.sample_time])
+    stated = {
+        field.name: " ".join(
+            f"{x:.12g}" if isinstance(x, int | float) else x for x in np.ravel(value).tolist()
+        )
+        for field in fields(options)
+        if field.name not in _NOT_IN_THE_FILES
+        and (value := getattr(options, field.name)) is not None
+        and not np.array_equal(value, field.default)  # type: ignore[arg-type]
+    }
+    return Recipe(hashlib.sha256(model).hexdigest(), stated)
+
+
+def check_export(model: ModelLike, folder: PathLike, **options: Any) -> None:
+    """Raise CheckError unless the folder was exported from this model, with any options that are given, and
+    is unedited.
+    """
+    export, wanted = ExportFolder(Path(folder)), recipe_of(fitted_of(model), ExportOptions(**options))
+    if (manifest := export.manifest()) is None:
+        raise CheckError(f"{folder} holds no export")
+    had = manifest.recipe.options | {"name": manifest.name, "target": manifest.target}
+    reasons = ["it was exported from another model"] * (manifest.recipe.model != wanted.model)
+    reasons += [
+        f"it was not exported with this --{name.replace('_', '-')}"
+        for name, value in wanted.options.items()
+        if had.get(name) != value
+    ]
+    code = [
+        file
+        for file in manifest.files
+        if file.startswith("src/") or file == PROGRAM or file.endswith((".onnx", ".fmu"))
+    ]
+    reasons += [f"{file} has been edited" for file in export.edited(manifest) if file in code]
+    reasons += [f"{file} is missing" for file in code if not (export.path / file).is_file()]
+    if reasons:
+        raise CheckError(f"{folder} is out of date: {'; '.join(reasons)}")
