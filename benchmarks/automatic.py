@@ -52,11 +52,11 @@ def _listed(values):
 
 
 def five_seeds(data):
-    yield "Record", "Median", "Worst seed", "Linear baseline", "Chosen", "M0 flash, median", "Longest fit, s"
+    yield "Record", "Median", "Worst seed", "Linear baseline", "Chosen", "M0 flash, median"
     for title, (training, testing, init, factor) in CASES.items():
         record = plant2c.read_logs([data / f"{stem}_train.csv" for stem in training], "u", "y")
         tests = [plant2c.read_logs(data / f"{stem}.csv", "u", "y") for stem in testing]
-        errors, results, seconds = zip(
+        errors, results, _ = zip(
             *(_scored(record, tests, init, seed) for seed in range(5)), strict=True
         )
         ours, linear = factor * np.transpose(errors, (1, 0, 2))
@@ -69,7 +69,6 @@ def five_seeds(data):
             _listed(linear[0]),
             kinds,
             flash,
-            f"{max(seconds):.0f}",
         )
 
 
@@ -80,3 +79,13 @@ def several_outputs(data):
         record, test = (plant2c.read_logs(data / f"{stem}_{part}.csv", u, y) for part in ("train", "test"))
         (ours, linear), result, seconds = _scored(record, [test], 20, 0)
         yield stem, _listed(ours), _listed(linear), result.fitted.kind, f"{seconds:.0f}"
+
+
+def times(data):
+    yield "Record", "Rows", "Effort", "Wall-clock s"
+    for stem in ("cascaded_tanks", "wiener_hammerstein"):
+        record = plant2c.read_logs(data / f"{stem}_train.csv", "u", "y")
+        for effort in ("quick", "normal"):
+            started = time.perf_counter()
+            plant2c.Auto(effort=effort).fit_record(record)
+            yield stem, len(record), effort, f"{time.perf_counter() - started:.0f}"

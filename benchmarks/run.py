@@ -12,6 +12,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 import accuracy
 import automatic
 import code_cost
+import control_loops
 import fuzzy
 import learning
 import networks
@@ -19,6 +20,7 @@ import speed
 
 SECTIONS = {
     "auto": automatic.five_seeds,
+    "auto-time": automatic.times,
     "several-outputs": automatic.several_outputs,
     "accuracy": accuracy.ours,
     "peer-accuracy": accuracy.peers,
@@ -35,6 +37,8 @@ SECTIONS = {
     "learning-code": learning.cost,
     "networks": networks.accuracy,
     "network-code": networks.workload_c,
+    "control": control_loops.closed_loops,
+    "control-code": control_loops.cost,
 }
 
 

@@ -40,6 +40,9 @@ class _Fixed:
     def inverse(self, value: Any) -> Any:
         return self.one**2 // value
 
+    def five_eighths(self, values: Reals) -> Reals:
+        return (values >> 1) + (values >> 3)
+
 
 class _Float(_Fixed):
     kind, one = np.float32, np.float32(1)
@@ -59,6 +62,9 @@ class _Float(_Fixed):
 
     def inverse(self, value: Any) -> Any:
         return self.one / value
+
+    def five_eighths(self, values: Reals) -> Reals:
+        return np.float32(0.625) * values
 
 
 def _within(value: int, low: int = -NO_RATE, high: int = NO_RATE) -> int:
@@ -239,7 +245,7 @@ class ControlTwin:
             values = np.concatenate(
                 [x, _less_previous(x, np.zeros_like(self._rates)), n.held(n.dot(slopes.T, x), 8)]
             )[: config.limits]
-            wanted = values + n.by(n.of(0.625), values - copies) + self._duals
+            wanted = values + n.five_eighths(values - copies) + self._duals
             self._duals = n.held(n.by(shares, wanted - np.clip(wanted, lows, highs)), 32)
             copies = n.held(wanted - self._duals, 32)
         return x

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 from plant2c.emit.parts import Part
 from plant2c.emit.text import render, runtime_files
-from plant2c.targets.cores import Core
 
 _FILES = (
     "CMakeLists.txt",
@@ -32,10 +31,9 @@ def fingerprint_of(sources: Mapping[str, str]) -> str:
     return hashlib.sha256("".join(text for _, text in sorted(sources.items())).encode()).hexdigest()[:16]
 
 
-def link_files(parts: Sequence[Part], core: Core, fingerprint: str) -> dict[str, str]:
+def link_files(parts: Sequence[Part], fingerprint: str) -> dict[str, str]:
     name, size = parts[0].name, parts[0].subject.signal_bits // 8
     least = _FRAME_BYTES + 2 + size * (parts[-1].inputs + parts[-1].outputs)
-    capacity = max(least, 96 if core.architecture == "avr" else 256)
-    context = {"parts": parts, "size": size, "least": least, "capacity": capacity, "fingerprint": fingerprint}
+    context = {"parts": parts, "size": size, "least": least, "fingerprint": fingerprint}
     header = render("src/NAME_link.h", name=name, NAME=name.upper(), **context)
     return {f"src/{name}_link.h": header} | runtime_files("bytes", "link")

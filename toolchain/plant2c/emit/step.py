@@ -59,7 +59,7 @@ class Body:
         self._name, self._core, self._resting = source.name, source.core, resting
         self._names, self._size = Names(), program.size
         self._locals: dict[int, Local] = {}
-        self._straight = StraightLine(self._locals, source.ranges, self._names)
+        self._straight = StraightLine(self._locals, source.ranges, self._names, source.core)
         self._lookups = Lookups(self._locals, self._names, source.cell_arrays, source.name)
         self._means = Means(self._locals, self._names, source.rule_arrays, source.name)
         self._layer_arrays, self._matrices = source.layer_arrays, source.matrices

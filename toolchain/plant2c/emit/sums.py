@@ -41,15 +41,20 @@ def suits_a_loop(op: Sum, program_size: int, core: Core) -> bool:
 
 
 class StraightLine:
-    def __init__(self, locals_: Mapping[int, Local], ranges: Sequence[Range], names: Names) -> None:
-        self._locals, self._ranges, self._names = locals_, ranges, names
+    def __init__(
+        self, locals_: Mapping[int, Local], ranges: Sequence[Range], names: Names, core: Core
+    ) -> None:
+        self._locals, self._ranges, self._names, self._core = locals_, ranges, names, core
         self._brackets = 0
 
     def define(self, op: Sum, name: str) -> tuple[list[Statement], Local]:
         if op.high_word or op.bias_note or any(term.note for term in op.terms):
             statements = list(self._accumulate(op, name, depth=0))
             if op.shift:
-                statements.append(Statement(f"{name} >>= {op.shift};"))
+                shifted = self._shifted(name, op.shift, op.accumulator)
+                statements.append(
+                    Statement(f"{name} >>= {op.shift};" if ">>" in shifted else f"{name} = {shifted};")
+                )
             return statements, Local(name, op.accumulator)
         bits = word_bits(sum_range(op, self._ranges))
         value = self._expression(op)
@@ -70,7 +75,14 @@ class StraightLine:
             if op.bias or not parts:
                 parts += ["-" if op.bias < 0 else "+", str(abs(op.bias))]
         text = " ".join(parts[1:]) if parts[0] == "+" else "-" + " ".join(parts[1:])
-        return Local(f"{f'({text})' if len(parts) > 2 else text} >> {op.shift}" if op.shift else text, bits)
+        return Local(
+            self._shifted(f"({text})" if len(parts) > 2 and op.shift else text, op.shift, bits), bits
+        )
+
+    def _shifted(self, text: str, shift: int, bits: int) -> str:
+        if self._core.architecture == "avr" and bits == 32 and shift > 8 and shift % 8:
+            return f"p2c_shift({text}, {shift}u)"
+        return f"{text} >> {shift}" if shift else text
 
     def _accumulate(self, op: Sum, name: str, depth: int) -> Iterator[Statement]:
         """The notes, read downwards, spell the polynomial."""
@@ -85,9 +97,7 @@ class StraightLine:
                 self._brackets += 1
                 inner = self._names.claim(f"b{self._brackets}")
                 yield from self._accumulate(term.weight, inner, depth + 1)
-                shifted = Local(
-                    f"{inner} >> {term.weight.shift}" if term.weight.shift else inner, op.accumulator
-                )
+                shifted = Local(self._shifted(inner, term.weight.shift, op.accumulator), op.accumulator)
                 weight = shifted.narrowed_to(
                     word_bits(sum_range(term.weight, self._ranges)) if not op.high_word else 32
                 )

@@ -35,6 +35,7 @@ _TERM_COUNTS = (3, 5, 8, 12, 18, 27, 40, 60)
 _HIGHEST_DEGREE = 5
 _UNSTABLE = 1.0  # added to a score, so that the search leaves unstable ground without being blind on it
 _DOUBT = math.log(4)
+_STEEPNESS = 0.05
 
 
 @dataclass(frozen=True)
@@ -371,6 +372,10 @@ class Search:
         elif self._is_step_test and any(len(monomial) > 1 for monomial in terms):
             # So few moves cannot show whether a nonlinear term holds for any others.
             candidate = replace(candidate, score=candidate.score + _DOUBT)
+        # A high power may fit a little better, and runs away sooner beyond the data.
+        candidate = replace(
+            candidate, score=candidate.score + _STEEPNESS * max(0, *(len(monomial) - 3 for monomial in terms))
+        )
         self._judged[monomials] = min(filter(None, (known, candidate)), key=_rank)
         return candidate
 

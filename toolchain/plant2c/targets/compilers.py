@@ -49,9 +49,7 @@ class Compiler:
 
     def _run(self, flags: Sequence[str], sources: Sequence[Path], output: Path) -> None:
         files = [str(source.absolute()) for source in sources]
-        result = run_program(
-            [*self.command, *_COMMON_FLAGS, *files, *flags, *self.own_flags, "-o", str(output)]
-        )
+        result = _call([*self.command, *_COMMON_FLAGS, *files, *flags, *self.own_flags, "-o", str(output)])
         if result.returncode != 0:
             lines = result.stderr.strip().splitlines()
             errors = [line for line in lines if "error" in line or "undefined" in line] or lines
@@ -74,7 +72,7 @@ def user_compiler(command: str) -> Compiler:
         raise InputError(f"the compiler {command!r} was not found")
     first_flag = next((index for index, word in enumerate(words) if word.startswith("-")), len(words))
     program, flags = tuple(words[:first_flag]), tuple(words[first_flag:])
-    machine = run_program([*words, "-dumpmachine"])
+    machine = _call([*words, "-dumpmachine"])
     if machine.returncode != 0 or not machine.stdout.strip():
         raise InputError(f"{command!r} does not answer -dumpmachine as gcc and clang do")
     triple = machine.stdout.strip()
@@ -89,7 +87,7 @@ def user_compiler(command: str) -> Compiler:
         architecture = "avr"
     else:
         raise InputError(f"{command!r} builds for {triple}, which plant2c cannot run")
-    release = run_program([*program, "-dumpversion"]).stdout.strip()
+    release = _call([*program, "-dumpversion"]).stdout.strip()
     return Compiler(program, " ".join([Path(program[-1]).name, release, "-O2", *flags]), architecture, flags)
 
 
@@ -119,9 +117,7 @@ def compilers_for(
     return [own.get(core.architecture) or bundled_compiler() for core in cores]
 
 
-def run_program(
-    command: Sequence[str], seconds: float = _TIME_LIMIT_SECONDS
-) -> subprocess.CompletedProcess[str]:
+def _call(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
             command,
@@ -129,7 +125,7 @@ def run_program(
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=seconds,
+            timeout=_TIME_LIMIT_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise CheckError(f"cannot run {command[0]}: {error}") from error

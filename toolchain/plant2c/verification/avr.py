@@ -7,7 +7,10 @@ an ATmega644P: the same core and timings, with twice the memory. Sizes are check
 
 import re
 import shutil
+import subprocess
+import threading
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +21,7 @@ from plant2c.emit.parts import Part
 from plant2c.emit.text import render
 from plant2c.emit.vectors import Answers, Vectors
 from plant2c.errors import CheckError, InputError
-from plant2c.targets.compilers import Compiler, run_program
+from plant2c.targets.compilers import Compiler
 from plant2c.targets.cores import Core
 
 _ROOMY_CHIP = "atmega644p"
@@ -79,18 +82,15 @@ class Avr:
         for first in range(0, len(rows), count := _SCRIPT_BYTES // rows.itemsize):
             script = rows[first : first + count]
             image = self._built(render("avr_harness.c", part=part, script=script.tobytes(), resumed=state))
-            result = run_program(
-                ["simavr", "-m", _ROOMY_CHIP, "-f", "16000000", str(image)],
-                20 + 2e-4 * part.subject.size * len(script),
+            printed, end = (
+                _printed(image, 20 + 2e-4 * part.subject.size * len(script)),
+                len(script) * reply.itemsize,
             )
-            lines = re.findall(
-                r"^([0-9A-F]+)\.*$", re.sub(r"\x1b\[\d*m", "", result.stdout + result.stderr), re.MULTILINE
-            )
-            printed, end = bytes.fromhex("".join(lines)), len(script) * reply.itemsize
             self._stack = max(self._stack, int.from_bytes(printed[end : end + 2], "little"))
             if len(printed) < end + 3:
                 raise CheckError(
-                    f"the C crashed on the emulated {self._core.name}; it may have run out of stack"
+                    f"the C crashed on the emulated {self._core.name}, or did not finish; "
+                    "it may have run out of stack"
                 )
             self._require_fit()
             tables.append(np.frombuffer(printed[:end], reply))
@@ -110,3 +110,23 @@ class Avr:
         return Cost(
             *where, self._flash, self._ram, self._stack, round(float(usual.mean())), most, unit="cycles"
         )
+
+
+def _printed(image: Path, seconds: float) -> bytes:
+    """After a crash simavr would wait for a debugger, so it is stopped at its first complaint."""
+    command, lines = ["simavr", "-v", "-m", _ROOMY_CHIP, "-f", "16000000", str(image)], []
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as process:
+        assert process.stdout
+        timer = threading.Timer(seconds, process.kill)
+        timer.start()
+        try:
+            for line in takewhile(
+                lambda line: b"CORE: ***" not in line and b"crashed" not in line, process.stdout
+            ):
+                lines += re.findall(rb"^([0-9A-F]+)\.*$", re.sub(rb"\x1b\[\d*m", b"", line))
+        finally:
+            timer.cancel()
+            process.kill()
+    return b"".join(bytes.fromhex(line.decode()) for line in lines if len(line) % 2 == 0)

@@ -54,9 +54,7 @@ class Contents:
                 onnx = dict(zip(onnx_names(name), onnx_models(fitted, program, name), strict=True))
         fingerprint = fingerprint_of(sources)
         fmu = {f"{name}.fmu": fmu_file(parts[0], fitted, code.sources, fingerprint)} if options.fmu else {}
-        return cls(
-            code, parts, sources | link_files(parts, destination.core, fingerprint), fingerprint, onnx, fmu
-        )
+        return cls(code, parts, sources | link_files(parts, fingerprint), fingerprint, onnx, fmu)
 
     def verified(
         self, stored: Fitted, destination: Destination, test: Record | None

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import ClassVar
 
 import msgspec
@@ -33,7 +34,8 @@ _MOST_ROWS = 1 << 17
 _MOST_STRETCHES = 32
 _MOST_SIGNALS = 24
 _NEAR = math.log(1.05)
-_WORTH_A_DELAY = 0.1
+_WORTH_A_DELAY = 0.3
+_SHORT_RECORD = 2000
 
 
 @dataclass(kw_only=True, eq=False)
@@ -80,11 +82,26 @@ class StateSpace(Model):
             for each in found
         ]
         fit = _Fit(record, Goal(self.ahead), self.seed)
-        candidates = [
-            each
-            for order in track(orders, "Orders")
-            for each in fit.candidates(order, list(dict.fromkeys(delays)), tables, starts)
+        tried = list(dict.fromkeys(delays))
+        rounds = {
+            order: list(fit.candidates(order, tried, tables, starts, 0)) for order in track(orders, "Orders")
+        }
+        # The minima are many, so the most promising orders start again. A short record can afford more of
+        # that.
+        is_short = record.y.size <= _SHORT_RECORD
+        promising = sorted(orders, key=lambda order: min(c.rank for c, _ in rounds[order]))[
+            : 3 if is_short else 1
         ]
+        promising += [orders[-1]] * (not is_short and orders[-1] not in promising)
+        again = [
+            (order, attempt)
+            for order in promising
+            for attempt in range(1, 1 + 2 * (tables != 0 and starts is None))
+        ]
+        candidates = [pair for found in rounds.values() for pair in found]
+        for order, attempt in track(again, "Starting again"):
+            candidates += fit.candidates(order, tried, tables, starts, attempt)
+
         most = 125 * (inputs + outputs) // 2 if self.order is None else math.inf
         sound = [
             (c, d)
@@ -98,11 +115,19 @@ class StateSpace(Model):
                 pair[0].score,
             )
         )
-        for candidate, delay in sound[:6]:
-            if result := fit.finished(candidate.system, delay):
-                return replace(result, baseline=baseline)
-        raise CheckError(
-            f"no stable model was found among {len(candidates)}: try another order, or fewer tables"
+        # On a short record a few blocks are weak evidence, so several finalists are cross-validated.
+        results = filter(None, (fit.finished(candidate.system, delay) for candidate, delay in sound[:12]))
+        if not (finalists := list(islice(results, 6 if is_short else 1))):
+            raise CheckError(
+                f"no stable model was found among {len(candidates)}: try another order, or fewer tables"
+            )
+        scores = [
+            float(np.log(np.add(each.validation.ahead_rmse or each.validation.rmse, 1e-300)).mean())
+            for each in finalists
+        ]
+        return replace(
+            next(each for each, score in zip(finalists, scores, strict=True) if score <= min(scores) + _NEAR),
+            baseline=baseline,
         )
 
 
@@ -124,7 +149,12 @@ class _Fit:
         return Samples(u, y, stretches, record.is_measured & (record.age >= priming(record, max(delays))))
 
     def candidates(
-        self, order: int, delays: Sequence[tuple[int, ...]], tables: int | None, starts: int | None
+        self,
+        order: int,
+        delays: Sequence[tuple[int, ...]],
+        tables: int | None,
+        starts: int | None,
+        attempt: int,
     ) -> Iterator[tuple[Candidate, tuple[int, ...]]]:
         """Every fourth of twelve blocks is left out of the cost, and judges.
 
@@ -143,16 +173,16 @@ class _Fit:
             training, held_out = (
                 replace(samples, scored=samples.scored & side) for side in (~is_held, is_held)
             )
-            growth = Growth(training, held_out, order, np.random.default_rng([self._seed, order]))
+            growth = Growth(training, held_out, order, np.random.default_rng([self._seed, order, attempt]))
             found = growth.linear()
             growths.append((found[0].score + _WORTH_A_DELAY * any(delay), growth, found, delay))
         _, growth, found, delay = min(growths, key=lambda each: each[0])
         yield found[0], delay
-        count = starts or (48 if sample.y.size <= 2000 else 24)
+        count = starts or (48 if sample.y.size <= _SHORT_RECORD else 24)
         for number in range(2 if tables is None else tables):
             bases = [candidate.system for candidate in found[: 1 if number else 3]]
             found = growth.with_table(bases, max(2 * count // 3, 1) if number else count)
-            found.sort(key=lambda candidate: (not candidate.is_stable, candidate.score))
+            found.sort(key=lambda candidate: candidate.rank)
             if not found:
                 return
             yield from ((candidate, delay) for candidate in (*found, *growth.finer(found[0])))

@@ -21,6 +21,10 @@ class Candidate:
     """The mean logarithm of its held-out errors."""
     is_stable: bool
 
+    @property
+    def rank(self) -> tuple[bool, float]:
+        return not self.is_stable, self.score
+
 
 class Growth:
     def __init__(self, training: Samples, held_out: Samples, order: int, rng: np.random.Generator) -> None:
