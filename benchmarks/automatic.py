@@ -56,9 +56,7 @@ def five_seeds(data):
     for title, (training, testing, init, factor) in CASES.items():
         record = plant2c.read_logs([data / f"{stem}_train.csv" for stem in training], "u", "y")
         tests = [plant2c.read_logs(data / f"{stem}.csv", "u", "y") for stem in testing]
-        errors, results, _ = zip(
-            *(_scored(record, tests, init, seed) for seed in range(5)), strict=True
-        )
+        errors, results, _ = zip(*(_scored(record, tests, init, seed) for seed in range(5)), strict=True)
         ours, linear = factor * np.transpose(errors, (1, 0, 2))
         kinds = ", ".join(sorted({result.fitted.kind for result in results}))
         flash = f"{np.median([result.manifest.cost.flash for result in results]):.0f}"

@@ -71,6 +71,13 @@ def simulated_log(rows=20_000):
     return u, y
 
 
+def workload_n_model():
+    products = (
+        "".join([f"{c}", *(f"*u[k-{i}]" for i in us), *(f"*y[k-{i}]" for i in ys)]) for c, us, ys in TERMS
+    )
+    return plant2c.Narx(equation="y[k] = " + " + ".join(products)).fit(*simulated_log())
+
+
 def casadi_cost(core, cc, u, y):
     past = casadi.SX.sym("past", 8)
     function = casadi.Function("plant", [past], [next_output(past[:4], past[4:])])
@@ -96,10 +103,7 @@ def workload_n(_data):
         raise SystemExit(f"this section needs {GCC}")
     yield "Core", "Code", "Compiler", "Instructions", "Flash", "Stack", "RMS from float"
     u, y = simulated_log()
-    products = (
-        "".join([f"{c}", *(f"*u[k-{i}]" for i in us), *(f"*y[k-{i}]" for i in ys)]) for c, us, ys in TERMS
-    )
-    model = plant2c.Narx(equation="y[k] = " + " + ".join(products)).fit(u, y)
+    model = workload_n_model()
     for target, widths, cc in (
         ("cortex-m0", ("auto", 32), GCC),
         ("cortex-m4f", ("auto",), GCC),

@@ -11,6 +11,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 
 import accuracy
 import automatic
+import boards
 import code_cost
 import control_loops
 import fuzzy
@@ -28,6 +29,8 @@ SECTIONS = {
     "scaling": speed.scaling,
     "commands": speed.commands,
     "code": code_cost.workload_n,
+    "avr": boards.avr,
+    "link": boards.link,
     "gas-furnace": fuzzy.gas_furnace,
     "fuzzy": fuzzy.free_run,
     "fuzzy-code": fuzzy.workload_d,

@@ -141,9 +141,10 @@ def commands(data):
             data / "cascaded_tanks_test.csv",
         ]
         seconds = [
-            _wall_seconds("-m", "plant2c", "build", *tanks, "-o", Path(folder, str(run))) for run in range(2)
+            _wall_seconds("-m", "plant2c", "build", *tanks, "--model", "narx", "-o", Path(folder, str(run)))
+            for run in range(2)
         ]
-        yield "`build` on the tanks, warm compiler cache", f"{seconds[1]:.1f}"
+        yield "`build --model narx` on the tanks, warm compiler cache", f"{seconds[1]:.1f}"
 
         log, rows = Path(folder, "log.csv"), 1_000_000
         frame = pandas.DataFrame(np.random.default_rng(0).normal(size=(rows, 9)), columns=list("uyabcdefg"))

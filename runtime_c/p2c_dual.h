@@ -7,7 +7,8 @@
 #define P2C_DUAL_VERSION 1
 
 typedef struct {
-    float value, slope;
+    float value;
+    float slope;
 } p2c_dual_t;
 
 static inline p2c_dual_t p2c_dual(float value, float slope)
@@ -97,7 +98,15 @@ static inline p2c_dual_t p2c_blend(const p2c_dual_t *premises, size_t count, con
 
 /* All in numbers, of which a complex one is two. `before` is the padding. */
 typedef struct {
-    uint16_t given, before, width, taps, positions, sums, is_complex, rectifies, pooled;
+    uint16_t given;
+    uint16_t before;
+    uint16_t width;
+    uint16_t taps;
+    uint16_t positions;
+    uint16_t sums;
+    uint16_t is_complex;
+    uint16_t rectifies;
+    uint16_t pooled;
 } p2c_layer_t;
 
 static inline void p2c_layer(p2c_layer_t layer, const P2C_ROM float *weights, const P2C_ROM float *biases, const p2c_dual_t *in, p2c_dual_t *out)
@@ -124,8 +133,8 @@ static inline void p2c_layer(p2c_layer_t layer, const P2C_ROM float *weights, co
             for (size_t i = 0u; i < layer.pooled; i++) {
                 excess += (made[f + i].value * made[f + i].value) - (early[i].value * early[i].value);
             }
-            for (size_t i = 0u; (excess > 0.0f) && (i < layer.pooled); i++) {
-                early[i] = made[f + i];
+            for (size_t i = 0u; i < layer.pooled; i++) {
+                early[i] = (excess > 0.0f) ? made[f + i] : early[i];
             }
         }
     }

@@ -9,6 +9,9 @@
 #define P2C_MPC_H
 
 #include "p2c_fixed.h"
+#if P2C_FLOAT
+#include "p2c_float.h"
+#endif
 
 #define P2C_MPC_VERSION 1
 
@@ -41,22 +44,36 @@ typedef struct {
 
 typedef struct {
     uint8_t channel;
-    int32_t centre, low, high, rate, probe; /* in words */
-    p2c_scale_t to_real, to_word;
-    p2c_real_t real_rate, move_weight;
+    int32_t centre; /* this and the next four are words */
+    int32_t low;
+    int32_t high;
+    int32_t rate;
+    int32_t probe;
+    p2c_scale_t to_real;
+    p2c_scale_t to_word;
+    p2c_real_t real_rate;
+    p2c_real_t move_weight;
     p2c_real_t push[P2C_OUTPUTS]; /* from each bias, to keep the model of an integrating plant beside it */
 } p2c_input_t;
 
 typedef struct {
-    int32_t centre, low, high; /* in words */
-    p2c_scale_t to_real, to_slope;
-    p2c_real_t soft_low, soft_high;
+    int32_t centre; /* this and the next two are words */
+    int32_t low;
+    int32_t high;
+    p2c_scale_t to_real;
+    p2c_scale_t to_slope;
+    p2c_real_t soft_low;
+    p2c_real_t soft_high;
 } p2c_output_t;
 
 typedef struct {
     p2c_input_t inputs[P2C_MOVABLE];
     p2c_output_t outputs[P2C_OUTPUTS];
-    p2c_real_t input_penalty, output_penalty, softness, bias_gain, load_gain;
+    p2c_real_t input_penalty;
+    p2c_real_t output_penalty;
+    p2c_real_t softness;
+    p2c_real_t bias_gain;
+    p2c_real_t load_gain;
 } p2c_config_t;
 
 P2C_INLINE int32_t p2c_word_within(int64_t x, int32_t low, int32_t high)
@@ -80,8 +97,6 @@ P2C_INLINE p2c_real_t p2c_within(p2c_real_t x, p2c_real_t low, p2c_real_t high)
 }
 
 #if P2C_FLOAT
-
-#include "p2c_float.h"
 
 #define P2C_ONE 1.0f
 
@@ -126,8 +141,15 @@ static p2c_real_t p2c_inverse(p2c_real_t x)
 
 #define P2C_ONE INT32_C(0x100000)
 
-#define p2c_from_fixed(x) (x)
-#define p2c_to_fixed(x) (x)
+P2C_INLINE p2c_real_t p2c_from_fixed(int32_t x)
+{
+    return x;
+}
+
+P2C_INLINE int32_t p2c_to_fixed(p2c_real_t x)
+{
+    return x;
+}
 
 /* A sum of products, with its rounding already added, as a real. */
 P2C_INLINE p2c_real_t p2c_total(int64_t sum)

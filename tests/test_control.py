@@ -7,7 +7,6 @@ import numpy as np
 import plant2c
 import pytest
 import scipy.optimize
-from boards import qemu
 from plant2c import CheckError, Device, HostBuild, InputError, Narx, Status
 from plant2c.emit.onnx_files import exported_graph
 from plant2c.emit.slopes_source import slopes_files
@@ -18,6 +17,7 @@ from plant2c.targets.cores import HOST
 from plant2c.verification.compiled import drafted
 from plant2c.verification.slopes import HORIZON, MOVES, sampled
 from plants import STRICT, noise, run, simulate, steps
+from qemu_boards import qemu
 from random_graphs import lowered
 
 pytestmark = pytest.mark.usefixtures("_quick_exports")

@@ -60,6 +60,14 @@ def test_the_python_page(workplace):
     assert (workplace["cwd"] / "heater/report.html").exists()
 
 
+@pytest.mark.program("qemu-system-arm")
+def test_the_control_example(workplace):
+    found = re.findall(
+        r"set point (\S+),.* level (\S+),", run(sys.executable, "examples/control_loop.py", **workplace)
+    )
+    assert [abs(float(wanted) - float(level)) < 0.005 for wanted, level in found] == [True] * 3
+
+
 def test_the_example_logs_are_what_their_script_makes(workplace):
     run(sys.executable, "examples/make_heater_logs.py", **workplace)
     for log in (ROOT / "examples").glob("*.csv"):
@@ -83,8 +91,13 @@ def test_every_option_is_documented():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings
+        ], anchor
 
 
 @pytest.mark.install
@@ -103,9 +116,9 @@ def test_from_a_wheel_and_from_a_git_url_with_no_system_compiler(workplace, tmp_
     assert installing == "pip install ."
 
     bare = {"cwd": workplace["cwd"], "env": {"PATH": str(venv / "bin"), "HOME": str(venv)}}
-    for package in (next(venv.glob("*.whl")), f"git+{source.as_uri()}"):
+    for package, options in ((next(venv.glob("*.whl")), ""), (f"git+{source.as_uri()}", " --model arx")):
         run(venv / "bin/pip", "uninstall", "-y", "plant2c")
         run(venv / "bin/pip", "install", "--no-compile", package)
         shutil.rmtree(workplace["cwd"] / "out", ignore_errors=True)
-        assert run("/bin/sh", "-c", command, **bare).count("matched bit for bit") == 2
+        assert run("/bin/sh", "-c", command + options, **bare).count("matched bit for bit") == 2
     shutil.rmtree(venv)

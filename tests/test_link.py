@@ -5,11 +5,11 @@ import json
 import numpy as np
 import plant2c
 import pytest
-from boards import qemu
 from plant2c import Device, HostBuild, InputError, LinkError, Status
 from plant2c.targets import link
 from plant2c.verification.board import HostPort
 from plants import STRICT, first_order, run, workload_n
+from qemu_boards import qemu
 
 pytestmark = pytest.mark.usefixtures("_quick_exports")
 

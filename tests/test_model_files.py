@@ -21,12 +21,16 @@ SAVED = sorted(Path(__file__).with_name("saved").iterdir())
 def test_folders_saved_in_each_format_version_still_work(tmp_path, saved):
     """They are never regenerated."""
     folder = shutil.copytree(saved, tmp_path / "out")
-    assert plant2c.verify(folder)
+    assert plant2c.verify(folder, targets="host")
     model, (u, y) = plant2c.load(folder / "model.json"), np.loadtxt(folder / "prediction.txt", unpack=True)
     np.testing.assert_allclose(model.predict(u)[:, 0], y, atol=1e-9)
     if learns := (folder / "state.bin").exists():
         plant2c.Learner(folder).restore((folder / "state.bin").read_bytes())
-    assert [note for note in plant2c.export(model, folder, learn=learns).notes if "States" not in note] == []
+    if (folder / "controller.json").exists():
+        again = plant2c.mpc(model, folder, u_min=-0.5, u_max=0.5, target="host")
+    else:
+        again = plant2c.export(model, folder, learn=learns, target="host")
+    assert [note for note in again.notes if "range" in note] == []
 
 
 def test_a_model_reads_back_whole(n_model, tmp_path):

@@ -11,10 +11,10 @@ import pandas as pd
 import plant2c
 import pytest
 import yaml
-from boards import BOARDS
 from plant2c import CheckError
 from plant2c.cli.main import main
 from plants import first_order, run, steps, workload_n
+from qemu_boards import BOARDS
 
 pytestmark = pytest.mark.usefixtures("_quick_exports")
 

@@ -24,6 +24,13 @@ class LineView:
     def dropped(self) -> int:
         return max(Range(self.field.line.low, self.field.line.high).bits - 32, 0)
 
+    def word(self, age: str) -> str:
+        return (
+            f"(int32_t)({self.field.indexed(age)} >> {self.dropped})"
+            if self.dropped
+            else self.field.indexed(age)
+        )
+
     @property
     def offset(self) -> float:
         return self.field.line.offset

@@ -83,11 +83,11 @@ class Auto(Model):
 
 
 def make_model(kind: str = Auto.KIND, **settings: Any) -> Model:
-    """An unfitted model of the named family. With a budget, it is a race within that family."""
+    """An unfitted model of the named family. With settings of `Auto`, it is a race within that family."""
     own = {name: settings.pop(name) for name in Auto().get_params() if name in settings}
     if kind == Auto.KIND:
         return Auto(given=settings or None).set_params(**own)
-    if any(name.startswith("max_") for name in own):
+    if own.keys() - {"ahead", "seed"}:
         return Auto(families=[model_named(kind, **settings).KIND], given=settings).set_params(**own)
     return model_named(kind, **settings, **own)
 
@@ -183,9 +183,8 @@ class _Race:
     def _smaller_entries(self) -> Iterator[Entry]:
         for family in map(FAMILIES.__getitem__, self._kinds if "equation" not in self._given else ()):
             for settings in family.SMALLER:
-                if not settings.keys() & self._given.keys():
-                    lags = self._lags(family, settings.get("y_lags", 2))
-                    yield Entry(family.KIND, lags | settings)
+                if free := {name: value for name, value in settings.items() if name not in self._given}:
+                    yield Entry(family.KIND, self._lags(family, settings.get("y_lags", 2)) | free)
 
     def _run(self, entries: Sequence[Entry], jobs: int | None = None) -> None:
         import joblib

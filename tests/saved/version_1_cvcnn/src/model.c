@@ -8,10 +8,10 @@
  *        + 0.01585943232*u[k-1]
  *        + 0.01231078808*u[k-2]
  *        + network[0]
- *   The network has 37 parameters, and reads these, standardised:
+ *   The network has 49 parameters, and reads these, standardised:
  *     y[k-1] y[k-2] u[k-1] u[k-2]
- *   Layer 1 has 4 real channels from filters of length 2, pooled by magnitude
- *   Layer 2 has 4 real channels from filters of length 2, pooled by magnitude
+ *   Layer 1 has 4 real channels from filters of length 2
+ *   Layer 2 has 4 real channels from filters of length 2
  *
  * In the notes beside the code, each signal counts from the centre of its range.
  * Every shift rounds down; where the nearest value is wanted, the half is in the sum's first number.
@@ -35,27 +35,28 @@
 
 /* Real filters: each is 2 places of 1 words. */
 P2C_ALIGNED static const P2C_ROM p2c_word_t model_layer1_weights[8] = {
-    -22724, -25815, -12749, 32113, 32113, 25225, 5458, 1098,
+    5602, -32113, -441, 6001, -1410, 32113, -9896, 15036,
 };
 static const P2C_ROM p2c_total_t model_layer1_biases[4] = {
-    -86080323, 25748057, 30039778, 34863903,
+    -55517353, 48771564, 2367725, -59058304,
 };
 
 /* Complex filters: each is 2 places of 4 words. */
 P2C_ALIGNED static const P2C_ROM p2c_word_t model_layer2_weights[16] = {
-    -4720, -32113, -13748, -12095, 4671, -27127, 19635, 6106, -1868, -2190, -1777, -588,
-    -1124, 14957, -32113, 3872,
+    -4684, -11450, -28993, 18699, -4117, -18458, 19217, 32113, -11300, 4730, -20299, -6004,
+    -1380, 32113, -1142, 18938,
 };
 static const P2C_ROM p2c_total_t model_layer2_biases[4] = {
-    -23665550, 96223464, -2956799, -31030741,
+    71106802, 28565765, 141404901, -96499974,
 };
 
-/* Real filters: each is 1 places of 4 words. */
-P2C_ALIGNED static const P2C_ROM p2c_word_t model_layer3_weights[4] = {
-    3347, -4296, 9567, 18088,
+/* Real filters: each is 4 places of 4 words. */
+P2C_ALIGNED static const P2C_ROM p2c_word_t model_layer3_weights[16] = {
+    -4829, 5911, 10897, 27953, -13299, 4277, -12362, 21551, -9023, 5666, -12948, 14687,
+    -3050, -13399, -2543, -3218,
 };
 static const P2C_ROM p2c_total_t model_layer3_biases[1] = {
-    -6754712,
+    -3245470,
 };
 
 /* One sample. y_measured is NULL in free run. */
@@ -99,25 +100,23 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
         (p2c_word_t)input0, (p2c_word_t)input1, (p2c_word_t)input2, (p2c_word_t)input3, 0
     };
 
-    const p2c_shape_t shape1 = {.positions = 4u, .width = 1u, .taps = 2u, .sums = 4u, .shift = 15u};
-    P2C_ALIGNED p2c_word_t layer1[16];
+    const p2c_shape_t shape1 = {.positions = 4u, .width = 1u, .taps = 2u, .sums = 4u, .shift = 14u};
+    P2C_ALIGNED p2c_word_t layer1[20];
     p2c_convolve(model_layer1_weights, model_layer1_biases, shape1, layer0, layer1);
-    p2c_pool(layer1, 4u, 4u, 2u);
-    p2c_pad(&layer1[8], 4u);
+    p2c_pad(&layer1[16], 4u);
 
-    const p2c_shape_t shape2 = {.positions = 2u, .width = 4u, .taps = 8u, .sums = 4u, .shift = 16u};
-    P2C_ALIGNED p2c_word_t layer2[8];
+    const p2c_shape_t shape2 = {.positions = 4u, .width = 4u, .taps = 8u, .sums = 4u, .shift = 16u};
+    P2C_ALIGNED p2c_word_t layer2[16];
     p2c_convolve_complex(model_layer2_weights, model_layer2_biases, shape2, layer1, layer2);
-    p2c_pool(layer2, 2u, 4u, 2u);
 
-    const p2c_shape_t shape3 = {.positions = 1u, .width = 4u, .taps = 4u, .sums = 1u, .shift = 0u};
+    const p2c_shape_t shape3 = {.positions = 1u, .width = 4u, .taps = 16u, .sums = 1u, .shift = 0u};
     int32_t network[1];
     p2c_dense(model_layer3_weights, model_layer3_biases, shape3, layer2, network);
 
-    const int32_t network0_top = network[0] >> 3;
+    const int32_t network0_top = network[0] >> 6;
 
     /* y_sum_part1, in steps of 2^-28 */
-    int32_t y_sum_part1 = 1432607;          /* 0.00533688 */
+    int32_t y_sum_part1 = 1432608;          /* 0.00533688 */
     y_sum_part1 += p2c_scale(29488, y_k1);  /* + 1.7998 y[k-1] */
     y_sum_part1 += p2c_scale(-13689, y_k2); /* - 0.835493 y[k-2] */
     y_sum_part1 += p2c_scale(260, u_k1);    /* + 0.0158594 u[k-1] */
@@ -128,26 +127,26 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
     y_sum += y_sum_part1;
     y_sum >>= 14;
 
-    /* y[k], held within -1.360413 to 1.777161 */
+    /* y[k], held within -1.370911 to 1.785828 */
     int32_t y_k = y_sum;
-    if ((y_k < -10723) || (y_k > 17551)) {
+    if ((y_k < -10825) || (y_k > 17622)) {
         status |= MODEL_OUTPUT_OUTSIDE_TRAINING;
-        if ((y_k < -22289) || (y_k > 29117)) {
+        if ((y_k < -22461) || (y_k > 29259)) {
             status |= MODEL_OUTPUT_SATURATED;
-            y_k = (y_k < -22289) ? -22289 : 29117;
+            y_k = (y_k < -22461) ? -22461 : 29259;
         }
     }
 
     /* Advance on the measurement if there is one, and otherwise on the prediction. */
     p2c_fast16_t y_fed = (p2c_fast16_t)y_k;
     if (y_measured != NULL) {
-        /* y[k], held within -1.360413 to 1.777161 */
+        /* y[k], held within -1.370911 to 1.785828 */
         p2c_fast16_t y_seen = y_measured[0];
-        if ((y_seen < -10723) || (y_seen > 17551)) {
+        if ((y_seen < -10825) || (y_seen > 17622)) {
             status |= MODEL_OUTPUT_OUTSIDE_TRAINING;
-            if ((y_seen < -22289) || (y_seen > 29117)) {
+            if ((y_seen < -22461) || (y_seen > 29259)) {
                 status |= MODEL_MEASUREMENT_CLAMPED;
-                y_seen = (y_seen < -22289) ? -22289 : 29117;
+                y_seen = (y_seen < -22461) ? -22461 : 29259;
             }
         }
         y_fed = y_seen;
@@ -181,10 +180,10 @@ void model_init_at(model_state_t *s, const model_signal_t *u, const model_signal
         u_k = (u_k < -29999) ? -29999 : 28066;
     }
 
-    /* y[k], held within -1.360413 to 1.777161 */
+    /* y[k], held within -1.370911 to 1.785828 */
     p2c_fast16_t y_seen = y[0];
-    if ((y_seen < -22289) || (y_seen > 29117)) {
-        y_seen = (y_seen < -22289) ? -22289 : 29117;
+    if ((y_seen < -22461) || (y_seen > 29259)) {
+        y_seen = (y_seen < -22461) ? -22461 : 29259;
     }
 
     for (size_t i = 0u; i < 2u; i++) {

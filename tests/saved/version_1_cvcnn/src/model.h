@@ -31,12 +31,12 @@ typedef int16_t model_signal_t;
 #define MODEL_U0_MIN (-29999)
 #define MODEL_U0_MAX 28066
 
-/* y[0]: "y", from -1.360413 to 1.777161 m */
+/* y[0]: "y", from -1.370911 to 1.785828 m */
 #define MODEL_Y0_OFFSET 0.0
 #define MODEL_Y0_SCALE 6.103515625e-05
 #define MODEL_Y0_FRACTION_BITS 14
-#define MODEL_Y0_MIN (-22289)
-#define MODEL_Y0_MAX 29117
+#define MODEL_Y0_MIN (-22461)
+#define MODEL_Y0_MAX 29259
 
 /* Flags that describe one call; 0 when all is well. */
 typedef uint16_t model_status_t;

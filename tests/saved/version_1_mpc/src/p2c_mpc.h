@@ -21,6 +21,18 @@
 #define P2C_RATE_OVERRIDDEN 0x200u
 #define P2C_SETPOINT_CLAMPED 0x400u
 
+/* Where a product is one instruction, calls and loops around it would cost more than it does. */
+#if P2C_SHORT_MULTIPLY
+#define P2C_ARITHMETIC P2C_SHARED
+#define P2C_UNROLLED P2C_ROLLED
+#elif P2C_GNU && ((__GNUC__ >= 8) || defined(__clang__)) && !defined(__OPTIMIZE_SIZE__)
+#define P2C_ARITHMETIC P2C_INLINE
+#define P2C_UNROLLED _Pragma("GCC unroll 16")
+#else
+#define P2C_ARITHMETIC P2C_INLINE
+#define P2C_UNROLLED
+#endif
+
 /* Times the mantissa, over 2 to the power of the shift. */
 typedef struct {
     int32_t mantissa;
@@ -86,10 +98,23 @@ static int32_t p2c_to_fixed(p2c_real_t x)
 P2C_INLINE p2c_real_t p2c_dot(const p2c_real_t *a, size_t stride, const p2c_real_t *b, size_t count)
 {
     float sum = 0.0f;
+    P2C_UNROLLED
     for (size_t i = 0u; i < count; i++) {
         sum += p2c_times(a[i * stride], b[i]);
     }
     return p2c_within(sum, -256.0f, 256.0f);
+}
+
+#define p2c_slope_dot p2c_dot
+
+P2C_INLINE p2c_real_t p2c_by(p2c_real_t a, p2c_real_t b)
+{
+    return p2c_within(p2c_times(a, b), -256.0f, 256.0f);
+}
+
+P2C_INLINE p2c_real_t p2c_five_eighths(p2c_real_t x)
+{
+    return p2c_times(0.625f, x);
 }
 
 static p2c_real_t p2c_inverse(p2c_real_t x)
@@ -104,21 +129,58 @@ static p2c_real_t p2c_inverse(p2c_real_t x)
 #define p2c_from_fixed(x) (x)
 #define p2c_to_fixed(x) (x)
 
-/* A core that needs a call for this is not slowed much by one more. */
-#if P2C_SHORT_MULTIPLY
-P2C_SHARED
-#else
-P2C_INLINE
-#endif
-p2c_real_t p2c_dot(const p2c_real_t *a, size_t stride, const p2c_real_t *b, size_t count)
+/* A sum of products, with its rounding already added, as a real. */
+P2C_INLINE p2c_real_t p2c_total(int64_t sum)
+{
+    const int32_t top = (int32_t)(sum >> 32);
+    return ((top >= -0x10000) && (top < 0x10000)) ? (int32_t)(sum >> 20) : ((top < 0) ? (-256 * P2C_ONE) : (256 * P2C_ONE));
+}
+
+P2C_INLINE p2c_real_t p2c_five_eighths(p2c_real_t x)
+{
+    return (x >> 1) + (x >> 3);
+}
+
+P2C_ARITHMETIC p2c_real_t p2c_by(p2c_real_t a, p2c_real_t b)
+{
+    return p2c_total(p2c_product(a, b) + 0x80000);
+}
+
+P2C_ARITHMETIC p2c_real_t p2c_dot(const p2c_real_t *a, size_t stride, const p2c_real_t *b, size_t count)
 {
     int64_t sum = 0x80000;
-    P2C_ROLLED
+    P2C_UNROLLED
     for (size_t i = 0u; i < count; i++) {
         sum += p2c_product(a[i * stride], b[i]);
     }
-    return p2c_word_within(sum >> 20, -256 * P2C_ONE, 256 * P2C_ONE);
+    return p2c_total(sum);
 }
+
+#if P2C_SHORT_MULTIPLY && (P2C_ROWS <= 28u) && (P2C_UNKNOWNS <= 28u)
+
+/* The same bits, for slopes within 8 and values within 64. Split at bit 13, 28 such products add up in 32 bits. */
+P2C_SHARED p2c_real_t p2c_slope_dot(const p2c_real_t *slopes, size_t stride, const p2c_real_t *values, size_t count)
+{
+    int32_t high = 0;
+    int32_t middle = 0;
+    uint32_t wrapped = 0x80000u;
+    size_t at = 0u;
+    P2C_ROLLED
+    for (const p2c_real_t *value = values; value != &values[count]; value++) {
+        const int32_t slope = slopes[at];
+        const int32_t value_top = *value >> 13;
+        wrapped += (uint32_t)slope * (uint32_t)*value;
+        high += (slope >> 13) * value_top;
+        middle += ((int32_t)((uint32_t)slope & 0x1FFFu) * value_top) + ((slope >> 13) * (int32_t)((uint32_t)*value & 0x1FFFu));
+        at += stride;
+    }
+    const int64_t rough = ((int64_t)high * 0x4000000) + ((int64_t)middle * 0x2000);
+    return p2c_total(rough + (int64_t)(uint32_t)(wrapped - (uint32_t)rough));
+}
+
+#else
+#define p2c_slope_dot p2c_dot
+#endif
 
 /* Rounded down, for x of 1/256 or more. */
 static p2c_real_t p2c_inverse(p2c_real_t x)
@@ -137,11 +199,6 @@ static p2c_real_t p2c_inverse(p2c_real_t x)
 }
 
 #endif
-
-P2C_INLINE p2c_real_t p2c_by(p2c_real_t a, p2c_real_t b)
-{
-    return p2c_dot(&a, 0u, &b, 1u);
-}
 
 P2C_INLINE p2c_real_t p2c_held(p2c_real_t x, int16_t reach)
 {
@@ -248,7 +305,7 @@ static void p2c_factor(const P2C_ROM p2c_config_t *config, const p2c_real_t *slo
         p2c_real_t *row = &factors[j * P2C_UNKNOWNS];
         p2c_real_t unscaled[P2C_UNKNOWNS]; /* this row of L D */
         for (size_t l = 0u; l <= j; l++) {
-            const p2c_real_t gram = p2c_dot(&slopes[j * P2C_ROWS], 1u, &slopes[l * P2C_ROWS], P2C_ROWS);
+            const p2c_real_t gram = p2c_slope_dot(&slopes[j * P2C_ROWS], 1u, &slopes[l * P2C_ROWS], P2C_ROWS);
             p2c_real_t entry = p2c_by(P2C_ONE + config->output_penalty, gram) - p2c_dot(unscaled, 1u, &factors[l * P2C_UNKNOWNS], l);
             if (l == j) {
                 entry += config->input_penalty + ((((j + 1u) % P2C_MOVES) == 0u) ? coupling : (coupling + coupling));
@@ -280,11 +337,11 @@ P2C_INLINE p2c_real_t p2c_less_next(const p2c_real_t *values, size_t j)
 }
 
 /* One limit's part of an iteration, over-relaxed. Of an excess over the limits, `share` is removed. */
-static p2c_real_t p2c_project(p2c_real_t value, p2c_real_t low, p2c_real_t high, p2c_real_t share, p2c_real_t *copy, p2c_real_t *dual)
+P2C_INLINE p2c_real_t p2c_project(p2c_real_t value, p2c_real_t low, p2c_real_t high, p2c_real_t share, p2c_real_t *copy, p2c_real_t *dual)
 {
-    const p2c_real_t wanted = (value + p2c_by((5 * P2C_ONE) / 8, value - *copy)) + *dual;
+    const p2c_real_t wanted = (value + p2c_five_eighths(value - *copy)) + *dual;
     const p2c_real_t excess = wanted - p2c_within(wanted, low, high);
-    *dual = (excess == 0) ? 0 : p2c_held(p2c_by(share, excess), 32);
+    *dual = (excess == 0) ? 0 : p2c_held((share == P2C_ONE) ? excess : p2c_by(share, excess), 32);
     *copy = p2c_held(wanted - *dual, 32);
     return *copy - *dual;
 }
@@ -309,7 +366,7 @@ static void p2c_improve(const P2C_ROM p2c_config_t *config, p2c_controller_t *c,
         for (size_t j = 0u; j < P2C_UNKNOWNS; j++) {
             change[j] = descent[j] + p2c_by(config->input_penalty, pulls[j] + p2c_less_next(&pulls[P2C_UNKNOWNS], j));
 #if P2C_SOFT
-            change[j] += p2c_by(config->output_penalty, p2c_dot(&slopes[j * P2C_ROWS], 1u, &pulls[2u * P2C_UNKNOWNS], P2C_ROWS));
+            change[j] += p2c_by(config->output_penalty, p2c_slope_dot(&slopes[j * P2C_ROWS], 1u, &pulls[2u * P2C_UNKNOWNS], P2C_ROWS));
 #endif
         }
         p2c_solve(factors, change);
@@ -327,7 +384,7 @@ static void p2c_improve(const P2C_ROM p2c_config_t *config, p2c_controller_t *c,
         for (size_t r = 0u; r < P2C_ROWS; r++) {
             const P2C_ROM p2c_output_t *output = &config->outputs[r % P2C_OUTPUTS];
             const size_t k = (2u * P2C_UNKNOWNS) + r;
-            pulls[k] = p2c_project(p2c_held(p2c_dot(&slopes[r], P2C_ROWS, change, P2C_UNKNOWNS), 8), output->soft_low - outputs[r],
+            pulls[k] = p2c_project(p2c_held(p2c_slope_dot(&slopes[r], P2C_ROWS, change, P2C_UNKNOWNS), 8), output->soft_low - outputs[r],
                                    output->soft_high - outputs[r], config->softness, &copies[k], &c->duals[k]);
         }
 #else

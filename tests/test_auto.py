@@ -1,0 +1,123 @@
+"""The race of the families."""
+
+import json
+import re
+
+import joblib
+import numpy as np
+import plant2c
+import pytest
+from distributed import Client
+from plant2c import Auto, InputError
+from plant2c.report.race import race_pictures
+from plant2c.workflow import auto
+from plants import first_order, noise, simulate, steps, write_csv
+from sklearn.base import clone
+
+pytestmark = pytest.mark.usefixtures("_quick_exports")
+
+SMALL = {"effort": "quick", "given": {"y_lags": 1, "u_lags": 1, "delay": 1}}
+
+
+def bent(rows=700):
+    u = steps(rows, 4, -2, 2)
+    return u, simulate(lambda y, u, k: 0.7 * y[k - 1] + np.tanh(2 * u[k - 1]), u) + noise(rows, 0.01)
+
+
+@pytest.fixture(scope="module")
+def raced():
+    return Auto(jobs=1, families=["arx", "narx"], **SMALL).fit(*bent())
+
+
+def test_the_linear_model_wins_on_a_linear_plant():
+    fitted = Auto(effort="quick", jobs=1).fit(*first_order(500, size=0.05)).fitted_
+    assert fitted.kind == "arx" and {each.label.split(",")[0] for each in fitted.leaderboard.standings} == {
+        "arx",
+        "narx",
+        "state-space",
+    }
+
+
+def test_a_family_that_does_well_in_its_trial_gets_a_search():
+    fitted = Auto(jobs=1, families=["arx", "narx", "dcfs"], given=SMALL["given"]).fit(*bent()).fitted_
+    assert fitted.kind == "dcfs" and [each.outcome for each in fitted.leaderboard.standings][0] == "chosen"
+    assert (
+        "dcfs, trial" in [each.label for each in fitted.leaderboard.standings]
+        and race_pictures(fitted)[0].svg
+    )
+
+
+def test_the_same_model_on_two_workers_and_on_a_dask_cluster(raced):
+    assert clone(raced).set_params(jobs=2).fit(*bent()).fitted_ == raced.fitted_
+    cluster = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with Client(**cluster) as client, joblib.parallel_config("dask"):
+        assert clone(raced).set_params(jobs=None).fit(*bent()).fitted_ == raced.fitted_
+        assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > 0
+
+
+def test_a_budget_holds_for_the_compiled_code(cli, tmp_path, raced):
+    u, y = bent()
+    best, linear = (each.cost[0] for each in raced.fitted_.leaderboard.standings)
+    options = (
+        write_csv(tmp_path / "log.csv", u=u, y=y),
+        "-u",
+        "u",
+        "-y",
+        "y",
+        "--model",
+        "narx",
+        "--effort",
+        "quick",
+        "--jobs",
+        1,
+        "--delay",
+        1,
+        "--y-lags",
+        1,
+        "--u-lags",
+        1,
+    )
+    output = cli("build", *options, "--max-flash", best - 1, "-o", "out").output
+    assert (
+        linear < json.loads((tmp_path / "out/manifest.json").read_text())["cost"]["flash"] < best
+        and "is over" in output
+    )
+    said = cli("fit", *options, "--max-instructions", 10, "-o", "m.json", status=1).output
+    assert (
+        re.search(r"The smallest \(narx.*\) takes \d+ bytes of flash", said)
+        and not (tmp_path / "m.json").exists()
+    )
+
+
+def test_ctrl_c_keeps_the_best_so_far(monkeypatch):
+    run = auto.run
+
+    def interrupted(entry, *others):
+        if entry.kind != "arx":
+            raise KeyboardInterrupt
+        return run(entry, *others)
+
+    monkeypatch.setattr(auto, "run", interrupted)
+    fitted = Auto(jobs=1, **SMALL).fit(*bent()).fitted_
+    assert fitted.kind == "arx" and "interrupted" in fitted.notes[-1]
+
+
+def test_a_setting_of_one_family_needs_no_race(raced, tmp_path):
+    fitted = plant2c.make_model(equation="y[k] = a*u[k-1]").fit(*bent()).fitted_
+    assert (fitted.kind, fitted.leaderboard) == ("narx", None)
+    raced.save(tmp_path / "model.json")
+    assert isinstance(plant2c.load(tmp_path / "model.json"), plant2c.Narx)
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"degree": 2, "sets": 3}, "no kind of model"),
+        ({"effort": "most"}, "effort"),
+        ({"max_ram": 9, "target": "host"}, "host"),
+        ({"jobs": 0}, "jobs"),
+    ],
+)
+def test_bad_settings_are_named(settings, said):
+    with pytest.raises(InputError, match=said):
+        plant2c.make_model(**settings).fit(*bent())
