@@ -207,7 +207,7 @@ def _pi(rig, settings):
     `settings` are, for each signal: two gains, the set point's weight, a filter, a margin and decoupling.
     """
     gain, reset, weight, pole, margin, across = np.moveaxis(
-        settings.T.reshape(*settings.shape[1:], 6, -1), -2, 0
+        np.moveaxis(settings, 0, -1).reshape(*settings.shape[1:], 6, -1), -2, 0
     )
     u, filtered = np.zeros(gain.shape), rig.steady(np.zeros(rig.plant.signals))
     before = (weight - 1) * filtered
@@ -237,9 +237,9 @@ def _tuned_pi(rig):
     )
 
     def costs(settings):
-        return rig.run(
-            _pi(rig, np.repeat(settings[:, :, None], 3, axis=2)), scenarios, (3, settings.shape[1])
-        )[0].sum(axis=0)
+        return rig.run(_pi(rig, np.repeat(settings[:, None], 3, axis=1)), scenarios, (3, settings.shape[1]))[
+            0
+        ].sum(axis=0)
 
     found = scipy.optimize.differential_evolution(
         costs, bounds, maxiter=30, seed=0, vectorized=True, updating="deferred", polish=False

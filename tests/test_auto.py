@@ -40,11 +40,9 @@ def test_the_linear_model_wins_on_a_linear_plant():
 
 def test_a_family_that_does_well_in_its_trial_gets_a_search():
     fitted = Auto(jobs=1, families=["arx", "narx", "dcfs"], given=SMALL["given"]).fit(*bent()).fitted_
-    assert fitted.kind == "dcfs" and [each.outcome for each in fitted.leaderboard.standings][0] == "chosen"
-    assert (
-        "dcfs, trial" in [each.label for each in fitted.leaderboard.standings]
-        and race_pictures(fitted)[0].svg
-    )
+    standings = fitted.leaderboard.standings
+    assert fitted.kind == "dcfs" and standings[0].outcome == "chosen"
+    assert "dcfs, trial" in [each.label for each in standings] and race_pictures(fitted)[0].svg
 
 
 def test_the_same_model_on_two_workers_and_on_a_dask_cluster(raced):
