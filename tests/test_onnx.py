@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 import plant2c
 import pytest
-from plants import first_order, workload_n
+from plants import WORKLOAD_N, workload_n
 
 pytestmark = pytest.mark.usefixtures("_quick_exports")
 
@@ -65,6 +65,9 @@ def test_verify_notices_an_edited_or_damaged_file(folder, tmp_path, file, said):
 
 
 def test_exporting_again_leaves_no_stale_onnx(folder, tmp_path):
-    copy, (u, y) = shutil.copytree(folder, tmp_path / "out"), first_order()
-    plant2c.export(plant2c.Narx(equation="y[k] = a*u[k-1]").fit(u, y), copy, new_interface=True)
+    copy = shutil.copytree(folder, tmp_path / "out")
+    model = plant2c.Narx(equation=WORKLOAD_N).fit(*workload_n(2000, seed=1))
+    plant2c.export(model, copy, tolerance=0.01)
     assert (copy / "model.onnx").read_bytes() != (folder / "model.onnx").read_bytes() and plant2c.verify(copy)
+    plant2c.export(model, copy, new_interface=True)
+    assert not list(copy.glob("*.onnx"))

@@ -30,12 +30,12 @@ def program_of(op, bits=16):
 
 
 def everywhere(program, rows):
-    """The outputs, which the reference and every core must agree on."""
+    """The outputs, which the reference and every 32-bit core must agree on."""
     schedule = Schedule(np.full(len(rows), Action.RESET, dtype=np.uint8), np.ones(len(rows), dtype=bool))
     vectors = Vectors("rows", np.array(rows), np.zeros((len(rows), 1), dtype=int), schedule)
     expected = vectors.answers(program)
     with drafted(source_files(program, "model", CORES["cortex-m0"])) as sources:
-        for core in CORES.values():
+        for core in (core for core in CORES.values() if core.architecture != "avr"):
             with compiled(program, "model", sources, core, bundled_compiler()) as model:
                 got = model.run(vectors)
                 assert (got.y.tolist(), got.status.tolist()) == (

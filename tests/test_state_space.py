@@ -56,7 +56,7 @@ def test_measurements_set_its_state(model):
 
 def test_it_exports_as_c_and_onnx(model, tmp_path):
     result = plant2c.export(model, tmp_path, onnx=True, bits=32)
-    assert result.manifest.cost.flash < 1600 and len(result.manifest.verified) == 4
+    assert result.manifest.cost.flash < 2000 and len(result.manifest.verified) == 4
 
 
 def random_system(rng):

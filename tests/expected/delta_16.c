@@ -5,10 +5,11 @@
  */
 #include "model.h"
 
-#include <stddef.h>
-
 #include "p2c_fixed.h"
 
+#if P2C_BASE_VERSION != 1
+#error "p2c_base.h is from another version of plant2c than model.c"
+#endif
 #if P2C_FIXED_VERSION != 1
 #error "p2c_fixed.h is from another version of plant2c than model.c"
 #endif

@@ -44,8 +44,7 @@ class ExportOptions:
     """The user's compilers, to verify and to measure with."""
 
     onnx: bool = False
-    """Also write the float and the integer model as ONNX. A network always does.
-    """
+    """Also write the float and the integer model as ONNX. A network always does."""
     fmu: bool = False
     """Also wrap the C as an FMI co-simulation unit."""
     jacobians: bool = False

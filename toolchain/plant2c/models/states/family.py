@@ -9,7 +9,7 @@ from typing import ClassVar
 import msgspec
 import numpy as np
 
-from plant2c.data.record import Record
+from plant2c.data.record import Mask, Record
 from plant2c.data.signals import describe
 from plant2c.data.symptoms import rare_moves
 from plant2c.errors import CheckError, InputError
@@ -136,17 +136,19 @@ class _Fit:
         self._record, self._goal, self._seed, self._signals = record, goal, seed, describe(record)
         self._sample = _longest(record.thinned(_SEARCH_ROWS))
 
-    def _samples(self, record: Record, delays: Sequence[int]) -> Samples:
-        rows, (inputs, outputs) = np.arange(len(record)), self._signals
+    def _samples(self, record: Record, delays: Sequence[int], scored: Mask | bool = True) -> Samples:
+        """A stretch begins once its delayed inputs are known: an earlier first state would be arbitrary."""
+        lead, (inputs, outputs) = priming(record, max(delays)), self._signals
+        rows = np.flatnonzero(record.age >= lead)
         u = np.column_stack(
             [
                 (record.lagged(x, rows, d) - s.mean) / s.deviation
                 for x, d, s in zip(record.u.T, delays, inputs, strict=True)
             ]
         )
-        y = (record.y - [s.mean for s in outputs]) / [s.deviation for s in outputs]
-        stretches = tuple(map(slice, record.starts.tolist(), (record.starts + record.lengths).tolist()))
-        return Samples(u, y, stretches, record.is_measured & (record.age >= priming(record, max(delays))))
+        y = (record.y[rows] - [s.mean for s in outputs]) / [s.deviation for s in outputs]
+        edges = [*np.flatnonzero(record.age[rows] == lead).tolist(), len(rows)]
+        return Samples(u, y, tuple(map(slice, edges, edges[1:])), (record.is_measured & scored)[rows])
 
     def candidates(
         self,
@@ -169,10 +171,7 @@ class _Fit:
         is_held = np.arange(len(sample)) * (64 if rare_moves(sample) else 12) // len(sample) % 4 == 3
         is_held &= sample.age >= min(sample.lengths.max() // 8, 100)  # these rows fix a first state
         for delay in delays:
-            samples = self._samples(sample, delay)
-            training, held_out = (
-                replace(samples, scored=samples.scored & side) for side in (~is_held, is_held)
-            )
+            training, held_out = (self._samples(sample, delay, side) for side in (~is_held, is_held))
             growth = Growth(training, held_out, order, np.random.default_rng([self._seed, order, attempt]))
             found = growth.linear()
             growths.append((found[0].score + _WORTH_A_DELAY * any(delay), growth, found, delay))
@@ -234,7 +233,7 @@ class _Fit:
             if len(record.starts) > _MOST_STRETCHES:
                 samples = self._samples(_longest(record), delays)
             else:
-                samples = replace(self._samples(record, delays), scored=fold.one_step.schedule.scored)
+                samples = self._samples(record, delays, fold.one_step.schedule.scored)
             cost, without = trained(self._moved(system, samples), samples, 25)
             other = next(forms(without, samples, delays, self._signals)) if cost < math.inf else form
             simulators.append(
