@@ -225,9 +225,8 @@ def test_large_tables_are_interpolated_from_trained_ones(record, trained):
 @pytest.mark.parametrize(("tolerance", "cell"), [(0.1, "uint8_t"), (2e-3, "int16_t"), (1e-6, "int32_t")])
 def test_cells_are_as_narrow_as_the_tolerance_allows(trained, tmp_path, tolerance, cell):
     plant2c.export(trained, tmp_path, tolerance=tolerance)
-    assert set(re.findall(r"static const P2C_ROM (\w+) model_cells", (tmp_path / "src/model.c").read_text())) == {
-        cell
-    }
+    source = (tmp_path / "src/model.c").read_text()
+    assert set(re.findall(r"static const P2C_ROM (\w+) model_cells", source)) == {cell}
     assert plant2c.verify(tmp_path, targets="all")
 
 
