@@ -7,8 +7,7 @@ import numpy as np
 import plant2c
 from plant2c import REFERENCE_PLANTS, Dcfs, Wm
 
-# One-step MSE, train and test: Table 2 of "NARX Deep Convolutional Fuzzy System for Modelling Nonlinear
-# Dynamic Processes".
+# One-step MSE, train and test: Table 2 of the paper that docs/benchmarks.md names.
 TABLE_2 = {
     ("flat", 5): (0.282, 0.761),
     ("flat", 7): (0.178, 0.542),

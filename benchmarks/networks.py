@@ -23,8 +23,7 @@ from sklearn.neural_network import MLPRegressor
 
 MODES = ("series-parallel", "parallel", "input-only", "noisy", "missing")
 # The paper's RMSE for its complex network, in each mode. Its tables scale the output to -1..1 and halve the
-# MSE, so these are
-# its figures times 10.54 and 10.8; for Wiener-Hammerstein they come from its R².
+# MSE, so these are its figures times 10.54 and 10.8; for Wiener-Hammerstein they come from its R².
 PAPER = {
     "Gas furnace": (0.87, 1.93, 1.93, 0.91, 0.68),
     "First-order": (0.068, 0.76, 0.76, 0.79, 0.41),
@@ -33,9 +32,7 @@ PAPER = {
 
 
 def systems(data):
-    """The input, the output, the training rows, filters, kernel, MLP nodes, y lags, u lags and input-only
-    lags.
-    """
+    """u, y, training rows, filters, kernel, MLP nodes, y lags, u lags and input-only lags."""
     gas = plant2c.read_logs(data / "gas_furnace.csv", "u", "y")
     k = np.arange(5100)
     u = np.where(k < 5000, 1, 0.9) * np.sin(np.pi * k / 50) + np.where(k < 5000, 1, 1.1) * np.sin(

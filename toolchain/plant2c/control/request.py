@@ -32,9 +32,7 @@ class ControlOptions:
     horizon: int | None = None
     y_weight: Values = 1.0
     move_weight: Values = 0.1
-    """On each squared change, with the limits as -1 and 1, beside squared errors with the training range as
-    -1 to 1.
-    """
+    """On each squared change. An input's limits and an output's training range count as -1 to 1."""
     iterations: int = 20
     float32: bool = False
 

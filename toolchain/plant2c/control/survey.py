@@ -99,9 +99,7 @@ class Survey:
         return bool(effects[0] <= _SLIGHT**2 * effects[1])
 
     def noise(self) -> float:
-        """The deviation of the measurements' noise: what of the free run's error changes from sample to
-        sample.
-        """
+        """The noise's deviation: what of the free run's error changes from sample to sample."""
         if self.fitted.excerpt.synthetic:
             return float(np.mean(self.fitted.validation.rmse / self.y_half))
         record = self.fitted.record()
@@ -199,9 +197,7 @@ class Survey:
         )
 
     def _remedy(self, senses: Floats | None = None) -> str:
-        """The widest limits with a good gain throughout; without the gains, those within which the model
-        rests.
-        """
+        """The widest limits with a good gain throughout or, given no gains, with a resting model."""
         levels = np.linspace(-1, 1, _LEVELS)
         if senses is None:
             y = self.simulator.graph.means[1]

@@ -74,9 +74,7 @@ def _tidy(period: float) -> float:
 
 
 def _coarse_clock(steps: Floats) -> tuple[float, Mask] | None:
-    """The period and the breaks, if even samples were stamped by a clock that ticks about as slowly or
-    slower.
-    """
+    """The period and the breaks, if even samples were stamped by a clock no finer than they are."""
     tick = steps[steps > 0].min()
     ticks = np.round(steps / tick)
     if np.abs(steps / tick - ticks)[np.abs(ticks) < 10].max() > 0.1:

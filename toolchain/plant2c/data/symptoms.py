@@ -60,9 +60,7 @@ def is_one_sine(values: Floats) -> bool:
 
 
 def moves(values: Floats) -> list[int]:
-    """The first rows, up to FEW_MOVES, at which an input sets off by a tenth of its range after a rest or a
-    turn.
-    """
+    """The first FEW_MOVES rows at which an input sets off by a tenth of its range after a rest or turn."""
     threshold, anchor, direction, resting = 0.1 * float(np.ptp(values)), float(values[0]), 0, 0
     rows: list[int] = []
     for row, value in enumerate(values.tolist()):

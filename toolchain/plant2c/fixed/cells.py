@@ -31,9 +31,7 @@ class Cells:
 
     @classmethod
     def of(cls, graph: ops.Graph, node: ops.Node, table: ops.Table, form: CellFormat) -> "Cells":
-        """In the units of whatever reads the table, so that a shift and an addition take the place of a
-        product.
-        """
+        """In the units of the table's reader, so that a shift and an addition replace a product."""
         readers = [
             (axis, knots)
             for reader in graph.nodes
@@ -47,8 +45,7 @@ class Cells:
         exponent = max([exponent, *(-most_fraction_bits(knots) for _, knots in readers)])
         step = unit * TWO**exponent
         words = np.rint((table.cells.ravel() - lowest) / float(step * form.gain)).astype(np.int64)
-        # What rounding down takes, on average. An early shift loses nothing on the first axis, and less on
-        # the others.
+        # What rounding down takes, on average. An early shift loses nothing on the first axis.
         loss = (
             Fraction(table.cells.ndim - 1 << form.early_shift, 4)
             if form.early_shift

@@ -102,16 +102,13 @@ def _lookup_range(op: Lookup, ranges: Sequence[Range]) -> Range:
             raise ProofError(f"a position in {op.name!r} has too many bits")
         if not inside.covers(ranges[axis.position]):
             raise ProofError(f"{op.name!r} can be read outside its cells")
-    # The early shift rounds a fall downwards, so each axis after the first can end that much below both
-    # neighbours.
+    # The early shift rounds a fall downwards, so each later axis can end that much below both neighbours.
     slack = (len(op.axes) - 1) * ((1 << limits.early_shift) - 1)
     return Range(min(cells) * limits.gain - slack, max(cells) * limits.gain)
 
 
 def _mean_range(op: Mean, ranges: Sequence[Range]) -> Range:
-    """Strengths are at most 2**20 and the largest is just that, so 64 bits hold the sums and the divisor is
-    not 0.
-    """
+    """The largest strength is exactly 2**20, so 64 bits hold the sums and the divisor is not 0."""
     premises = [ranges[node] for node in op.premises] * len(op.values)
     if not len(op.centres) == len(op.gains) == len(premises):
         raise ProofError(f"the rules of {op.name!r} do not match its premises")

@@ -91,8 +91,7 @@ def likely_dead_times(record: Record) -> list[int | None]:
     best = misfit(windows)
     found: list[int | None] = []
     for channel, window in enumerate(windows):
-        # Drop lags from the front until the loss is beyond chance, and a real share of all that the input
-        # explains.
+        # Drop the first lags until the loss is beyond chance, and a real share of what the input explains.
         cuts = range(1, len(window) + 1)
         losses = np.array(
             [misfit([*windows[:channel], window[cut:], *windows[channel + 1 :]]) - best for cut in cuts]

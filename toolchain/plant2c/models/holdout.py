@@ -167,9 +167,7 @@ Judged = TypeVar("Judged", bound=Assessment)
 
 
 def near_ties_first(candidates: Iterable[Judged], size: Callable[[Judged], int]) -> list[Judged]:
-    """Those without a fault: the smallest of the ones that nearly tie with the best, and then the rest by
-    score.
-    """
+    """Those without a fault: the smallest that nearly ties with the best, then the rest by score."""
     sound = sorted(
         (candidate for candidate in candidates if not candidate.fault), key=lambda candidate: candidate.score
     )

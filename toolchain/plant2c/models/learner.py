@@ -52,9 +52,7 @@ def play(twin: Twin, record: Record, learn: bool = True) -> Trace:
 
 
 class Standardised:
-    """A model in the learner's units: signals less their origins over their deviations, and taps of unit
-    size.
-    """
+    """A model in the learner's units: standardised signals, and taps of unit size."""
 
     def __init__(self, form: Form, signals: Signals, scales: dict[Factor, float] | None = None) -> None:
         self.form, self.signals = form, signals
@@ -223,9 +221,7 @@ def _factored(covariance: Floats) -> Floats:
 def for_device(
     form: Form, signals: Signals, excerpt: Record, instruments: bool, memory: int | None, dead_zone: float
 ) -> Learning:
-    """A learner that starts from the training covariance, and stays as it is while its errors are those of
-    training.
-    """
+    """A learner that starts from the training covariance, and rests while its errors are as in training."""
     rows = excerpt.rows_after(form.memory)
     plain = Standardised(form, signals)
     monomials: list[Monomial] = [(factor,) for factor in plain.factors]

@@ -105,8 +105,7 @@ class Trials:
     def refit(self, candidate: Candidate) -> Simulator:
         """The candidate, fitted in the same way to every row."""
         simulator = self.simulator(candidate.equations)
-        # The rows that it was judged on, unless that gives up much: a log's first samples are its least
-        # reliable.
+        # The rows it was judged on, unless that gives up much: a log's first samples are its least reliable.
         spared = np.count_nonzero(self.record.age < self.init) < 0.1 * len(self.record)
         memory = self.init if spared else min(self.init, candidate.equations.memory)
         if candidate.refined_for:

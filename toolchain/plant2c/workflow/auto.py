@@ -129,9 +129,7 @@ class _Race:
         )
 
     def _rounds(self) -> None:
-        """The linear model; the favourites, beside trials of the others; searches for the good trials;
-        smaller models.
-        """
+        """The linear model; the favourites, with trials of the rest; the good trials; smaller models."""
         self._run([Entry(LINEAR)] * (LINEAR in self._kinds), jobs=1)
         others = [FAMILIES[kind] for kind in self._kinds if kind != LINEAR]
         if any(self._qualifies(result) and self._is_exact(result) for result in self._results):

@@ -37,9 +37,7 @@ def recipe_of(fitted: Fitted, options: ExportOptions) -> Recipe:
 
 
 def check_export(model: ModelLike, folder: PathLike, **options: Any) -> None:
-    """Raise CheckError unless the folder was exported from this model, with any options that are given, and
-    is unedited.
-    """
+    """Raise CheckError unless the folder is an unedited export of this model, with any given options."""
     export, wanted = ExportFolder(Path(folder)), recipe_of(fitted_of(model), ExportOptions(**options))
     if (manifest := export.manifest()) is None:
         raise CheckError(f"{folder} holds no export")

@@ -62,8 +62,7 @@ def excite(
     sample_time: float | None = None,
     seed: int = 0,
 ) -> Excitation:
-    """Inputs within `u_min`..`u_max` that change by at most `rate` a sample. They begin at `start`, if it is
-    given.
+    """Inputs within `u_min`..`u_max` that change by at most `rate` a sample, from `start` if given.
 
     `hold` is the shortest and longest time at an APRBS level, in samples. `band` is the lowest and highest
     frequency of a multisine or a chirp: in Hz given a `sample_time`, and otherwise in cycles per sample.

@@ -133,9 +133,7 @@ def _error_checks(
 
 
 def assert_export(folder: PathLike, model: ModelLike | None = None, **options: Any) -> None:
-    """For a test: the folder is up to date with the model, by default its own, and passes `verify` with these
-    options.
-    """
+    """For a test: the folder is up to date with the model (by default its own), and passes `verify`."""
     __tracebackhide__ = True
     try:
         check_export(Path(folder, MODEL) if model is None else model, folder)

@@ -98,9 +98,7 @@ class Grid:
         return np.ascontiguousarray(cells.reshape(padded)[inside])
 
     def roughness(self) -> Any:
-        """A sparse matrix R, such that t'Rt is the mean squared curvature of the cells t, plus a little
-        slope.
-        """
+        """Sparse R, such that t'Rt is the mean squared curvature of the cells t, plus a little slope."""
 
         def mean_square(*orders: int) -> Any:
             """Of a derivative, with these orders along the axes."""

@@ -177,9 +177,7 @@ class CascadeSearch:
         return layout.memory <= self._memory and fits_core and is_trainable and is_small
 
     def _trainable(self, layout: Layout) -> Layout:
-        """The layout itself or, if that has too many cells, a coarser one whose knots it includes if
-        possible.
-        """
+        """The layout or, if it has too many cells, a coarser one, on the same knots if possible."""
         if layout.cells * self._outputs <= MOST_TRAINED_CELLS:
             return layout
         coarser = [

@@ -14,9 +14,7 @@ _BLOCK_ROWS = 4096
 
 
 def _disagreement(form: Rules, terms: Floats) -> Floats:
-    """M, such that p'Mp is the mean square by which one output's rules differ from their mean, over the
-    samples.
-    """
+    """M, such that p'Mp is the mean square by which one output's rules differ from their mean."""
     count = len(form.rules)
     return np.kron(np.eye(count) - 1 / count, terms @ terms.T / terms.shape[1] / count)
 

@@ -179,8 +179,7 @@ class Observer(LaggedModel):
         return Identified(form, validation, None, notes)
 
     def partial_fit(self, u: Any, y: Any, *, learn: bool = True) -> Self:
-        """Go on from the last sample, by the recursive algorithm. `trace_` has the predictions, made before
-        learning.
+        """Go on recursively from the last sample. `trace_` has the predictions, made before learning.
 
         The first call on an unfitted model is a recursive fit. Without `learn`, only the interval adapts.
         """

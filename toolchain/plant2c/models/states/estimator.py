@@ -1,6 +1,4 @@
-"""From a trained system to its fitted form, with the gain and the resting state that let measurements set its
-state.
-"""
+"""A trained system's fitted form, with the gain and the resting state by which measurements set its state."""
 
 from collections.abc import Iterator, Sequence
 

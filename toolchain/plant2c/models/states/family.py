@@ -86,8 +86,7 @@ class StateSpace(Model):
         rounds = {
             order: list(fit.candidates(order, tried, tables, starts, 0)) for order in track(orders, "Orders")
         }
-        # The minima are many, so the most promising orders start again. A short record can afford more of
-        # that.
+        # The minima are many, so the best orders start again. A short record can afford more of that.
         is_short = record.y.size <= _SHORT_RECORD
         promising = sorted(orders, key=lambda order: min(c.rank for c, _ in rounds[order]))[
             : 3 if is_short else 1

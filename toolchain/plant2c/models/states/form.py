@@ -18,9 +18,7 @@ TABLE_AXIS = Span(-2, 2)
 
 
 class States(msgspec.Struct, frozen=True, tag="state-space", tag_field="form"):
-    """Each of `arguments`, `increments` and `outputs` weighs the states, the inputs, 1, and the tables'
-    values.
-    """
+    """Each of `arguments`, `increments` and `outputs` weighs the states, inputs, 1 and table values."""
 
     inputs: tuple[Factor, ...]
     arguments: Matrix

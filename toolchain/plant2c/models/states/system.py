@@ -39,10 +39,7 @@ class Run:
 
 @dataclass(frozen=True)
 class System:
-    """With v = (x, u, 1, w): w = table(argument .
-
-    v), x rises by pace * (increment . v), and y = output . v.
-    """
+    """With v = (x, u, 1, w): w = table(argument · v), x += pace * (increment · v), y = output · v."""
 
     rows: Floats
     """The arguments, the increments and the outputs."""
@@ -143,9 +140,7 @@ class System:
         return total[:-1, :-1], total[:-1, -1]
 
     def whitened(self, samples: Samples) -> "System":
-        """The same model, with states of zero mean and unit covariance whose increments are uncorrelated,
-        slowest first.
-        """
+        """The same model with white states, whose increments are uncorrelated, slowest first."""
         n, run = self.order, self.run(samples.u, samples.stretches)
         if run is None:
             return self
