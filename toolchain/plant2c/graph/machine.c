@@ -376,7 +376,6 @@ int64_t p2c_simulate(const int32_t *code, const double *constants, double *state
 
     for (int64_t k = start; k < stop; k++) {
         const double *measured = actions[k] & OBSERVE ? y + k * outputs : NULL;
-        unsigned status = 0;
         if (actions[k] & RESET) {
             rest(&m, constants, constants + inputs);
         } else if (actions[k] & REST) {
@@ -386,6 +385,7 @@ int64_t p2c_simulate(const int32_t *code, const double *constants, double *state
             continue;
         }
         if (k + skip < rows && scored[k + skip]) {
+            unsigned status = 0;
             if (skip) {
                 memcpy(state + state_size, state, state_size * sizeof(double));
             }
