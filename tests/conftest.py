@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import plant2c
@@ -8,6 +9,8 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 from plant2c.cli.main import main
+from plant2c.emit.vectors import _REFERENCE_OPERATIONS
+from plant2c.report.page import report_page
 from plants import WORKLOAD_N, workload_n, write_csv
 
 settings.register_profile(
@@ -46,12 +49,25 @@ def records():
     return Path(os.environ["PLANT2C_DATA"]).absolute()
 
 
+@contextmanager
+def exporting(page, operations):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys.modules["plant2c.workflow.export"], "report_page", page)
+        patch.setattr("plant2c.emit.vectors._REFERENCE_OPERATIONS", operations)
+        yield
+
+
 @pytest.fixture(scope="module")
 def _quick_exports():
     """For modules that export often: no report, and fewer vectors."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys.modules["plant2c.workflow.export"], "report_page", lambda *_: "")
-        patch.setattr("plant2c.emit.vectors._REFERENCE_OPERATIONS", 0)
+    with exporting(lambda *_: "", 0):
+        yield
+
+
+@pytest.fixture
+def _whole_exports():
+    """For a test in such a module that needs all of an export."""
+    with exporting(report_page, _REFERENCE_OPERATIONS):
         yield
 
 
@@ -81,7 +97,8 @@ def n_model(n_log):
 
 @pytest.fixture(scope="session")
 def _n_export(n_model, tmp_path_factory):
-    return plant2c.export(n_model, tmp_path_factory.mktemp("export")).folder
+    with exporting(report_page, _REFERENCE_OPERATIONS):
+        return plant2c.export(n_model, tmp_path_factory.mktemp("export")).folder
 
 
 @pytest.fixture

@@ -45,7 +45,7 @@ def test_a_family_that_does_well_in_its_trial_gets_a_search():
 
 def test_the_same_model_on_two_workers_and_on_a_dask_cluster(raced):
     assert clone(raced).set_params(jobs=2).fit(*bent()).fitted_ == raced.fitted_
-    cluster = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    cluster = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with Client(**cluster) as client, joblib.parallel_config("dask"):
         assert clone(raced).set_params(jobs=None).fit(*bent()).fitted_ == raced.fitted_
         assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > 0

@@ -15,6 +15,8 @@ from plant2c.fixed.program import decode, encode
 from plant2c.models.fitted import Excerpt
 from plants import first_order, n_rule, run, simulate, steps, workload_n
 
+pytestmark = pytest.mark.usefixtures("_quick_exports")
+
 
 def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
@@ -118,6 +120,7 @@ def test_a_refused_export_writes_nothing(n_model, tmp_path, options, error, caus
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.usefixtures("_whole_exports")
 def test_the_same_model_file_gives_the_same_bytes(n_folder, tmp_path):
     run(
         sys.executable,
@@ -208,6 +211,7 @@ def test_a_manifest_cannot_name_a_file_outside_its_folder(n_model, n_folder):
         plant2c.export(n_model, n_folder)
 
 
+@pytest.mark.usefixtures("_whole_exports")
 def test_only_the_files_that_are_named_carry_the_log(n_model, tmp_path):
     """Another excerpt changes those files and no others. With no data it changes only measured figures."""
     other = replace(n_model.fitted_, excerpt=Excerpt.of(Record.from_arrays(*workload_n(4000, seed=3))))

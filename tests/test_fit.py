@@ -13,6 +13,8 @@ from plant2c.models.stability import failed_probe
 from plants import first_order, noise, simulate, steps, write_csv
 from sklearn.base import clone
 
+pytestmark = pytest.mark.usefixtures("_quick_exports")
+
 
 def linear_coefficients(model):
     terms = [term for term in model.terms_[0] if len(term.factors) == 1 and abs(term.coefficient) > 1e-9]

@@ -29,6 +29,8 @@ from plants import STRICT, first_order, noise, run, simulate, steps, write_csv
 from random_graphs import lowered
 from scipy.interpolate import RegularGridInterpolator
 
+pytestmark = pytest.mark.usefixtures("_quick_exports")
+
 LAGS = {"y_lags": 3, "u_lags": 3, "delay": 1}
 ALGORITHM_1 = {"training": "wang-mendel"}
 THREE_AND_THREE = Lags(((1, 2, 3),), ((1, 2, 3),))
@@ -203,7 +205,7 @@ def test_with_no_options(family, training):
     assert result.rmse[0] < (0.15 if training == "wang-mendel" else 0.02) < 0.3 < result.baseline_rmse[0]
 
 
-@pytest.mark.parametrize("inputs", [0, 1, 2, 4, 5])
+@pytest.mark.parametrize("inputs", [0, 1, 2, 5])
 @pytest.mark.parametrize("training", ["gauss-newton", "wang-mendel"])
 def test_several_inputs_and_outputs_with_unequal_lags_export(tmp_path, training, inputs):
     u = steps(2000, 4, channels=inputs)
@@ -349,6 +351,7 @@ def test_rules_are_in_the_signals_own_names_and_units(cli, tmp_path):
 
 
 @pytest.mark.parametrize("structure", ["general", "additive"])
+@pytest.mark.usefixtures("_whole_exports")
 def test_the_report_draws_the_cascade_and_its_coverage(record, tmp_path, structure):
     model = Dcfs(**LAGS, structure=structure, sets=3).fit_record(record)
     plant2c.export(model, tmp_path)

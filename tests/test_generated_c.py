@@ -17,6 +17,8 @@ from plant2c.verification.compiled import drafted
 from plants import STRICT, first_order, noise, run, simulate, steps
 from random_graphs import lowered
 
+pytestmark = pytest.mark.usefixtures("_quick_exports")
+
 EXPECTED = Path(__file__).with_name("expected")
 SAVED_DCFS = Path(__file__).with_name("saved") / "version_1_dcfs" / "model.json"
 each_arithmetic = pytest.mark.parametrize("kind", arithmetic.ALL, ids=lambda kind: kind.name)

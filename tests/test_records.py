@@ -3,7 +3,7 @@
 import plant2c
 import pytest
 
-pytestmark = pytest.mark.records
+pytestmark = [pytest.mark.records, pytest.mark.usefixtures("_quick_exports")]
 
 
 @pytest.mark.parametrize(("name", "init", "share"), [("cascaded_tanks", 50, 0.8), ("emps", 20, 0.8)])
