@@ -91,6 +91,7 @@ class _Lowering:
         self._results: dict[int, int] = {}
         self._network_outputs: dict[ops.Node, list[Polynomial]] = {}
         self._placed: dict[tuple[ops.Node, Grid], Variable] = {}
+        self._arguments: dict[ops.Node, str] = {}
         self._axes: dict[tuple[ops.Node, Span, int], program.Axis] = {}
 
     def run(self) -> Program:
@@ -161,7 +162,7 @@ class _Lowering:
                 chosen = builder.add(
                     program.Feedback(self._stored[output].node, measured.node, name=f"{symbol}_fed")
                 )
-                return builder.define(chosen, storage.grid, f"{symbol}[k]")
+                return builder.define(chosen, storage.grid, f"{symbol}[k] as fed back")
             case ops.Clamp(_, value):
                 return self._hold(self._values[value], storage, symbol, Status.STATE_SATURATED)
             case _:
@@ -353,7 +354,8 @@ class _Lowering:
         """A name for the C, and one for its notes."""
         if variable := self._stored.get(node):
             return self._builder.nodes[variable.node].name, variable.label
-        return f"argument{node}", f"argument{node}"
+        name = self._arguments.setdefault(node, f"argument{len(self._arguments) + 1}")
+        return name, name
 
     def _line(self, line: ops.DelayLine) -> Line:
         storage, symbol = self._storage[line.source], self._graph.symbol_of(line.source)

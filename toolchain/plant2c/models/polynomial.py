@@ -207,7 +207,9 @@ def spell(monomial: Monomial, inputs: Sequence[Signal], outputs: Sequence[Signal
         if factor.kind == "dy":
             text = f"({text} - {name}[k-{factor.lag + 1}])"
         elif factor.origin:
-            text = f"({text} {'-' if factor.origin > 0 else '+'} {abs(factor.origin):.17g})"
+            text = (
+                f"({text} {'-' if factor.origin > 0 else '+'} {str(abs(factor.origin)).removesuffix('.0')})"
+            )
         parts.append(text + (f"**{power}" if (power := len(list(same))) > 1 else ""))
     return "*".join(parts)
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from plant2c.data.signals import Signal, Span, symbols
 from plant2c.graph import ops
@@ -98,18 +99,16 @@ class States(msgspec.Struct, frozen=True, tag="state-space", tag_field="form"):
 
     def text(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:
         states, tables = [f"x{i + 1}" for i in range(len(self.limits))], range(1, len(self.tables) + 1)
-        columns = [
-            *states,
-            *(spell((factor,), inputs, outputs) for factor in self.inputs),
-            "1",
-            *(f"table{j}" for j in tables),
-        ]
+        drives = {
+            f"v{i + 1}": spell((replace(factor, origin=float(f"{factor.origin:.7g}")),), inputs, outputs)
+            for i, factor in enumerate(self.inputs)
+        }
         labels = [
             *(f"argument{j}" for j in tables),
             *(f"rise of {x}" for x in states),
             *symbols(inputs, outputs)[1],
         ]
-        cells = [["", *(f"v{i + 1}" if len(name) > 10 else name for i, name in enumerate(columns))]]
+        cells = [["", *states, *drives, "1", *(f"table{j}" for j in tables)]]
         rows = (*self.arguments, *self.increments, *self.outputs)
         cells += [[label, *(f"{w:.3g}" for w in row)] for label, row in zip(labels, rows, strict=True)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -117,7 +116,7 @@ class States(msgspec.Struct, frozen=True, tag="state-space", tag_field="form"):
             "Each row is the sum of its weights times the columns:",
             *(" ".join(map(str.rjust, row, widths)) for row in cells),
         ]
-        lines += [f"v{i + 1} is {name}" for i, name in enumerate(columns) if len(name) > 10]
+        lines += [f"{column} is {meaning}" for column, meaning in drives.items()]
         return "\n".join(
             lines + [f"table{j} looks argument{j} up in {len(self.tables[j - 1])} cells" for j in tables]
         )
