@@ -1,7 +1,4 @@
-"""Writes the C of every family and runtime file into a folder, for cppcheck.
-
-Nothing is compiled or verified.
-"""
+"""Writes the C of every family and runtime file into a folder, unverified, for cppcheck."""
 
 import sys
 from pathlib import Path
@@ -29,7 +26,8 @@ for saved in sorted((Path(__file__).parents[1] / "tests/saved").iterdir()):
     )
     if isinstance(loop := parts[-1].subject, Loop):
         files |= controller_files(loop, "model") | slopes_files(program, fitted.graph(), "model")
-    files |= link_files(parts, manifest.fingerprint) | selftest_files(program, "model", fitted.record(), True)
+    files |= link_files(parts, manifest.fingerprint)
+    files |= selftest_files(parts[-1].subject, "model", fitted.record(), True)
     files["src/headers.c"] = '#include "model_link.h"\n#include "model_units.h"\n'
     write_files({Path(sys.argv[1], saved.name, file): text.encode() for file, text in files.items()})
     if isinstance(loop, Loop):

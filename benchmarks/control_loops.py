@@ -158,10 +158,9 @@ def _ipopt(rig, model, config):
     state, cost = start, MOVE_WEIGHT / config.stride * casadi.sumsqr(changes)
     for t in range(config.horizon):
         y, state = step(state, moves[:, min(t, MOVES - 1)])
-        if t >= config.delay and (t - config.delay + 1) % config.stride == 0:
-            cost += casadi.sumsqr(y + bias - setpoint) + BREACH_WEIGHT * casadi.sumsqr(
-                casadi.fmax(y + bias - rig.y_max, 0)
-            )
+        if t in config.times:
+            cost += BREACH_WEIGHT * casadi.sumsqr(casadi.fmax(y + bias - rig.y_max, 0))
+            cost += casadi.sumsqr(y + bias - setpoint) * (t not in config.guards)
     problem = {
         "x": casadi.vec(moves),
         "f": cost,

@@ -1,5 +1,7 @@
 """Predictive controllers in closed loop with plain Python plants, and model code for other solvers."""
 
+import shutil
+import subprocess
 from pathlib import Path
 
 import casadi
@@ -12,6 +14,7 @@ from plant2c.emit.onnx_files import exported_graph
 from plant2c.emit.slopes_source import slopes_files
 from plant2c.emit.source import source_files
 from plant2c.fixed.arithmetic import HIGH_WORD_32
+from plant2c.graph.linear import state_sizes
 from plant2c.interop.casadi_function import graph_function
 from plant2c.targets.cores import HOST
 from plant2c.verification.compiled import drafted
@@ -257,21 +260,90 @@ def test_several_signals_and_a_measured_disturbance(tmp_path):
     )
 
 
+def slow(y, u, k):
+    return 0.99 * y[k - 1] + 0.01 * u[k - 1].sum()
+
+
+def test_the_model_has_room_for_all_that_its_limits_can_do(tmp_path):
+    """A brisk experiment on a slow plant covers little of what a long push reaches."""
+    model = fitted(slow, "y[k] = a*y[k-1] + b*u1[k-1] + c*u2[k-1]", hold=5, channels=2)
+    assert model.fitted_.outputs[0].limits.high < 1
+    plant2c.mpc(model, tmp_path, disturbance=2, **BOX)
+    load, given = (lambda k: [-1.4 * (k < 900), 0]), (lambda k: [0, 0.9])
+    _, y, flags = loop(HostBuild(tmp_path), slow, [0.2] * 1800, np.zeros(2), load, given=given)
+    assert abs(y[[899, -1]] - 0.2).max() < 1e-3 and not any(Status.OUTPUT_SATURATED in each for each in flags)
+    with pytest.raises(InputError, match=r"takes 'y' from about -1\.[89]\d* to 1\.[78]"):
+        plant2c.mpc(model, tmp_path / "pinned", disturbance=2, y_range=(-1, 1), **BOX)
+
+
+def test_a_state_space_models_states_get_room_with_its_outputs():
+    fitted = plant2c.load(SAVED / "version_1_state-space/model.json").fitted_
+    wider = [each.reaching(each.training.widened(4)) for each in fitted.outputs]
+    usual, roomy = (fitted.form.graph(fitted.inputs, outputs) for outputs in (fitted.outputs, wider))
+    assert state_sizes(roomy) == pytest.approx(3 * state_sizes(usual))
+
+
+@pytest.mark.parametrize("float32", [False, True])
+def test_a_model_at_its_clamp_does_not_freeze_the_input(tmp_path, float32):
+    model = fitted(lambda y, u, k: y[k - 1] + 0.05 * u[k - 1], "y[k] = y[k-1] + b*u[k-1]")
+    assert model.fitted_.outputs[0].limits.high < 40
+    c = HostBuild(plant2c.mpc(model, tmp_path, float32=float32, **BOX).folder)
+    y = 50
+    c.mpc_init(0.8, y)
+    for _ in range(2500):
+        y += 0.05 * c.mpc_step(y, 0)[0][0]
+    assert abs(y) < 1e-3
+
+
+def test_an_output_limit_holds_between_the_samples_of_a_long_horizon(tmp_path):
+    def rule(y, u, k):
+        return 1.8 * y[k - 1] - 0.81 * y[k - 2] - 0.2 * u[k - 1] + 0.21 * u[k - 2]
+
+    model = fitted(rule, "y[k] = a*y[k-1] + b*y[k-2] + c*u[k-1] + d*u[k-2]", hold=50)
+    result = plant2c.mpc(model, tmp_path, y_max=0.4, **BOX)
+    _, y, _ = loop(HostBuild(tmp_path), rule, [0.3] * 500 + [-0.2] * 500)
+    assert result.controller.stride > 8 and y.max() < 0.42 and y[-1] == pytest.approx(-0.2, abs=1e-3)
+
+
+@pytest.mark.program("gcc")
+def test_the_self_test_and_the_checks_cover_the_controller(folder, tmp_path, cli):
+    copy = shutil.copytree(folder, tmp_path / "out")
+    build = ("gcc", "-std=c99", *STRICT, f"-I{copy}/src", *copy.glob("*/*.c"), "-o", tmp_path / "test")
+    run(*build)
+    assert "every vector matches" in run(tmp_path / "test")
+    check = ("mpc", copy / "model.json", "--u-min", -0.9, "--check", "-o", copy)
+    cli(*check, "--u-max", 0.8, "--y-max", 0.5)
+    assert "this --u-max" in cli(*check, "--u-max", 0.7, status=1).output
+
+    header, source = copy / "src/model_mpc.h", copy / "src/model_mpc.c"
+    header.write_text(header.read_text().replace("MPC_U0_MAX ", "MPC_U0_MAX 1 + "))
+    assert "MODEL_MPC_U0_MAX is" in plant2c.verify(copy).faults[0]
+    source.write_text(source.read_text().replace(".rate = ", ".rate = -1 + "))
+    run(*build)
+    assert subprocess.run(tmp_path / "test", capture_output=True).returncode == 1
+
+
+def test_a_step_before_taking_over_is_refused(folder):
+    with pytest.raises(InputError, match="mpc_init first"):
+        HostBuild(folder).mpc_step(0, 0)
+
+
 @pytest.mark.parametrize("kind", ["dcfs", "tsk", "cvcnn", "state-space"])
 def test_every_family_can_be_controlled(kind, tmp_path):
     model = plant2c.load(SAVED / f"version_1_{kind}/model.json")
     assert plant2c.mpc(model, tmp_path, u_min=-0.5, u_max=0.5, rate=0.1, target="host").controller
 
 
-def test_a_gain_that_turns_is_refused_with_limits_that_work(cli, tmp_path):
-    fitted(
-        lambda y, u, k: 0.5 * y[k - 1] + u[k - 1] - 0.52 * u[k - 1] ** 3,
-        "y[k] = a*y[k-1] + b*u[k-1] + c*u[k-1]**3",
-    ).save("m.json")
-    said = cli("mpc", "m.json", "--u-min", -1, "--u-max", 1, "-o", "out", status=1).output
+@pytest.mark.parametrize(("offset", "asked"), [(0, 1), (101_300, 3)])
+def test_a_gain_that_turns_is_refused_with_limits_that_work(cli, tmp_path, offset, asked):
+    u = steps(1500, 20)
+    y = simulate(lambda y, u, k: 0.5 * y[k - 1] + u[k - 1] - 0.52 * u[k - 1] ** 3, u) + noise(1500, 0.002)
+    Narx(y_lags=1, u_lags=1, delay=1, degree=3, terms=4).fit(u + offset, y).save("m.json")
+    limits = "--u-min", offset - asked, "--u-max", offset + asked
+    said = cli("mpc", "m.json", *limits, "-o", "out", status=1).output
     assert "changes sign" in said and not (tmp_path / "out").exists()
     remedy = said.split("would work: ")[1].split()
-    assert 0.7 < float(remedy[-1]) < 0.81
+    assert 0.7 < float(remedy[-1]) - offset < 0.81
     cli("mpc", "m.json", *remedy, "--target", "host", "-o", "out")
     assert "remove the folder's controller" in cli("export", "m.json", "-o", "out", status=1).output
 

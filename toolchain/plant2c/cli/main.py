@@ -118,14 +118,11 @@ def rules_command(model: str, every: bool) -> None:
 @click.argument("model")
 @options.compiler
 @options.exporting
-@click.option(
-    "--check", is_flag=True, help="Write nothing, and fail if the folder is out of date with the model."
-)
+@options.check
 def export_command(model: str, folder: str, check: bool, **given: Any) -> None:
     """Write a model as fixed-point C, proved free of overflow and verified, with a report."""
     if check:
-        check_export(model, folder, **given)
-        show.lines([f"{folder} is up to date"])
+        _check(model, folder, given)
     else:
         show.export(export(model, folder, **given))
 
@@ -135,9 +132,18 @@ def export_command(model: str, folder: str, check: bool, **given: Any) -> None:
 @options.controlling
 @options.compiler
 @options.exporting
-def mpc_command(model: str, folder: str, **given: Any) -> None:
+@options.check
+def mpc_command(model: str, folder: str, check: bool, **given: Any) -> None:
     """Export a model with a predictive controller that keeps within these limits."""
-    show.export(mpc(model, folder, **options.stated(given)))
+    if check:
+        _check(model, folder, options.stated(given))
+    else:
+        show.export(mpc(model, folder, **options.stated(given)))
+
+
+def _check(model: str, folder: str, given: dict[str, Any]) -> None:
+    check_export(model, folder, **given)
+    show.lines([f"{folder} is up to date"])
 
 
 @main.command("verify")

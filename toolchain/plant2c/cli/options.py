@@ -207,6 +207,8 @@ exporting = _together(
     click.option("-o", "--output", "folder", metavar="DIR", required=True, help="The export folder."),
 )
 
+check = click.option("--check", is_flag=True, help="Write nothing, and fail if the folder is out of date.")
+
 controlling = _together(
     click.option("--u-min", type=Numbers(float), required=True, help="The lowest value of each input."),
     click.option("--u-max", type=Numbers(float), required=True, help="The highest."),

@@ -1,6 +1,7 @@
 """A controller's horizon, penalties and gains, from its model and the noise in its log."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -19,10 +20,12 @@ from plant2c.control.program import (
 )
 from plant2c.control.survey import Survey
 from plant2c.data.record import Floats
+from plant2c.data.signals import Signal
 from plant2c.errors import CheckError, InputError
 from plant2c.fixed.program import Port, Program
 
 _SAMPLES = 16
+_GUARDS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)
 _USUAL_STRIDE, _LONGEST_STRIDE = 4, 64
 _OUTPUT_PENALTY, _BREACH_WEIGHT = 3.0, 100.0
 _FEWEST_WORDS = 1 << 14
@@ -45,7 +48,6 @@ class Design:
 
     @classmethod
     def of(cls, survey: Survey) -> "Design":
-        survey.require_known_ground()
         response, probe = survey.response, survey.probe()
         sizes = np.abs(response).max(axis=1)
         if not sizes.any(axis=0).all():
@@ -80,33 +82,41 @@ class Design:
             survey, probe, delay, stride, samples, bias_gain, push, load_gain, min(settling, MAX_HORIZON)
         )
 
-    def _slopes(self, response: Floats) -> Floats:
-        """Of each predicted output, by each move."""
-        times = self.delay + self.stride * np.arange(1, self.samples + 1) - 1
+    def _slopes(self, response: Floats, times: Sequence[int]) -> Floats:
+        """Of each output at these times, by each move."""
         steps = np.concatenate([np.zeros((MOVES, *response.shape[1:])), response])[
-            times[:, None] + MOVES - np.arange(MOVES)
+            np.array(times)[:, None] + MOVES - np.arange(MOVES)
         ]
         steps[:, :-1] -= steps[:, 1:]
-        return steps.transpose(0, 2, 3, 1).reshape(self.samples * response.shape[1], -1)
+        return steps.transpose(0, 2, 3, 1).reshape(len(times) * response.shape[1], -1)
 
     def controller(self, program: Program) -> Controller:
         survey, request, horizon = self.survey, self.survey.request, self.delay + self.stride * self.samples
         roots = np.sqrt(request.y_weight / request.y_weight.max())
         move_weights = request.move_weight / request.y_weight.max() / self.stride
+        output_penalty = _OUTPUT_PENALTY * bool(np.isfinite([request.y_low, request.y_high]).any())
+        guards = tuple(
+            self.delay + ahead - 1
+            for ahead in _GUARDS
+            if output_penalty and ahead % self.stride and ahead < min(2, self.samples) * self.stride
+        )
+        times = [*range(self.delay + self.stride - 1, horizon, self.stride), *guards]
         slopes = [
-            self._slopes(linear.step_response(horizon) * roots[:, None])
+            self._slopes(linear.step_response(horizon) * roots[:, None], times)
             for linear in (survey.middle, *map(survey.linear_at, (-0.6, 0.6)))
         ]
         differences = np.eye(MOVES) - np.eye(MOVES, k=-1)
+        costed = slopes[0][: self.samples * len(roots)]
         spectrum = np.linalg.eigvalsh(
-            slopes[0].T @ slopes[0] + np.kron(np.diag(move_weights), differences.T @ differences)
+            costed.T @ costed + np.kron(np.diag(move_weights), differences.T @ differences)
         )
         input_penalty = 2 * math.sqrt(max(spectrum[0], 0) * spectrum[-1])
-        output_penalty = _OUTPUT_PENALTY * bool(np.isfinite([request.y_low, request.y_high]).any())
-        # The whole cost is divided by this, so that the solver's matrix stays within 16.
+        # The whole cost is divided by this, so that the solver's matrix and the outputs stay within 16.
         column = max(np.square(each).sum(axis=0).max() for each in slopes)
+        extent = max([4, *map(Signal.extent, survey.fitted.outputs, survey.reach)])
         divisor = max(
-            ((1 + output_penalty) * column + 3 * input_penalty + 2 * move_weights.max()) / 16, 1 / 16
+            ((1 + output_penalty) * column + 3 * input_penalty + 2 * move_weights.max()) / 16,
+            (extent / 16) ** 2,
         )
         gains = roots / math.sqrt(divisor)
         return Controller(
@@ -123,6 +133,8 @@ class Design:
             self.delay,
             self.stride,
             self.samples,
+            guards,
+            tuple(map(real, np.clip(slopes[0].T.ravel() / math.sqrt(divisor), -8, 8))),
             int(request.options.iterations),
             self.settling,
             real(max(input_penalty / divisor, 1 / 128)),

@@ -89,6 +89,10 @@ class Controller(Document, frozen=True):
     delay: Annotated[int, msgspec.Meta(ge=0, le=MAX_HORIZON)]
     stride: _Steps
     samples: Annotated[int, msgspec.Meta(ge=1, le=16)]
+    guards: Annotated[tuple[Annotated[int, msgspec.Meta(ge=0)], ...], msgspec.Meta(max_length=16)]
+    """Early times between the samples, in order, at which only the outputs' limits count."""
+    usual_slopes: tuple[Annotated[float, msgspec.Meta(ge=-8, le=8)], ...]
+    """By move and row, in the middle of the box. They stand in when the model has stopped at a clamp."""
     iterations: _Steps
     settling: _Steps
     input_penalty: Annotated[float, msgspec.Meta(ge=1 / 256, le=32)]
@@ -103,12 +107,21 @@ class Controller(Document, frozen=True):
         return self.delay + self.stride * self.samples
 
     @property
+    def times(self) -> list[int]:
+        """Of the rows: the samples that the cost looks at, and then the guards."""
+        return [*range(self.delay + self.stride - 1, self.horizon, self.stride), *self.guards]
+
+    @property
+    def rows(self) -> int:
+        return len(self.times) * len(self.outputs)
+
+    @property
     def unknowns(self) -> int:
         return MOVES * len(self.inputs)
 
     @property
     def limits(self) -> int:
-        return 2 * self.unknowns + self.samples * len(self.outputs) * bool(self.output_penalty)
+        return 2 * self.unknowns + self.rows * bool(self.output_penalty)
 
 
 @dataclass(frozen=True)
@@ -119,11 +132,15 @@ class Loop:
     controller: Controller
 
     def __post_init__(self) -> None:
-        moved, outputs = self.controller.inputs, len(self.plant.outputs)
-        is_sound = {len(self.controller.outputs), *(len(each.push) for each in moved)} == {
-            outputs
-        } and self.plant.signal_bits == 32
-        if not is_sound or max(each.channel for each in moved) >= len(self.plant.inputs):
+        c = self.controller
+        is_sound = (
+            {len(c.outputs), *(len(each.push) for each in c.inputs)} == {len(self.plant.outputs)}
+            and self.plant.signal_bits == 32
+            and max(each.channel for each in c.inputs) < len(self.plant.inputs)
+            and len(c.usual_slopes) == c.unknowns * c.rows
+            and list(c.guards) == sorted(time for time in set(c.guards) if time < c.horizon)
+        )
+        if not is_sound:
             raise InputError("the controller does not match its model: export it again")
 
     @property

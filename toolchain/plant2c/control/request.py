@@ -1,7 +1,7 @@
 """What a user asks of a controller, checked against the model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,11 @@ class ControlOptions:
     """On each squared change. An input's limits and an output's training range count as -1 to 1."""
     iterations: int = 20
     float32: bool = False
+
+    @classmethod
+    def taken_from(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """Remove the controller's keywords from these, and return them."""
+        return {field.name: options.pop(field.name) for field in fields(cls) if field.name in options}
 
 
 @dataclass(frozen=True)

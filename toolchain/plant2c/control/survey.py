@@ -1,15 +1,18 @@
 """What a controller must know of its model, and the models and limits that it refuses."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import msgspec
 import numpy as np
 
 from plant2c.control.program import MAX_HORIZON
+from plant2c.control.reach import reach_of
 from plant2c.control.request import Request
 from plant2c.data.record import Floats
 from plant2c.data.schedule import Schedule
-from plant2c.data.signals import Span
+from plant2c.data.signals import Signal, Span
 from plant2c.errors import CheckError
 from plant2c.graph.linear import Linearisation, equilibrium
 from plant2c.graph.responses import held, settle
@@ -33,6 +36,18 @@ class Survey:
 
     fitted: Fitted
     request: Request
+    reach: tuple[Span, ...] = ()
+    """Of each output; none for an integrating plant, whose model is held beside it."""
+
+    @classmethod
+    def of(cls, fitted: Fitted, request: Request) -> "Survey":
+        """With room in the model's ranges for all that the controller can do to it."""
+        _require_known_ground(fitted, request)
+        if (survey := cls(fitted, request)).integrators:
+            return survey
+        reach = reach_of(fitted, request)
+        outputs = tuple(map(Signal.reaching, fitted.outputs, reach))
+        return cls(msgspec.structs.replace(fitted, outputs=outputs), request, reach)
 
     @cached_property
     def simulator(self) -> Simulator:
@@ -108,23 +123,6 @@ class Survey:
         return float(
             np.max(np.median(np.abs(np.diff(errors, axis=0, prepend=0)), axis=0)) * 1.4826 / np.sqrt(2)
         )
-
-    def require_known_ground(self) -> None:
-        request = self.request
-        for channel, low, high in zip(request.movable, request.low, request.high, strict=True):
-            signal = self.fitted.inputs[channel]
-            if not signal.training.widened(_BEYOND_TRAINING).covers(Span(low, high)):
-                raise CheckError(
-                    f"the limits of {signal.name!r}, {Span(low, high)}, "
-                    "go well beyond the training data, where the model is a guess. "
-                    f"Limits within {signal.training} would work; or log the wider range"
-                )
-        for signal, low, high in zip(self.fitted.outputs, request.y_low, request.y_high, strict=True):
-            if low > signal.training.high or high < signal.training.low:
-                raise CheckError(
-                    f"the limits of {signal.name!r} leave out all of its training data. "
-                    f"Limits that overlap {signal.training} would work"
-                )
 
     def steady(self, moves: Floats) -> Floats:
         """Where the outputs rest; for an integrating plant, how far they get in a while.
@@ -214,8 +212,39 @@ class Survey:
         first, end = max(edges.tolist(), key=lambda run: run[1] - run[0], default=(0, 0))
         if end - first < 3:
             return ". No narrower limits would work"
-        low, high = (
-            ",".join(f"{value:.4g}" for value in self.request.centre + self.request.half * levels[place])
-            for place in (first, end - 1)
-        )
-        return f". These would work: --u-min {low} --u-max {high}"
+        centre, half = self.request.centre, self.request.half
+        return _advice(centre + half * levels[first], centre + half * levels[end - 1])
+
+
+def _advice(low: Floats, high: Floats) -> str:
+    """Rounded inwards, to about a thousandth of each span."""
+    ends = []
+    for lowest, highest in zip(low.tolist(), high.tolist(), strict=True):
+        step = 10.0 ** (math.floor(math.log10(highest - lowest)) - 3)
+        ends.append((math.ceil(lowest / step - 1e-6) * step, math.floor(highest / step + 1e-6) * step))
+    lows, highs = (",".join(f"{value:.15g}" for value in side) for side in zip(*ends, strict=True))
+    return f". These would work: --u-min {lows} --u-max {highs}"
+
+
+def _require_known_ground(fitted: Fitted, request: Request) -> None:
+    for signal, low, high in zip(fitted.outputs, request.y_low, request.y_high, strict=True):
+        if low > signal.training.high or high < signal.training.low:
+            raise CheckError(
+                f"the limits of {signal.name!r} leave out all of its training data. "
+                f"Limits that overlap {signal.training} would work"
+            )
+    moved = [fitted.inputs[channel] for channel in request.movable]
+    for signal, asked in zip(moved, map(Span, request.low, request.high), strict=True):
+        if not signal.training.widened(_BEYOND_TRAINING).covers(asked):
+            reason = (
+                f"the limits of {signal.name!r}, {asked}, go well beyond the training data, "
+                "where the model is a guess"
+            )
+            trained = np.transpose([(each.training.low, each.training.high) for each in moved])
+            inside = np.clip([request.low, request.high], *trained)
+            lows, highs = np.where(inside[0] < inside[1], inside, trained)
+            try:
+                Survey.of(fitted, replace(request, low=lows, high=highs)).probe()
+            except CheckError as error:
+                raise CheckError(f"{reason}. Kept to the data, {error}") from error
+            raise CheckError(reason + _advice(lows, highs))

@@ -91,7 +91,9 @@ class ControlTwin:
     def __init__(self, loop: Loop) -> None:
         config = self._config = loop.controller
         n = self._numbers = _Float() if config.is_float else _Fixed()
-        self._model, self._outputs = Interpreter(loop.plant), config.outputs * config.samples
+        self._model, self._outputs = Interpreter(loop.plant), config.outputs * len(config.times)
+        self._costed = len(config.outputs) * config.samples
+        self._usual_slopes = n.of(config.usual_slopes).reshape(config.unknowns, -1)
         self._rates = n.of([each.real_rate for each in config.inputs])
         self._move_weights = n.of([each.move_weight for each in config.inputs]).repeat(MOVES)
         self._soft_lows, self._soft_highs = n.of(
@@ -122,7 +124,7 @@ class ControlTwin:
         target = self._reals(
             wanted, [each.centre for each in config.outputs], [each.to_real for each in config.outputs]
         )
-        change = self._improvement(slopes, outputs, np.tile(target, config.samples) - outputs)
+        change = self._improvement(slopes, outputs, np.tile(target, config.samples) - outputs[: self._costed])
 
         plan, before = (self._plan + change).reshape(-1, MOVES), self._last_moves()
         for t in range(MOVES):
@@ -180,33 +182,44 @@ class ControlTwin:
         self._predicted, status = self._model.step(self._fed)
         return status
 
-    def _rolled(self, moves: Sequence[Sequence[int]]) -> list[int]:
+    def _rolled(self, moves: Sequence[Sequence[int]]) -> tuple[list[int], bool]:
+        """The rows, and whether the model stopped at a clamp."""
         config, model = self._config, self._model.copy()
-        outputs = [model.step(moves[min(t, MOVES - 1)])[0] for t in range(config.horizon)]
-        return [word for row in outputs[config.delay + config.stride - 1 :: config.stride] for word in row]
+        outputs, flags = zip(
+            *(model.step(moves[min(t, MOVES - 1)]) for t in range(config.horizon)), strict=True
+        )
+        is_stopped = any(each & (Status.OUTPUT_SATURATED | Status.STATE_SATURATED) for each in flags)
+        return [word for time in config.times for word in outputs[time]], is_stopped
 
     def _predict(self, u: Sequence[int]) -> tuple[Reals, Reals]:
         config, moves, slopes = self._config, [list(u) for _ in range(MOVES)], []
         places = [(each, move) for each in config.inputs for move in moves]
         for (each, move), real in zip(places, self._plan + self._load.repeat(MOVES), strict=True):
             move[each.channel] = self._moved(each.centre, real, each.to_word)
-        planned = self._rolled(moves)
+        planned, is_stopped = self._rolled(moves)
         outputs = self._reals(
             planned, [each.centre for each in self._outputs], [each.to_real for each in self._outputs]
         )
         for (each, move), real in zip(places, self._plan, strict=True):
             kept = move[each.channel]
             move[each.channel] = _within(kept - each.probe if real > 0 else kept + each.probe)
-            probed, move[each.channel] = self._rolled(moves), kept
+            probed, move[each.channel] = self._rolled(moves)[0], kept
             higher, lower = (planned, probed) if real > 0 else (probed, planned)
             slopes.append(self._reals(higher, lower, [output.to_slope for output in self._outputs]))
-        return outputs + np.tile(self._bias, config.samples), self._numbers.held(np.array(slopes), 8)
+        secants = self._numbers.held(np.array(slopes), 8)
+        is_blind = is_stopped | ~secants[MOVES - 1 :: MOVES].any(axis=1).repeat(MOVES)
+        return outputs + np.tile(self._bias, len(config.times)), np.where(
+            is_blind[:, None], self._usual_slopes, secants
+        )
 
     def _factors(self, slopes: Reals) -> Reals:
         n, size = self._numbers, len(slopes)
+        costed, guarded = np.hsplit(slopes, [self._costed])
         factors, couplings = np.zeros((size, size), n.kind), self._move_weights + self._input_penalty
         for j, coupling in enumerate(couplings):
-            gram, unscaled = n.by(n.one + self._output_penalty, n.dot(slopes, slopes[j])), np.zeros(j, n.kind)
+            gram, unscaled = n.by(n.one + self._output_penalty, n.dot(costed, costed[j])), np.zeros(j, n.kind)
+            if self._config.guards:
+                gram = gram + n.by(self._output_penalty, n.dot(guarded, guarded[j]))
             for k in range(j):
                 entry = gram[k] - n.dot(unscaled[:k], factors[k, :k])
                 unscaled[k] = n.held(entry - coupling if k + 1 == j and j % MOVES else entry, 256)
@@ -222,7 +235,7 @@ class ControlTwin:
     def _improvement(self, slopes: Reals, outputs: Reals, errors: Reals) -> Reals:
         config, n, size, factors = self._config, self._numbers, len(slopes), self._factors(slopes)
         steps, rates = _less_previous(self._plan, self._last_moves()), self._rates.repeat(MOVES)
-        descent = n.dot(slopes, errors) - n.by(self._move_weights, _less_next(steps))
+        descent = n.dot(slopes[:, : self._costed], errors) - n.by(self._move_weights, _less_next(steps))
         lows = np.concatenate([-n.one - self._plan, -rates - steps, self._soft_lows - outputs])[
             : config.limits
         ]

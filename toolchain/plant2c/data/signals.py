@@ -37,6 +37,9 @@ class Span(msgspec.Struct, frozen=True, array_like=True):
         """The distance to the further end."""
         return max(self.high - centre, centre - self.low)
 
+    def joined(self, other: "Span") -> "Span":
+        return Span(min(self.low, other.low), max(self.high, other.high))
+
     def covers(self, other: "Span") -> bool:
         return self.low <= other.low and other.high <= self.high
 
@@ -67,6 +70,14 @@ class Signal(msgspec.Struct, frozen=True):
     def including(self, values: Floats) -> "Signal":
         span = Span(min(self.training.low, float(values.min())), max(self.training.high, float(values.max())))
         return msgspec.structs.replace(self, training=span, limits=span.widened(2))
+
+    def reaching(self, span: Span) -> "Signal":
+        """With limits that hold this span too, and an overshoot."""
+        return msgspec.structs.replace(self, limits=self.limits.joined(span.widened(1.5)))
+
+    def extent(self, span: Span) -> float:
+        """How far the span goes from the middle of the training range, whose own ends count as 1."""
+        return span.reach_from((self.training.low + self.training.high) / 2) / (self.training.width / 2)
 
 
 def describe(record: Record) -> tuple[tuple[Signal, ...], tuple[Signal, ...]]:

@@ -4,7 +4,7 @@ from plant2c.control.program import MOVES, Loop
 from plant2c.emit.text import render, runtime_files
 from plant2c.graph.ops import Status
 
-_FLAGS = {
+FLAGS = {
     Status.BREACH_PREDICTED: "with this plan, an output is predicted to pass its limit",
     Status.RATE_OVERRIDDEN: "the input was outside its limits, and moved in faster than its rate",
     Status.SETPOINT_CLAMPED: "a set point was beyond the output's range, and the limit was used",
@@ -22,6 +22,7 @@ def controller_files(loop: Loop, name: str) -> dict[str, str]:
         "DELAY": c.delay,
         "STRIDE": c.stride,
         "SAMPLES": c.samples,
+        "GUARDS": len(c.guards),
         "ITERATIONS": c.iterations,
         "SETTLING": c.settling,
         "LEAD": int(c.lead),
@@ -29,7 +30,7 @@ def controller_files(loop: Loop, name: str) -> dict[str, str]:
         "FLOAT": int(c.is_float),
     }
     headers = ["base", "fixed", *["float"] * c.is_float, "mpc"]
-    context = {"program": loop.plant, "controller": c, "sizes": sizes, "flags": _FLAGS, "headers": headers}
+    context = {"program": loop.plant, "controller": c, "sizes": sizes, "flags": FLAGS, "headers": headers}
     files = {
         f"src/{name}_mpc{end}": render(f"mpc/NAME_mpc{end}", name=name, NAME=name.upper(), **context)
         for end in (".h", ".c")

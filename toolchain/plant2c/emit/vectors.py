@@ -97,8 +97,8 @@ class Vectors:
 
 def standard_vectors(program: Subject, excerpt: Record) -> list[Vectors]:
     """The same every time."""
-    if isinstance(program, Loop):  # the set points are the outputs of a while later
-        excerpt = replace(excerpt, u=np.hstack([excerpt.u, np.roll(excerpt.y, -10, axis=0)]))
+    if isinstance(program, Loop):
+        excerpt = with_setpoints(excerpt)
     fewest = min(max(500_000 // program.size, 20), 500)
     rows = min(max(_REFERENCE_OPERATIONS // program.size, fewest), 8000) + program.memory
     rng = np.random.default_rng(0)
@@ -108,6 +108,11 @@ def standard_vectors(program: Subject, excerpt: Record) -> list[Vectors]:
         random_walks(program, rows, rng),
         extreme_words(program, rows, rng),
     ]
+
+
+def with_setpoints(record: Record) -> Record:
+    """For a controller. The set points are the outputs of a while later."""
+    return replace(record, u=np.hstack([record.u, np.roll(record.y, -10, axis=0)]))
 
 
 def played(program: Subject, record: Record, title: str, observing: bool = False) -> Vectors:

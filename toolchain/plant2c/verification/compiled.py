@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from plant2c.control.program import Loop
 from plant2c.emit.manifest import Cost
 from plant2c.emit.parts import Part, Subject
 from plant2c.emit.text import render
@@ -57,7 +56,7 @@ class Compiled:
     ) -> None:
         program = self._program = part.subject
         self._part, self._core, self._compiler = part, core, compiler
-        self._facts = interface_facts(program.plant if isinstance(program, Loop) else program, part.name)
+        self._facts = interface_facts(program, part.name)
         self._state_size = 0
         self._saved_size = program.state_type.itemsize + 16 if isinstance(program, Learning) else 0
         harness = scratch / "p2c_harness.c"

@@ -30,6 +30,7 @@ class Calls:
             port.close()
             raise
         self._boards = [Board(link, part) for part in parts]
+        self._has_taken_over = False
         self._u, self._y = len(parts[0].subject.inputs), len(parts[0].subject.outputs)
 
     def __enter__(self) -> Self:
@@ -60,11 +61,14 @@ class Calls:
 
     def mpc_init(self, u_now: Any, y_now: Any) -> None:
         self._controller(Action.REST | Action.PAUSE, u_now, y_now, y_now)
+        self._has_taken_over = True
 
     def mpc_step(self, y_measured: Any, setpoint: Any, u: Any = None) -> tuple[Floats, Status]:
         """Every input, with the new moves. `u` is needed only for its measured disturbances."""
-        if u is None and self._loop().disturbances:
+        if self._loop().disturbances and u is None:
             raise InputError("this controller reads disturbances: give u, with every input")
+        if not self._has_taken_over:
+            raise InputError("call mpc_init first, so that the controller starts from the plant's inputs")
         return self._controller(Action.STEP, np.zeros(self._u) if u is None else u, setpoint, y_measured)
 
     def _loop(self) -> Loop:

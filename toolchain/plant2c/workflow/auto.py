@@ -60,7 +60,7 @@ class Auto(Model):
         budget, given = Budget(self.max_flash, self.max_ram, self.max_instructions), dict(self.given or {})
         if destination.core == HOST:
             if budget:
-                raise InputError("costs are not measured on the host: give a --target for the budget")
+                raise InputError("costs are measured on an emulated core: give a --target for the budget")
             destination = replace(destination, core=core_named(DEFAULT_CORE))
         named = [model_named(kind) for kind in self.families or FAMILIES]
         kinds = [

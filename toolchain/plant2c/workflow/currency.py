@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from plant2c.emit.folder import PROGRAM, ExportFolder
+from plant2c.control.request import ControlOptions
+from plant2c.emit.folder import CONTROLLER, PROGRAM, ExportFolder
 from plant2c.emit.manifest import Recipe
 from plant2c.errors import CheckError
 from plant2c.files import PathLike
@@ -22,23 +23,25 @@ from plant2c.workflow.destination import ExportOptions
 _NOT_IN_THE_FILES = ("cc", "new_interface")
 
 
-def recipe_of(fitted: Fitted, options: ExportOptions) -> Recipe:
+def recipe_of(fitted: Fitted, options: ExportOptions, control: dict[str, Any]) -> Recipe:
+    """`control` holds fields of `ControlOptions`."""
     model = msgspec.json.encode([fitted.form, fitted.inputs, fitted.outputs, fitted.origin.sample_time])
+    defaults: dict[str, Any] = {f.name: f.default for f in (*fields(ExportOptions), *fields(ControlOptions))}
     stated = {
-        field.name: " ".join(
-            f"{x:.12g}" if isinstance(x, int | float) else x for x in np.ravel(value).tolist()
-        )
-        for field in fields(options)
-        if field.name not in _NOT_IN_THE_FILES
-        and (value := getattr(options, field.name)) is not None
-        and not np.array_equal(value, field.default)  # type: ignore[arg-type]
+        name: " ".join(f"{x:.12g}" if isinstance(x, int | float) else x for x in np.ravel(value).tolist())
+        for name, value in (vars(options) | control).items()
+        if name not in _NOT_IN_THE_FILES and value is not None and not np.array_equal(value, defaults[name])
     }
     return Recipe(hashlib.sha256(model).hexdigest(), stated)
 
 
 def check_export(model: ModelLike, folder: PathLike, **options: Any) -> None:
-    """Raise CheckError unless the folder is an unedited export of this model, with any given options."""
-    export, wanted = ExportFolder(Path(folder)), recipe_of(fitted_of(model), ExportOptions(**options))
+    """Raise CheckError unless the folder is an unedited export of this model, with any given options.
+
+    The keywords are those of `export` or of `mpc`.
+    """
+    export, control = ExportFolder(Path(folder)), ControlOptions.taken_from(options)
+    wanted = recipe_of(fitted_of(model), ExportOptions(**options), control)
     if (manifest := export.manifest()) is None:
         raise CheckError(f"{folder} holds no export")
     had = manifest.recipe.options | {"name": manifest.name, "target": manifest.target}
@@ -51,7 +54,7 @@ def check_export(model: ModelLike, folder: PathLike, **options: Any) -> None:
     code = [
         file
         for file in manifest.files
-        if file.startswith("src/") or file == PROGRAM or file.endswith((".onnx", ".fmu"))
+        if file.startswith("src/") or file in (PROGRAM, CONTROLLER) or file.endswith((".onnx", ".fmu"))
     ]
     reasons += [f"{file} has been edited" for file in export.edited(manifest) if file in code]
     reasons += [f"{file} is missing" for file in code if not (export.path / file).is_file()]

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from plant2c.data.record import Floats
+from plant2c.data.signals import Span
 from plant2c.emit.folder import CONTROLLER, ExportFolder
 from plant2c.emit.manifest import Manifest
 from plant2c.emit.parts import AnyProgram
@@ -87,6 +88,8 @@ class Destination:
     """The export that is there already, whose interface must stay."""
     needs_slopes: bool
     """The C will be differenced, which coarse words would spoil."""
+    reach: tuple[Span, ...] = ()
+    """Of each output, under a controller."""
 
     @classmethod
     def of(cls, path: PathLike, options: ExportOptions, controls: bool = False) -> "Destination":

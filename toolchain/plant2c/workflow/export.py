@@ -111,7 +111,7 @@ def write_export(
         version("plant2c"),
         name,
         contents.fingerprint,
-        recipe_of(fitted, options),
+        recipe_of(fitted, options, vars(design.survey.request.options) if design else {}),
         destination.core.name,
         code.arithmetic,
         "float" if options.learn else f"int{program.signal_bits}_t",
@@ -126,7 +126,9 @@ def write_export(
         files={},
     )
     usage = render("mpc/usage.c" if design else "usage.c", name=name, program=program, learns=options.learn)
-    files = contents.sources | selftest_files(program, name, stored.record(), stored.excerpt.synthetic)
+    files = contents.sources | selftest_files(
+        contents.parts[-1].subject, name, stored.record(), stored.excerpt.synthetic
+    )
     files |= {MODEL: stored.to_json(), PROGRAM: program.to_json()}
     controller = loop.controller if isinstance(loop := contents.parts[-1].subject, Loop) else None
     files |= {CONTROLLER: controller.to_json()} if controller else {}

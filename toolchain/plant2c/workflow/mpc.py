@@ -1,6 +1,6 @@
 """From a fitted model to an export with a predictive controller."""
 
-from dataclasses import fields
+from dataclasses import replace
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -19,11 +19,9 @@ def mpc(model: ModelLike, folder: PathLike, **options: Any) -> Export:
 
     The keywords are the fields of `ControlOptions` and of `ExportOptions`.
     """
-    control = ControlOptions(
-        **{f.name: options.pop(f.name) for f in fields(ControlOptions) if f.name in options}
-    )
+    control = ControlOptions(**ControlOptions.taken_from(options))
     destination = Destination.of(folder, ExportOptions(**options), controls=True)
     fitted = exportable(model, destination)
     with threadpool_limits(1):
-        design = Design.of(Survey(fitted, Request.of(fitted, control)))
-    return write_export(fitted, destination, design=design)
+        design = Design.of(Survey.of(fitted, Request.of(fitted, control)))
+    return write_export(fitted, replace(destination, reach=design.survey.reach), design=design)

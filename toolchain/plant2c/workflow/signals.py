@@ -32,16 +32,26 @@ class Interface:
     kept: AnyProgram | None
 
     @classmethod
-    def of(cls, fitted: Fitted, u_range: Ranges, y_range: Ranges, kept: AnyProgram | None) -> "Interface":
+    def of(
+        cls,
+        fitted: Fitted,
+        u_range: Ranges,
+        y_range: Ranges,
+        kept: AnyProgram | None,
+        reach: Sequence[Span] = (),
+    ) -> "Interface":
+        """`reach` is how far a controller can drive each output."""
         spans = [*_spans("u", u_range, fitted.inputs), *_spans("y", y_range, fitted.outputs)]
         signals = [*fitted.inputs, *fitted.outputs]
+        needs = [signal.training for signal in signals]
+        needs[len(needs) - len(reach) :] = reach
         if kept:
             _require_same_signals(fitted, kept)
             _require_same_rate(fitted.origin.sample_time, kept.sample_time)
         ports: Sequence[Port | None] = (
             (*kept.inputs, *kept.outputs) if isinstance(kept, Program) else [None] * len(signals)
         )
-        limited = tuple(map(_limited, signals, spans, ports))
+        limited = tuple(map(_limited, signals, needs, spans, ports))
         split = len(fitted.inputs)
         fitted = msgspec.structs.replace(fitted, inputs=limited[:split], outputs=limited[split:])
         return cls(fitted, tuple(span is not None for span in spans), kept)
@@ -80,7 +90,7 @@ def check_ranges(record: Record, u_range: Ranges, y_range: Ranges) -> None:
     """Refuse ranges that no model of this record could have."""
     for letter, ranges, signals in zip("uy", (u_range, y_range), describe(record), strict=True):
         for signal, span in zip(signals, _spans(letter, ranges, signals), strict=True):
-            _limited(signal, span, None)
+            _limited(signal, signal.training, span, None)
 
 
 def _spans(letter: str, ranges: Any, signals: Sequence[Signal]) -> list[Span | None]:
@@ -117,20 +127,25 @@ def _require_same_rate(new: float | None, old: float | None) -> None:
         )
 
 
-def _limited(signal: Signal, pinned: Span | None, kept: Port | None) -> Signal:
+def _limited(signal: Signal, needed: Span, pinned: Span | None, kept: Port | None) -> Signal:
     if pinned and not pinned.covers(signal.training):
         raise InputError(
             f"{signal.name!r} would saturate on the training data: its range of {pinned} must cover "
             f"{signal.training}, which is what was measured or predicted there"
         )
-    limits = pinned or signal.limits
+    if pinned and not pinned.covers(needed):
+        raise InputError(
+            f"within the controller's limits the model takes {signal.name!r} from about "
+            f"{needed.widened(1.001)}: its range of {pinned} must cover that, even if the plant stays nearer"
+        )
+    limits = pinned or signal.reaching(needed).limits
     if kept:
         reach = kept.encoding.reach
-        if not reach.covers(pinned or signal.training):
+        if not reach.covers(pinned or needed):
             raise CheckError(
                 f"this export would change the scale or offset of {signal.name!r}: "
                 "the folder's words reach from "
-                f"{reach}, and the model needs {pinned or signal.training}. {NEW_INTERFACE}"
+                f"{reach}, and the model needs {pinned or needed}. {NEW_INTERFACE}"
             )
         limits = Span(max(limits.low, reach.low), min(limits.high, reach.high))
     return msgspec.structs.replace(signal, limits=limits)

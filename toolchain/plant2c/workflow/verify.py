@@ -62,7 +62,7 @@ def verify(
     names = names or ([HOST.name, manifest.target] if port is None or budget else [])
     cores = [core for name in names for core in (BUNDLED_CORES if name == "all" else [core_named(name)])]
     if budget and set(cores) <= {HOST}:
-        raise InputError("costs are not measured on the host: give a --target for the budget")
+        raise InputError("costs are measured on an emulated core: give a --target for the budget")
     limits = None if max_rmse is None else np.atleast_1d(np.asarray(max_rmse, dtype=float))
     if limits is not None and (
         log is None or len(limits) not in (1, len(program.outputs)) or not (limits >= 0).all()

@@ -33,7 +33,7 @@ def choose_code(fitted: Fitted, destination: Destination) -> Code:
     options, kept = destination.options, destination.kept
     graph = fitted.graph()
     destination.core.require_room(graph.table_cells + graph.weights)
-    interface = Interface.of(fitted, options.u_range, options.y_range, kept)
+    interface = Interface.of(fitted, options.u_range, options.y_range, kept, destination.reach)
     fidelity = Fidelity(interface.fitted, options.tolerances(len(fitted.outputs)))
     widths = dict.fromkeys(
         (arithmetic, kept.signal_bits if kept else bits)

@@ -28,7 +28,7 @@
 #error "p2c_table.h is from another version of plant2c than model.c"
 #endif
 
-/* table1(y[k-1], y[k-2], u[k-1], u[k-2]): 3 by 3 by 3 by 3, with the last axis along the rows */
+/* table1(y[k-1], y[k-2], u[k-1], u[k-2]): 3 by 3 by 3 by 3 cells, with the last axis along the rows */
 static const P2C_ROM int16_t model_cells1[81] = {
     21067, 17315, 22375, 17398, 18684, 25386, 21804, 15867, 21119,
     20494, 17904, 21330, 16585, 21287, 23194, 23360, 18805, 20880,

@@ -7,8 +7,9 @@
 #define P2C_OUTPUTS 1u
 #define P2C_MOVES 5u
 #define P2C_DELAY 1u
-#define P2C_STRIDE 1u
+#define P2C_STRIDE 2u
 #define P2C_SAMPLES 16u
+#define P2C_GUARDS 2u
 #define P2C_ITERATIONS 20u
 #define P2C_SETTLING 155u
 #define P2C_LEAD 1u
@@ -36,21 +37,39 @@ static const P2C_ROM p2c_config_t model_config = {
         {
             .channel = 0u, .centre = 0, .low = -536870912, .high = 536870912,
             .rate = 107374182, .probe = 8388608, .to_real = {536870912, 38u}, .to_word = {536870912, 20u},
-            .real_rate = 209715, .move_weight = 144783, .push = {0},
+            .real_rate = 209715, .move_weight = 30471, .push = {0},
         },
     },
     .outputs = {
         {
             .centre = 226046525, .low = -1442660032, .high = 1894753084,
-            .to_real = {811856060, 39u}, .to_slope = {811856060, 33u},
-            .soft_low = -134217728, .soft_high = 141881,
+            .to_real = {1053431708, 40u}, .to_slope = {1053431708, 34u},
+            .soft_low = -134217728, .soft_high = 400672,
         },
     },
-    .input_penalty = 1437254,
+    .input_penalty = 739020,
     .output_penalty = 3145728,
     .softness = 1018035,
     .bias_gain = 314573,
     .load_gain = 0,
+    .guards = {1u, 3u},
+    .usual_slopes = {
+        /* u[0], move 1 */
+        25374, 48035, 56662, 54780, 46151, 34189, 21618, 10334, 1427, -4699,
+        -8146, -9346, -8887, -7384, -5389, -3335, 7944, 38648,
+        /* u[0], move 2 */
+        7944, 38648, 53897, 56797, 51082, 40398, 27842, 15730, 5544, -1987,
+        -6736, -8992, -9285, -8229, -6418, -4348, 0, 25374,
+        /* u[0], move 3 */
+        0, 25374, 48035, 56662, 54780, 46151, 34189, 21618, 10334, 1427,
+        -4699, -8146, -9346, -8887, -7384, -5389, 0, 7944,
+        /* u[0], move 4 */
+        0, 7944, 38648, 53897, 56797, 51082, 40398, 27842, 15730, 5544,
+        -1987, -6736, -8992, -9285, -8229, -6418, 0, 0,
+        /* u[0], move 5 */
+        0, 0, 33318, 120001, 230560, 342137, 439370, 513957, 563417, 589481,
+        596452, 589766, 574883, 556545, 538373, 522760, 0, 0,
+    },
 };
 
 void model_mpc_init(model_mpc_t *c, const model_signal_t *u_now, const model_signal_t *y_now)

@@ -12,7 +12,7 @@
 extern "C" {
 #endif
 
-#define MODEL_MPC_HORIZON 17 /* samples, with the dead time */
+#define MODEL_MPC_HORIZON 33 /* samples, with the dead time */
 
 /* u[0]: "u" never leaves these words, nor changes by more in a step. */
 #define MODEL_MPC_U0_MIN (-536870912)
@@ -33,7 +33,7 @@ typedef struct {
     int32_t bias[MODEL_N_OUTPUTS];
     int32_t load[1];
     int32_t plan[5];
-    int32_t duals[26];
+    int32_t duals[28];
 } model_mpc_t;
 
 /* Take over a plant that rests at these inputs and outputs. It runs the model for 155 samples. */

@@ -9,13 +9,18 @@
 #define P2C_MPC_H
 
 #include "p2c_fixed.h"
+#if P2C_FLOAT
+#include "p2c_float.h"
+#endif
 
 #define P2C_MPC_VERSION 1
 
 #define P2C_UNKNOWNS (P2C_MOVABLE * P2C_MOVES) /* by input, and then in time */
-#define P2C_ROWS (P2C_SAMPLES * P2C_OUTPUTS)
+#define P2C_COSTED (P2C_SAMPLES * P2C_OUTPUTS)
+#define P2C_ROWS (P2C_COSTED + (P2C_GUARDS * P2C_OUTPUTS)) /* at a guard, only the outputs' limits count */
 #define P2C_LIMITS ((2u * P2C_UNKNOWNS) + (P2C_SOFT * P2C_ROWS)) /* the box, the rates, and the outputs */
 
+#define P2C_SATURATED 0x028u /* an output or a state */
 #define P2C_MEASUREMENT_CLAMPED 0x010u
 #define P2C_BREACH_PREDICTED 0x100u
 #define P2C_RATE_OVERRIDDEN 0x200u
@@ -41,22 +46,40 @@ typedef struct {
 
 typedef struct {
     uint8_t channel;
-    int32_t centre, low, high, rate, probe; /* in words */
-    p2c_scale_t to_real, to_word;
-    p2c_real_t real_rate, move_weight;
+    int32_t centre; /* this and the next four are words */
+    int32_t low;
+    int32_t high;
+    int32_t rate;
+    int32_t probe;
+    p2c_scale_t to_real;
+    p2c_scale_t to_word;
+    p2c_real_t real_rate;
+    p2c_real_t move_weight;
     p2c_real_t push[P2C_OUTPUTS]; /* from each bias, to keep the model of an integrating plant beside it */
 } p2c_input_t;
 
 typedef struct {
-    int32_t centre, low, high; /* in words */
-    p2c_scale_t to_real, to_slope;
-    p2c_real_t soft_low, soft_high;
+    int32_t centre; /* this and the next two are words */
+    int32_t low;
+    int32_t high;
+    p2c_scale_t to_real;
+    p2c_scale_t to_slope;
+    p2c_real_t soft_low;
+    p2c_real_t soft_high;
 } p2c_output_t;
 
 typedef struct {
     p2c_input_t inputs[P2C_MOVABLE];
     p2c_output_t outputs[P2C_OUTPUTS];
-    p2c_real_t input_penalty, output_penalty, softness, bias_gain, load_gain;
+    p2c_real_t input_penalty;
+    p2c_real_t output_penalty;
+    p2c_real_t softness;
+    p2c_real_t bias_gain;
+    p2c_real_t load_gain;
+#if P2C_GUARDS
+    uint16_t guards[P2C_GUARDS]; /* early times between the samples, in order */
+#endif
+    p2c_real_t usual_slopes[P2C_UNKNOWNS * P2C_ROWS]; /* in the middle of the box */
 } p2c_config_t;
 
 P2C_INLINE int32_t p2c_word_within(int64_t x, int32_t low, int32_t high)
@@ -80,8 +103,6 @@ P2C_INLINE p2c_real_t p2c_within(p2c_real_t x, p2c_real_t low, p2c_real_t high)
 }
 
 #if P2C_FLOAT
-
-#include "p2c_float.h"
 
 #define P2C_ONE 1.0f
 
@@ -126,8 +147,15 @@ static p2c_real_t p2c_inverse(p2c_real_t x)
 
 #define P2C_ONE INT32_C(0x100000)
 
-#define p2c_from_fixed(x) (x)
-#define p2c_to_fixed(x) (x)
+P2C_INLINE p2c_real_t p2c_from_fixed(int32_t x)
+{
+    return x;
+}
+
+P2C_INLINE int32_t p2c_to_fixed(p2c_real_t x)
+{
+    return x;
+}
 
 /* A sum of products, with its rounding already added, as a real. */
 P2C_INLINE p2c_real_t p2c_total(int64_t sum)
@@ -249,15 +277,48 @@ static uint16_t p2c_follow(const P2C_ROM p2c_config_t *config, p2c_controller_t 
     return p2c_model_step(&c->model, c->fed, c->predicted);
 }
 
-/* The outputs at every P2C_STRIDE-th sample after the dead time. The last move is held. */
-static void p2c_roll(const p2c_controller_t *c, const int32_t *moves, int32_t *ys)
+/* The outputs at every P2C_STRIDE-th sample after the dead time, and then at the guards. The last move is held. */
+static uint16_t p2c_roll(const P2C_ROM p2c_config_t *config, const p2c_controller_t *c, const int32_t *moves, int32_t *ys)
 {
     p2c_model_t copy = c->model;
     size_t move = 0u;
+    uint16_t status = 0u;
+#if P2C_GUARDS
+    size_t guard = 0u;
+    size_t now = 0u;
+#else
+    (void)config;
+#endif
     for (size_t sample = 0u; sample < P2C_SAMPLES; sample++) {
+        int32_t *y = &ys[sample * P2C_OUTPUTS];
         for (size_t left = P2C_STRIDE + ((sample == 0u) ? P2C_DELAY : 0u); left > 0u; left--) {
-            (void)p2c_model_step(&copy, &moves[move * P2C_INPUTS], &ys[sample * P2C_OUTPUTS]);
+            status |= p2c_model_step(&copy, &moves[move * P2C_INPUTS], y);
             move += ((move + 1u) < P2C_MOVES) ? 1u : 0u;
+#if P2C_GUARDS
+            if ((guard < P2C_GUARDS) && (now == config->guards[guard])) {
+                for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
+                    ys[P2C_COSTED + (guard * P2C_OUTPUTS) + o] = y[o];
+                }
+                guard++;
+            }
+            now++;
+#endif
+        }
+    }
+    return status;
+}
+
+/* A model that has stopped, at a clamp or at a table's edge, shows no slopes, and the input would stay put for ever. */
+static void p2c_unblind(const P2C_ROM p2c_config_t *config, size_t input, uint16_t stopped, p2c_real_t *slopes)
+{
+    const size_t end = (input + 1u) * P2C_MOVES * P2C_ROWS;
+    size_t flat = end - P2C_ROWS; /* through the slopes by the move that is held */
+    while ((flat < end) && (slopes[flat] == 0)) {
+        flat++;
+    }
+    if ((stopped != 0u) || (flat == end)) {
+        for (size_t k = input * P2C_MOVES * P2C_ROWS; k < end; k++) {
+            slopes[k] = config->usual_slopes[k];
         }
     }
 }
@@ -277,7 +338,7 @@ static void p2c_predict(const P2C_ROM p2c_config_t *config, const p2c_controller
         const P2C_ROM p2c_input_t *input = &config->inputs[j / P2C_MOVES];
         moves[((j % P2C_MOVES) * P2C_INPUTS) + input->channel] = p2c_moved(input->centre, c->plan[j] + c->load[j / P2C_MOVES], input->to_word);
     }
-    p2c_roll(c, moves, planned);
+    const uint16_t stopped = p2c_roll(config, c, moves, planned) & P2C_SATURATED;
     for (size_t r = 0u; r < P2C_ROWS; r++) {
         const P2C_ROM p2c_output_t *output = &config->outputs[r % P2C_OUTPUTS];
         outputs[r] = p2c_real(planned[r], output->centre, output->to_real) + c->bias[r % P2C_OUTPUTS];
@@ -289,11 +350,14 @@ static void p2c_predict(const P2C_ROM p2c_config_t *config, const p2c_controller
         const int32_t *higher = (c->plan[j] > 0) ? planned : probed;
         const int32_t *lower = (c->plan[j] > 0) ? probed : planned;
         *move = p2c_word((int64_t)kept + ((c->plan[j] > 0) ? -input->probe : input->probe));
-        p2c_roll(c, moves, probed);
+        (void)p2c_roll(config, c, moves, probed);
         *move = kept;
         for (size_t r = 0u; r < P2C_ROWS; r++) {
             slopes[(j * P2C_ROWS) + r] = p2c_held(p2c_real(higher[r], lower[r], config->outputs[r % P2C_OUTPUTS].to_slope), 8);
         }
+    }
+    for (size_t i = 0u; i < P2C_MOVABLE; i++) {
+        p2c_unblind(config, i, stopped, slopes);
     }
 }
 
@@ -305,8 +369,13 @@ static void p2c_factor(const P2C_ROM p2c_config_t *config, const p2c_real_t *slo
         p2c_real_t *row = &factors[j * P2C_UNKNOWNS];
         p2c_real_t unscaled[P2C_UNKNOWNS]; /* this row of L D */
         for (size_t l = 0u; l <= j; l++) {
-            const p2c_real_t gram = p2c_slope_dot(&slopes[j * P2C_ROWS], 1u, &slopes[l * P2C_ROWS], P2C_ROWS);
-            p2c_real_t entry = p2c_by(P2C_ONE + config->output_penalty, gram) - p2c_dot(unscaled, 1u, &factors[l * P2C_UNKNOWNS], l);
+            const p2c_real_t gram = p2c_slope_dot(&slopes[j * P2C_ROWS], 1u, &slopes[l * P2C_ROWS], P2C_COSTED);
+            p2c_real_t entry = p2c_by(P2C_ONE + config->output_penalty, gram);
+#if P2C_GUARDS
+            const p2c_real_t *guarded = &slopes[P2C_COSTED];
+            entry += p2c_by(config->output_penalty, p2c_slope_dot(&guarded[j * P2C_ROWS], 1u, &guarded[l * P2C_ROWS], P2C_ROWS - P2C_COSTED));
+#endif
+            entry -= p2c_dot(unscaled, 1u, &factors[l * P2C_UNKNOWNS], l);
             if (l == j) {
                 entry += config->input_penalty + ((((j + 1u) % P2C_MOVES) == 0u) ? coupling : (coupling + coupling));
                 row[j] = p2c_inverse(p2c_within(entry, config->input_penalty, 256 * P2C_ONE));
@@ -356,7 +425,7 @@ static void p2c_improve(const P2C_ROM p2c_config_t *config, p2c_controller_t *c,
     p2c_real_t pulls[P2C_LIMITS];
     p2c_factor(config, slopes, factors);
     for (size_t j = 0u; j < P2C_UNKNOWNS; j++) {
-        descent[j] = p2c_dot(&slopes[j * P2C_ROWS], 1u, errors, P2C_ROWS) - p2c_by(config->inputs[j / P2C_MOVES].move_weight, p2c_less_next(steps, j));
+        descent[j] = p2c_dot(&slopes[j * P2C_ROWS], 1u, errors, P2C_COSTED) - p2c_by(config->inputs[j / P2C_MOVES].move_weight, p2c_less_next(steps, j));
     }
     for (size_t k = 0u; k < P2C_LIMITS; k++) {
         copies[k] = 0;
@@ -402,7 +471,7 @@ static uint16_t p2c_control(const P2C_ROM p2c_config_t *config, p2c_controller_t
 {
     p2c_real_t slopes[P2C_UNKNOWNS * P2C_ROWS];
     p2c_real_t outputs[P2C_ROWS];
-    p2c_real_t errors[P2C_ROWS];
+    p2c_real_t errors[P2C_COSTED];
     p2c_real_t steps[P2C_UNKNOWNS];
     p2c_real_t change[P2C_UNKNOWNS];
     uint16_t status = 0u;
@@ -426,7 +495,7 @@ static uint16_t p2c_control(const P2C_ROM p2c_config_t *config, p2c_controller_t
         const p2c_real_t target = p2c_real(wanted, output->centre, output->to_real);
         status |= (wanted == setpoint[o]) ? 0u : P2C_SETPOINT_CLAMPED;
         status |= ((y[o] < output->low) || (y[o] > output->high)) ? P2C_MEASUREMENT_CLAMPED : 0u;
-        for (size_t r = o; r < P2C_ROWS; r += P2C_OUTPUTS) {
+        for (size_t r = o; r < P2C_COSTED; r += P2C_OUTPUTS) {
             errors[r] = target - outputs[r];
         }
     }

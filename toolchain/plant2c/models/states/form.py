@@ -90,11 +90,14 @@ class States(msgspec.Struct, frozen=True, tag="state-space", tag_field="form"):
         own = [build.set_output(channel, weighted(row, v)) for channel, row in enumerate(self.outputs)]
         fed = [build.source(("y", channel)) for channel in range(len(outputs))]
         present = [(build.source(("u", factor.channel)), factor.origin) for factor in self.inputs]
+        # The states need as much more room as the outputs were given.
+        room = max(1, *(round(signal.extent(signal.limits) / 2, 1) for signal in outputs))
         for i, (row, gain, limits) in enumerate(zip(self.increments, self.gain, self.limits, strict=True)):
             weights = [*(w + (column == i) for column, w in enumerate(row)), *gain, *(-g for g in gain)]
             advanced = weighted(weights, [*v, *((node, 0) for node in (*fed, *own))])
             at_rest = weighted(self.rest[i], [*present, (None, 0), *((node, 0) for node in fed)])
-            build.feed(("x", i), build.add(ops.Clamp(f"x{i + 1}", advanced, limits)), rest=at_rest)
+            state = build.add(ops.Clamp(f"x{i + 1}", advanced, limits.widened(room)))
+            build.feed(("x", i), state, rest=at_rest)
         return build.completed(self.memory)
 
     def text(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:

@@ -1,0 +1,34 @@
+"""How far a controller can drive its model. A model that stopped at a clamp would leave it blind."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from plant2c.control.request import Request
+from plant2c.data.record import Floats
+from plant2c.data.signals import Span
+from plant2c.graph.responses import settle
+from plant2c.graph.simulate import Simulator
+from plant2c.models.fitted import Fitted
+
+_FURTHEST = 32  # times the training range
+
+
+def reach_of(fitted: Fitted, request: Request) -> tuple[Span, ...]:
+    """For each output: over the inputs' limits and the disturbances' training ranges, where it rests."""
+    roomy = [replace(signal, limits=signal.training.widened(_FURTHEST)) for signal in fitted.outputs]
+    simulator = Simulator(fitted.form.graph(fitted.inputs, roomy))
+    low, high = np.transpose([(signal.training.low, signal.training.high) for signal in fitted.inputs])
+    low[request.movable], high[request.movable] = request.low, request.high
+    trained = np.transpose([(signal.training.low, signal.training.high) for signal in fitted.outputs])
+
+    def rests(points: Floats) -> Floats:
+        y, stillness = simulator.graph.means[1], 1e-4 * np.ptp(trained, axis=0)
+        responses = (settle(simulator, u, y, stillness) for u in points)
+        return np.array([np.full(len(y), np.nan) if each is None else each[-1] for each in responses])
+
+    # Each input alone shows which of its ends raises an output, and so the corners that go furthest.
+    lowered, raised = (rests(np.where(np.eye(len(low)), end, (low + high) / 2)) for end in (low, high))
+    rises = (raised > lowered).T
+    corners = rests(np.vstack([np.where(rises, high, low), np.where(rises, low, high)]))
+    met = np.vstack([trained, lowered, raised, corners])
+    return tuple(map(Span, np.nanmin(met, axis=0).tolist(), np.nanmax(met, axis=0).tolist()))
