@@ -1,7 +1,7 @@
 /* A model that keeps learning, in float32: a blend of rules that are linear in their parameters, each
  * updated by recursive least squares. A polynomial model is one rule; an observer also makes new rules.
  *
- * It is included once by a generated source, which first defines the P2C_ sizes and the state's type.
+ * It is included once by a generated source, which first defines the P2C_ sizes, and the types of a rule and the state.
  * Memory is static, the work of a step is bounded, and nothing comes from libm. Every operation is one
  * IEEE single-precision addition, multiplication or division, in a fixed order, so that the bits are the
  * same on every core. Signals are in standard units here: less their mean, over their deviation.
@@ -73,6 +73,8 @@ typedef struct {
     float integral;
     float shrink;
     float filter;
+    float anchor; /* the weight of the trained parameters, for each unit of mean squared error */
+    p2c_rule_t trained[P2C_TRAINED];
 } p2c_config_t;
 
 static inline float p2c_abs(float x)
@@ -266,9 +268,8 @@ static uint16_t p2c_evolve(const P2C_ROM p2c_config_t *c, p2c_state_t *s, p2c_vi
 /* Bierman's update of P = U D U', which stays positive in float32. `factors` holds each column of U, with its
  * element of D last. D is capped, or it would wind up while the plant is idle. Leaves the gain for the parameters. */
 static void p2c_rls(const P2C_ROM p2c_config_t *c, float *restrict factors, const float *restrict regressor, float weight,
-                    float *restrict gain)
+                    float lambda, float *restrict gain)
 {
-    const float lambda = 1.0f - p2c_times(c->forgetting, weight);
     const float growth = 1.0f / lambda;
     float total = lambda / weight;
     float *column = factors;
@@ -310,7 +311,8 @@ static void p2c_update(const P2C_ROM p2c_config_t *c, p2c_state_t *s, const p2c_
     for (size_t i = 0u; (i < P2C_RULES) && (i < s->rules); i++) {
         if ((basis->weights[i] > 0.0f) && ((basis->weights[i] >= c->least_weight) || (i == basis->nearest))) {
             float gain[P2C_TERMS];
-            p2c_rls(c, s->rule[i].covariance, basis->terms, basis->weights[i], gain);
+            const float lambda = 1.0f - p2c_times(c->forgetting, basis->weights[i]);
+            p2c_rls(c, s->rule[i].covariance, basis->terms, basis->weights[i], lambda, gain);
             for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
                 const float error = (P2C_LOCAL != 0u) ? (errors[o] + (view->y[o] - view->local[i][o])) : errors[o];
                 P2C_UNROLLED
@@ -321,6 +323,40 @@ static void p2c_update(const P2C_ROM p2c_config_t *c, p2c_state_t *s, const p2c_
         }
     }
 }
+
+#if P2C_ANCHORED
+
+/* Simulated regressors say nothing of a spare pole that a zero cancels, and noise would walk it out of the unit circle.
+ * So at every fourth step one parameter in turn is "measured" at its trained value, the more surely the worse the
+ * model does. A rule made since training takes the first rule's. */
+static void p2c_anchor(const P2C_ROM p2c_config_t *c, p2c_state_t *s, const p2c_view_t *basis)
+{
+    s->turn = (s->turn + 1u) % (4u * (uint32_t)P2C_TERMS * s->rules);
+    if ((s->turn % 4u) == 0u) {
+        const size_t j = (size_t)((s->turn / 4u) % P2C_TERMS);
+        const size_t i = (size_t)((s->turn / 4u) / P2C_TERMS);
+        const P2C_ROM p2c_rule_t *trained = &c->trained[(i < P2C_TRAINED) ? i : 0u];
+        float regressor[P2C_TERMS];
+        float gain[P2C_TERMS];
+        float level = 0.0f;
+        for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
+            level += s->mean_square[o] + p2c_times(0.1f, s->simulated_square[o]);
+        }
+        for (size_t l = 0u; l < P2C_TERMS; l++) {
+            regressor[l] = (l == j) ? 1.0f : 0.0f;
+        }
+        const float weight = p2c_times(p2c_times(c->anchor, level), p2c_times((float)s->rules, basis->weights[i]));
+        p2c_rls(c, s->rule[i].covariance, regressor, p2c_within(weight, 1e-12f, 1e6f), 1.0f, gain);
+        for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
+            const float error = trained->parameters[o][j] - s->rule[i].parameters[o][j];
+            for (size_t l = 0u; l < P2C_TERMS; l++) {
+                s->rule[i].parameters[o][l] += p2c_times(error, gain[l]);
+            }
+        }
+    }
+}
+
+#endif
 
 static void p2c_widen_or_narrow(const P2C_ROM p2c_config_t *c, p2c_state_t *s, size_t o, float y, float centre, float doubt)
 {
@@ -458,6 +494,9 @@ static void p2c_learn(const P2C_ROM p2c_config_t *c, p2c_state_t *s, p2c_view_t 
         p2c_update(c, s, &basis, view, errors);
 #else
         p2c_update(c, s, view, view, errors);
+#endif
+#if P2C_ANCHORED
+        p2c_anchor(c, s, &basis);
 #endif
         s->adapting--;
     }

@@ -113,6 +113,39 @@ def test_always_adapting_it_survives_a_million_idle_steps_of_each_kind(exported,
     assert (errors(learner.model(), 1.4) < 1.7 * errors(MODELS[kind])).all()
 
 
+@pytest.mark.parametrize("trouble", ["none", "drift", "stuck sensor"])
+def test_spare_lags_do_not_wander_into_instability(tmp_path_factory, trouble):
+    def plant(u, gain=1.0):
+        return scipy.signal.lfilter([0, 0, 0.03], [1, -1.6, 0.63], gain * u) + noise(len(u), 0.02, len(u))
+
+    folder, u = tmp_path_factory.mktemp("spare"), steps(300_000, 20)
+    model = Arx(y_lags=4, u_lags=4, delay=1).fit(u[:1500], plant(u[:1500]))
+    plant2c.export(model, folder, learn=True, dead_zone=0 if trouble == "none" else 1.25, target="host")
+    y = plant(u, 1 + 0.2 * (trouble == "drift") * np.sin(np.arange(len(u)) * np.pi / 50_000))
+    y[: 20_000 * (trouble == "stuck sensor")] = 0.2
+    with on_the_host(folder) as learn:
+        predicted = learn(u, y)[2].model().predict(u[:3000])[:, 0]
+    assert (predicted - plant(u[:3000]))[200:].std() < 0.03
+
+
+def test_a_model_without_its_own_data_gets_the_same_dead_zone(exported, tmp_path):
+    def calm(model, name):
+        return plant2c.export(model, tmp_path / name, learn=True, target="host").program.calm[0]
+
+    with on_the_host(exported("narx")) as learn:
+        learnt = learn(*log(12_000, 2, gain=1.4))[2].model()
+    usual = ExportFolder(exported("narx")).open()[1].calm[0]
+    found = calm(exported("narx", data=False) / "model.json", "no data"), calm(learnt, "learnt")
+    assert found == pytest.approx((usual, usual), rel=0.3)
+
+
+@pytest.mark.parametrize("option", ["learn", "onnx"])
+def test_an_offset_that_float32_cannot_resolve_is_named(tmp_path, option):
+    u, y = log(600, 0)
+    with pytest.raises(InputError, match="cannot resolve 'y'"):
+        plant2c.export(Arx(**LAGS).fit(u, y + 1e7), tmp_path, target="host", **{option: True})
+
+
 def test_the_twin_has_the_bits_of_the_c_for_100_000_steps(exported):
     folder = exported("observer", dead_zone=0)
     u, y = log(100_000, 4)

@@ -71,3 +71,16 @@ def test_exporting_again_leaves_no_stale_onnx(folder, tmp_path):
     assert (copy / "model.onnx").read_bytes() != (folder / "model.onnx").read_bytes() and plant2c.verify(copy)
     plant2c.export(model, copy, new_interface=True)
     assert not list(copy.glob("*.onnx"))
+
+
+def test_an_offset_does_not_hide_a_wrong_float_file(tmp_path):
+    u, y = workload_n(2000)
+    model = plant2c.Arx(y_lags=2, u_lags=2, delay=1).fit(u, 101_325 + 10 * y)
+    path = plant2c.export(model, tmp_path, onnx=True, target="host").folder / "model.onnx"
+    graph = (file := onnx.load(path)).graph
+    for node in graph.node:
+        node.output[:] = ["right" if name == "y" else name for name in node.output]
+    graph.initializer.append(onnx.numpy_helper.from_array(np.float32([0.5]), "error"))
+    graph.node.append(onnx.helper.make_node("Add", ["right", "error"], ["y"]))
+    onnx.save(file, path)
+    assert "differs from the float model" in plant2c.verify(tmp_path).faults[0]

@@ -133,3 +133,11 @@ def test_several_signals_and_a_long_dead_time():
 def test_bad_settings_are_named(settings, rows, said):
     with pytest.raises(InputError, match=said):
         StateSpace(**settings).fit(*first_order(rows))
+
+
+def test_short_stretches_leave_out_only_the_orders_that_need_longer_ones():
+    u, y = first_order(450)
+    y[::45] = np.nan
+    assert len(StateSpace(tables=0).fit(u, y).fitted_.form.limits) <= 3
+    with pytest.raises(InputError, match="--hold-missing"):
+        StateSpace(order=6).fit(u, y)

@@ -21,6 +21,7 @@ Logs = Any
 """A path or a data frame, or a list of them."""
 
 _FEWEST_TO_JUDGE = 50
+_UNTIMED = "There is no sample time for"
 _SAME_UNITS = {"volt": "v", "amp": "a", "percent": "%", "celsius": "c", "sec": "s", "second": "s"}
 
 
@@ -213,11 +214,10 @@ def _checked(model: Record, whose: str, record: Record, label: str) -> Record:
             f"{label} has a sample time of {in_words(other_period)}, and {whose} has {in_words(period)}. "
             f"If the log has times, --sample-time {period:g} resamples it"
         )
-    if bool(period) != bool(other_period):
+    if bool(period) != bool(other_period) and not any(n.startswith(_UNTIMED) for n in record.notes):
         unknown, known = (label, whose) if period else (whose, label)
         note = (
-            f"There is no sample time for {unknown}: "
-            f"it is taken to be the {in_words(period or other_period or 0)} of {known}."
+            f"{_UNTIMED} {unknown}: it is taken to be the {in_words(period or other_period or 0)} of {known}."
         )
         return replace(record, notes=(*record.notes, note))
     return record

@@ -67,6 +67,17 @@ class Signal(msgspec.Struct, frozen=True):
             name, span, span.widened(2), float(values.mean()), float(values.std()), centre, whole, unit
         )
 
+    @property
+    def float32_step(self) -> float:
+        return float(np.spacing(np.float32(self.training.reach_from(0))))
+
+    def require_float32(self, needer: str) -> None:
+        if self.float32_step > self.deviation / 8:
+            raise InputError(
+                f"{needer} works in float32, which cannot resolve {self.name!r}: it varies by "
+                f"{self.deviation:.2g} about {self.mean:.7g}. Subtract that offset in the log"
+            )
+
     def including(self, values: Floats) -> "Signal":
         span = Span(min(self.training.low, float(values.min())), max(self.training.high, float(values.max())))
         return msgspec.structs.replace(self, training=span, limits=span.widened(2))

@@ -29,16 +29,20 @@ def learner_files(program: Learning, name: str, description: Sequence[str] = ())
         "TERMS": len(program.terms),
         "DEGREE": len(program.terms[0]),
         "RULES": program.capacity,
+        "TRAINED": len(program.rules),
         "WINDOW": tuning.interval.window,
         "EVOLVES": int(tuning.evolution is not None),
         "INSTRUMENTS": int(tuning.instruments),
+        "ANCHORED": int(tuning.anchor > 0),
         "LOCAL": int(tuning.local),
         "GUARDED": int(tuning.guarded),
     }
     settings = dict(zip(("upper_spread", "lower_spread"), tuning.spreads, strict=True)) | {
         "patience": program.patience
     }
-    settings |= {field: getattr(tuning, field) for field in ("forgetting", "most_variance", "least_weight")}
+    settings |= {
+        field: getattr(tuning, field) for field in ("forgetting", "most_variance", "least_weight", "anchor")
+    }
     settings |= msgspec.structs.asdict(tuning.evolution or Evolution()) | msgspec.structs.asdict(
         tuning.interval
     )

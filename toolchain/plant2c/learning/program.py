@@ -112,6 +112,8 @@ class Tuning(msgspec.Struct, frozen=True):
     uncertainty: float = 0.0
     """Memberships are this share wider and narrower than the rules' widths."""
     instruments: bool = False
+    anchor: float = 0.0
+    """With instruments: the weight of the trained parameters, for each unit of mean squared error."""
     local: bool = False
     """Each rule learns from its own error, rather than from the blend's."""
     guarded: bool = False
@@ -161,6 +163,7 @@ class Learning(Document, frozen=True):
         sound &= {*map(len, (self.half_width, self.mean_square, self.simulated_square, self.calm))} == {
             outputs
         }
+        sound &= self.tuning.instruments or not self.tuning.anchor
         sound &= max(max(tap.at, tap.less) for tap in self.taps) < self.history
         if not (
             sound
@@ -212,7 +215,7 @@ class Learning(Document, frozen=True):
             "mean_square": (outputs,),
             "simulated_square": (outputs,),
         }
-        counters = [(name, "<u4", ()) for name in ("rules", "adapting", "unsettled")]
+        counters = [(name, "<u4", ()) for name in ("rules", "adapting", "unsettled", "turn")]
         return np.dtype(
             [
                 *counters,

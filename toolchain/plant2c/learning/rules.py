@@ -55,6 +55,7 @@ class RuleBase:
         self._at, self._less, self._is_difference = np.array(at), np.array(less), np.not_equal(at, less)
         self._origins, self._scales = np.array(origins, dtype=F), np.array(scales, dtype=F)
         self._terms, self._factors = np.array(program.terms).T, np.ones(len(at) + 1, dtype=F)
+        self._trained = np.array([rule.parameters for rule in program.rules], dtype=F)
         self._spreads = np.array(program.tuning.spreads, dtype=F)
         self._columns, self._rows = np.tril_indices(len(program.terms))
         self._diagonal = np.flatnonzero(self._rows == self._columns)
@@ -145,27 +146,45 @@ class RuleBase:
         centres[new], inverses[new] = centres[closest], inverses[closest]
 
     def update(self, basis: View, view: View, errors: Singles) -> None:
-        """Bierman's update, for all the rules that take part at once."""
-        tuning, size = self._tuning, len(basis.terms)
+        """For all the rules that take part at once."""
+        tuning = self._tuning
         is_strong = basis.weights >= F(tuning.least_weight)
         is_strong[basis.nearest] = True
         rules = np.flatnonzero(is_strong & (basis.weights > 0))
-        weights, packed = basis.weights[rules, None], self._covariances[rules]
+        weights = basis.weights[rules, None]
+        gains = self._gains(rules, basis.terms, weights, F(1) - F(tuning.forgetting) * weights)
+        own = errors + (view.y - view.local[rules]) if tuning.local else errors[None]
+        self._parameters[rules] += own[:, :, None] * gains[:, None]
+
+    def anchor(self, basis: View) -> None:
+        """At every fourth step, one parameter in turn is "measured" at its trained value."""
+        state, size = self._state, len(basis.terms)
+        state["turn"] = (int(state["turn"]) + 1) % 2**32 % (4 * size * int(state["rules"]))
+        if state["turn"] % 4:
+            return
+        rule, term = divmod(int(state["turn"]) // 4, size)
+        level = total(state["mean_square"] + F(0.1) * state["simulated_square"])
+        weight = (F(self._tuning.anchor) * level) * (F(state["rules"]) * basis.weights[rule])
+        weights = np.full((1, 1), np.clip(weight, F(1e-12), F(1e6)))
+        (gain,) = self._gains(np.array([rule]), np.eye(size, dtype=F)[term], weights, F(1))
+        errors = self._trained[rule if rule < len(self._trained) else 0] - self._parameters[rule]
+        self._parameters[rule] += errors[:, term, None] * gain
+
+    def _gains(self, rules: Any, regressor: Singles, weights: Singles, forgetting: Any) -> Singles:
+        """Bierman's update of these rules' covariances."""
+        packed = self._covariances[rules]
         variances = packed[:, self._diagonal]
         packed[:, self._diagonal] = 1
-        upper = np.zeros((len(rules), size, size), dtype=F)
+        upper = np.zeros((len(rules), len(regressor), len(regressor)), dtype=F)
         upper[:, self._rows, self._columns] = packed
 
-        forgetting = F(1) - F(tuning.forgetting) * weights
-        f = (upper * basis.terms[:, None]).cumsum(1).diagonal(0, 1, 2) + F(0)
+        f = (upper * regressor[:, None]).cumsum(1).diagonal(0, 1, 2) + F(0)
         v = variances * f
         totals = np.concatenate([forgetting / weights, f * v], axis=1).cumsum(1)
         gains = (upper * v[:, None]).cumsum(2)
         upper[:, :, 1:] -= gains[:, :, :-1] * (f / totals[:, :-1])[:, None, 1:]
         packed = upper[:, self._rows, self._columns]
         variances = variances * (totals[:, :-1] / totals[:, 1:]) * (F(1) / forgetting)
-        packed[:, self._diagonal] = np.fmin(variances, F(tuning.most_variance))
+        packed[:, self._diagonal] = np.fmin(variances, F(self._tuning.most_variance))
         self._covariances[rules] = packed
-
-        own = errors + (view.y - view.local[rules]) if tuning.local else errors[None]
-        self._parameters[rules] += own[:, :, None] * (gains[:, :, -1] * (F(1) / totals[:, -1:]))[:, None]
+        return gains[:, :, -1] * (F(1) / totals[:, -1:])

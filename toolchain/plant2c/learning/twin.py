@@ -191,6 +191,8 @@ class Twin:
             state["adapting"] = self.program.patience
         if state["adapting"] and np.isfinite(errors).all():
             self._rules.update(basis, view, errors)
+            if tuning.anchor:
+                self._rules.anchor(basis)
             state["adapting"] -= 1
         return int(status)
 

@@ -19,6 +19,7 @@ from plant2c.progress import track
 
 Signals = tuple[tuple[Signal, ...], tuple[Signal, ...]]
 
+_ANCHOR = 0.1  # for each sample; a parameter's turn comes once in 4 * terms
 _CALIBRATION_ROWS = 4096
 _FIRST_VARIANCE = 100.0
 _LEAST_MEMORY = 1000
@@ -142,6 +143,7 @@ class Standardised:
         degree = max(1, *map(len, self.terms))
         ports = []
         for signal, span in zip((*self.signals[0], *self.signals[1]), familiar, strict=True):
+            signal.require_float32("a learner")
             limits = Span(*single([signal.limits.low, signal.limits.high]))
             inner = Span(*single(np.clip([span.low, span.high], limits.low, limits.high)))
             ports.append(
@@ -248,6 +250,7 @@ def for_device(
         forgetting=single(1 / memory),
         most_variance=most_variance,
         instruments=instruments,
+        anchor=single(instruments * _ANCHOR * 4 * len(model.terms) / len(signals[1])),
         local=False,
         guarded=True,
     )

@@ -119,10 +119,16 @@ def _integer(session: Session, program: AnyProgram, excerpt: Record) -> dict[str
 def _float(session: Session, program: Program, fitted: Fitted, tolerance: Sequence[float]) -> dict[str, Any]:
     record = fitted.record().part((0, program.memory + _ROWS))
     schedule = _from_init((np.arange(len(record)) % (5 * _FREE_SPELL) < 4 * _FREE_SPELL).astype(np.uint8))
-    expected = Simulator(exported_graph(fitted, program)).run(record, schedule).y
+    simulator, rng = Simulator(exported_graph(fitted, program)), np.random.default_rng(0)
+    expected = simulator.run(record, schedule).y
+    # The signals' own rounding to float32 is no fault of the file's.
+    u, y = (
+        x + rng.uniform(-0.5, 0.5, x.shape) * np.spacing(x.astype(np.float32)) for x in (record.u, record.y)
+    )
+    rounding = rmse(simulator.run(replace(record, u=u, y=y), schedule).y, expected)
     errors = rmse(session.play(record.u, record.y, schedule.actions & 1), expected)
-    for signal, error, allowed in zip(fitted.outputs, errors, tolerance, strict=True):
-        if not error <= (limit := allowed + 1e-5 * signal.training.reach_from(0)):
+    for signal, error, allowed in zip(fitted.outputs, errors, 4 * rounding + tolerance, strict=True):
+        if not error <= (limit := allowed + 2 * signal.float32_step + 1e-5 * signal.training.width):
             raise CheckError(
                 f"{signal.name!r} differs from the float model by {error:.3g}, and {limit:.3g} is allowed"
             )

@@ -51,6 +51,8 @@ class Contents:
                 parts.append(Part(name, loop := Loop(program, design.controller(program))))
                 sources |= controller_files(loop, name)
             if options.onnx or fitted.graph().weights:
+                for signal in (*fitted.inputs, *fitted.outputs):
+                    signal.require_float32(f"{name}.onnx")
                 onnx = dict(zip(onnx_names(name), onnx_models(fitted, program, name), strict=True))
         fingerprint = fingerprint_of(sources)
         fmu = {f"{name}.fmu": fmu_file(parts[0], fitted, code.sources, fingerprint)} if options.fmu else {}

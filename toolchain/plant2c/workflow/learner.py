@@ -1,17 +1,20 @@
 """Exporting a learner, and reading back what it has learnt."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from plant2c.data.record import Floats
+from plant2c.data.record import Floats, Record
+from plant2c.data.schedule import Schedule
 from plant2c.emit.folder import ExportFolder
 from plant2c.emit.learner_source import learner_files
 from plant2c.errors import CheckError, InputError
 from plant2c.files import PathLike
 from plant2c.graph.ops import Status
+from plant2c.graph.simulate import Simulator
 from plant2c.learning.program import Learning
 from plant2c.learning.twin import Twin
 from plant2c.models.base import Model
@@ -34,7 +37,7 @@ def learner_code(fitted: Fitted, destination: Destination) -> Code:
     wants_instruments = fitted.ahead != 1 or bool(fitted.settings.get("instruments"))
     signals = limited.inputs, limited.outputs
     program = for_device(
-        limited.form, signals, limited.record(), wants_instruments, options.memory, options.dead_zone
+        limited.form, signals, _usual_data(limited), wants_instruments, options.memory, options.dead_zone
     )
     program = msgspec.structs.replace(program, sample_time=fitted.origin.sample_time).stamped()
     sources = learner_files(program, destination.name, description(fitted, ARITHMETIC))
@@ -50,6 +53,20 @@ def learner_code(fitted: Fitted, destination: Destination) -> Code:
     if isinstance(destination.kept, Learning) and destination.kept.fingerprint != program.fingerprint:
         notes.append("States saved by the last export will be rejected by this one.")
     return Code(ARITHMETIC, program, sources, differences, tuple(notes))
+
+
+def _usual_data(fitted: Fitted) -> Record:
+    """What shows a learner the errors of an unchanged plant.
+
+    A synthetic excerpt has no errors, and a learnt model's is of the plant as it used to be. Then the model's
+    own answer stands in, with noise the size of its held-out error.
+    """
+    record = fitted.record()
+    if not (fitted.excerpt.synthetic or LEARNT_SINCE in fitted.notes):
+        return record
+    y = Simulator(fitted.graph()).run(record, Schedule.of(record, 0)).y
+    errors = fitted.validation.ahead_rmse or fitted.validation.rmse
+    return replace(record, y=y + np.random.default_rng(0).normal(0, errors, y.shape))
 
 
 class Learner:

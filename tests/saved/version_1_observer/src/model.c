@@ -23,19 +23,22 @@
  */
 #include "model.h"
 
-#define P2C_INPUTS 1
-#define P2C_OUTPUTS 1
-#define P2C_MEMORY 2
-#define P2C_FACTORS 6
-#define P2C_PREMISES 2
-#define P2C_TERMS 5
-#define P2C_DEGREE 1
-#define P2C_RULES 3
-#define P2C_WINDOW 0
-#define P2C_EVOLVES 1
-#define P2C_INSTRUMENTS 1
-#define P2C_LOCAL 0
-#define P2C_GUARDED 1
+#define P2C_INPUTS 1u
+#define P2C_OUTPUTS 1u
+#define P2C_MEMORY 2u
+#define P2C_FACTORS 6u
+#define P2C_PREMISES 2u
+#define P2C_TERMS 5u
+#define P2C_DEGREE 1u
+#define P2C_RULES 3u
+#define P2C_TRAINED 3u
+#define P2C_WINDOW 0u
+#define P2C_EVOLVES 1u
+#define P2C_INSTRUMENTS 1u
+#define P2C_ANCHORED 1u
+#define P2C_LOCAL 0u
+#define P2C_GUARDED 1u
+typedef model_rule_t p2c_rule_t;
 typedef model_state_t p2c_state_t;
 
 #include "p2c_learn.h"
@@ -57,8 +60,8 @@ typedef model_state_t p2c_state_t;
 #error "p2c_store.h is from another version of plant2c than model.c"
 #endif
 
-#define MODEL_FINGERPRINT UINT32_C(0xE81FE295)
-#define MODEL_STATE_WORDS 106u
+#define MODEL_FINGERPRINT 0x492F2BFCu
+#define MODEL_STATE_WORDS 107u
 typedef char model_state_has_no_padding[(sizeof(model_state_t) == (4u * MODEL_STATE_WORDS)) ? 1 : -1];
 
 static const P2C_ROM p2c_config_t model_config = {
@@ -84,6 +87,7 @@ static const P2C_ROM p2c_config_t model_config = {
     .forgetting = 0.001f,
     .most_variance = 100.0f,
     .least_weight = 0.01f,
+    .anchor = 2.0f,
     .creation = 0.05f,
     .least_width = 0.1f,
     .overlap = 0.5f,
@@ -95,74 +99,73 @@ static const P2C_ROM p2c_config_t model_config = {
     .integral = 0.0f,
     .shrink = 1.0f,
     .filter = 0.0f,
-};
-
-static const P2C_ROM model_rule_t model_trained[3] = {
-    {
-        .centre = {
-            0.17859252f, -0.046708386f,
-        },
-        .inverse_width = {
-            1.4285715f, 1.4285715f,
-        },
-        .count = 141.0f,
-        .parameters = {
-            {
-                0.00023922112f, 0.017846562f, 0.018113097f, 1.7978239f, -0.8363339f,
+    .trained = {
+        {
+            .centre = {
+                0.17859252f, -0.046708386f,
+            },
+            .inverse_width = {
+                1.4285715f, 1.4285715f,
+            },
+            .count = 141.0f,
+            .parameters = {
+                {
+                    0.00023922112f, 0.017846562f, 0.018113097f, 1.7978239f, -0.8363339f,
+                },
+            },
+            .covariance = {
+                0.006430845f, -0.16785719f, 0.009275039f, -0.019710872f, -0.8014749f, 0.02509341f,
+                -0.047361016f, 0.6237263f, -0.38846174f, 0.013582291f, -0.006381486f, 0.0020370074f,
+                0.11488721f, -1.0176998f, 0.5298985f,
             },
         },
-        .covariance = {
-            0.006430845f, -0.16785719f, 0.009275039f, -0.019710872f, -0.8014749f, 0.02509341f,
-            -0.047361016f, 0.6237263f, -0.38846174f, 0.013582291f, -0.006381486f, 0.0020370074f,
-            0.11488721f, -1.0176998f, 0.5298985f,
-        },
-    },
-    {
-        .centre = {
-            -1.4230886f, -1.2468429f,
-        },
-        .inverse_width = {
-            1.3929576f, 1.7614517f,
-        },
-        .count = 34.0f,
-        .parameters = {
-            {
-                -0.046102326f, -0.005312216f, 0.008986563f, 1.7860701f, -0.8207438f,
+        {
+            .centre = {
+                -1.4230886f, -1.2468429f,
+            },
+            .inverse_width = {
+                1.3929576f, 1.7614517f,
+            },
+            .count = 34.0f,
+            .parameters = {
+                {
+                    -0.046102326f, -0.005312216f, 0.008986563f, 1.7860701f, -0.8207438f,
+                },
+            },
+            .covariance = {
+                0.013683935f, 1.1868296f, 0.058693744f, 0.118674286f, -0.88798803f, 0.2784132f,
+                0.87014765f, 0.22950253f, -0.3851216f, 0.06521649f, -0.13011247f, -0.045989975f,
+                0.12244122f, -1.1430296f, 2.434125f,
             },
         },
-        .covariance = {
-            0.013683935f, 1.1868296f, 0.058693744f, 0.118674286f, -0.88798803f, 0.2784132f,
-            0.87014765f, 0.22950253f, -0.3851216f, 0.06521649f, -0.13011247f, -0.045989975f,
-            0.12244122f, -1.1430296f, 2.434125f,
-        },
-    },
-    {
-        .centre = {
-            1.0623186f, 1.4555458f,
-        },
-        .inverse_width = {
-            1.7257346f, 1.3826842f,
-        },
-        .count = 51.0f,
-        .parameters = {
-            {
-                -0.00397479f, 0.029210161f, 0.027446395f, 1.7678694f, -0.806522f,
+        {
+            .centre = {
+                1.0623186f, 1.4555458f,
             },
-        },
-        .covariance = {
-            0.014398633f, -0.8609209f, 0.06952637f, -0.111871324f, -0.889165f, 0.346466f,
-            -0.7996388f, 0.42378265f, -0.7575344f, 0.040298034f, -0.008268063f, -0.0061300364f,
-            0.1916215f, -1.091208f, 1.7199596f,
+            .inverse_width = {
+                1.7257346f, 1.3826842f,
+            },
+            .count = 51.0f,
+            .parameters = {
+                {
+                    -0.00397479f, 0.029210161f, 0.027446395f, 1.7678694f, -0.806522f,
+                },
+            },
+            .covariance = {
+                0.014398633f, -0.8609209f, 0.06952637f, -0.111871324f, -0.889165f, 0.346466f,
+                -0.7996388f, 0.42378265f, -0.7575344f, 0.040298034f, -0.008268063f, -0.0061300364f,
+                0.1916215f, -1.091208f, 1.7199596f,
+            },
         },
     },
 };
 
 void model_init_at(model_state_t *s, const model_signal_t *u, const model_signal_t *y)
 {
-    const P2C_ROM unsigned char *trained = (const P2C_ROM unsigned char *)model_trained;
+    const P2C_ROM unsigned char *trained = (const P2C_ROM unsigned char *)model_config.trained;
     p2c_fill((unsigned char *)s, sizeof *s, trained, 0u);
-    p2c_fill((unsigned char *)s->rule, sizeof s->rule, trained, sizeof model_trained);
-    s->rules = 3u;
+    p2c_fill((unsigned char *)s->rule, sizeof s->rule, trained, sizeof model_config.trained);
+    s->rules = P2C_TRAINED;
     s->half_width[0] = 0.0030315558f;
     s->mean_square[0] = 1.2382169e-05f;
     s->simulated_square[0] = 0.0058594523f;
@@ -178,19 +181,19 @@ void model_init(model_state_t *s)
 
 model_status_t model_step(model_state_t *s, const model_signal_t *u, model_signal_t *y)
 {
-    return p2c_advance(&model_config, s, u, NULL, y, 0);
+    return p2c_advance(&model_config, s, u, NULL, y, false);
 }
 
 model_status_t model_observe(model_state_t *s, const model_signal_t *u,
                              const model_signal_t *y_measured, model_signal_t *y)
 {
-    return p2c_advance(&model_config, s, u, y_measured, y, 0);
+    return p2c_advance(&model_config, s, u, y_measured, y, false);
 }
 
 model_status_t model_learn(model_state_t *s, const model_signal_t *u,
                            const model_signal_t *y_measured, model_signal_t *y)
 {
-    return p2c_advance(&model_config, s, u, y_measured, y, 1);
+    return p2c_advance(&model_config, s, u, y_measured, y, true);
 }
 
 void model_interval(const model_state_t *s, model_signal_t *low, model_signal_t *high)
@@ -203,7 +206,7 @@ void model_interval(const model_state_t *s, model_signal_t *low, model_signal_t 
 
 int model_is_adapting(const model_state_t *s)
 {
-    return s->adapting > 0u;
+    return (s->adapting > 0u) ? 1 : 0;
 }
 
 void model_save(const model_state_t *s, uint8_t *block)
@@ -214,10 +217,10 @@ void model_save(const model_state_t *s, uint8_t *block)
 int model_restore(model_state_t *s, const uint8_t *block, size_t size)
 {
     /* The number of rules comes first in the state, and must be one that the table can hold. */
-    const int is_sound = p2c_is_sound(block, size, MODEL_STATE_WORDS, MODEL_FINGERPRINT)
+    const bool is_sound = p2c_is_sound(block, size, MODEL_STATE_WORDS, MODEL_FINGERPRINT)
         && (p2c_get_word(block, 3u) >= 1u) && (p2c_get_word(block, 3u) <= P2C_RULES);
     if (is_sound) {
         p2c_restore((unsigned char *)s, MODEL_STATE_WORDS, block);
     }
-    return is_sound;
+    return is_sound ? 1 : 0;
 }

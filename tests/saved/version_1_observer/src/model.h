@@ -21,7 +21,7 @@ extern "C" {
 #define MODEL_MEMORY 2
 
 /* The bytes that model_save writes. */
-#define MODEL_SAVED_SIZE 440u
+#define MODEL_SAVED_SIZE 444u
 
 /* A signal is its value, in its own unit. It is held within MIN to MAX. */
 typedef float model_signal_t;
@@ -57,6 +57,7 @@ typedef struct {
     uint32_t rules;
     uint32_t adapting;
     uint32_t unsettled;
+    uint32_t turn;
     model_rule_t rule[3];
     float measured[9];
     float simulated[9];

@@ -83,6 +83,12 @@ class StateSpace(Model):
         ]
         fit = _Fit(record, Goal(self.ahead), self.seed)
         tried = list(dict.fromkeys(delays))
+        longest = int(fit.sample.lengths.max())
+        if not (orders := [each for each in orders if longest >= 32 + 2 * max(map(max, tried)) + 4 * each]):
+            raise InputError(
+                f"too few samples for a state-space model: the longest stretch has {longest} rows"
+                + ". If missing outputs split the log, --hold-missing bridges them" * (len(record.starts) > 1)
+            )
         rounds = {
             order: list(fit.candidates(order, tried, tables, starts, 0)) for order in track(orders, "Orders")
         }
@@ -133,7 +139,7 @@ class StateSpace(Model):
 class _Fit:
     def __init__(self, record: Record, goal: Goal, seed: int) -> None:
         self._record, self._goal, self._seed, self._signals = record, goal, seed, describe(record)
-        self._sample = _longest(record.thinned(_SEARCH_ROWS))
+        self.sample = _longest(record.thinned(_SEARCH_ROWS))
 
     def _samples(self, record: Record, delays: Sequence[int], scored: Mask | bool = True) -> Samples:
         """A stretch begins once its delayed inputs are known: an earlier first state would be arbitrary."""
@@ -161,12 +167,7 @@ class _Fit:
 
         A step test has many short ones.
         """
-        sample, growths = self._sample, []
-        if sample.lengths.max() < 32 + 2 * max(map(max, delays)) + 4 * order:
-            raise InputError(
-                "too few samples for a state-space model: "
-                f"the longest stretch has {sample.lengths.max()} rows"
-            )
+        sample, growths = self.sample, []
         is_held = np.arange(len(sample)) * (64 if rare_moves(sample) else 12) // len(sample) % 4 == 3
         is_held &= sample.age >= min(sample.lengths.max() // 8, 100)  # these rows fix a first state
         for delay in delays:
@@ -209,16 +210,16 @@ class _Fit:
 
     def finished(self, system: System, delays: tuple[int, ...]) -> Identified | None:
         """Fitted to all the rows, and validated on the folds that other families use."""
-        record, searched = _longest(self._record.thinned(_MOST_ROWS)), self._samples(self._sample, delays)
+        record, searched = _longest(self._record.thinned(_MOST_ROWS)), self._samples(self.sample, delays)
         samples = self._samples(record, delays)
         refitted = trained(
-            system if len(record) == len(self._sample) else self._moved(system, samples), samples, 25
+            system if len(record) == len(self.sample) else self._moved(system, samples), samples, 25
         )[1]
         for choice, data in ((refitted, samples), (system, searched)):
             if passes_gate(choice, data):
                 white = choice.whitened(data)
                 form = best_form(
-                    forms(white, data, delays, self._signals), self._sample, self._goal, self._signals
+                    forms(white, data, delays, self._signals), self.sample, self._goal, self._signals
                 )
                 if is_stable(Simulator(form.graph(*self._signals)), record.thinned(SEARCH_ROWS)):
                     return Identified(form, self._validation(white, form, delays), None)
