@@ -26,7 +26,11 @@
 
 /* The bytes in each of two buffers: from 25, which holds one sample, to 65535. More is quicker. */
 #ifndef MODEL_LINK_CAPACITY
+#ifdef __AVR__
+#define MODEL_LINK_CAPACITY 96u
+#else
 #define MODEL_LINK_CAPACITY 256u
+#endif
 #endif
 typedef char model_link_holds_a_sample[(MODEL_LINK_CAPACITY >= 25u) ? 1 : -1];
 
@@ -121,8 +125,8 @@ static inline void model_link_receive(model_link_t *link, uint8_t byte)
         brief[P2C_LINK_HEAD] = P2C_LINK_VERSION;
         brief[P2C_LINK_HEAD + 1u] = (line->cycles != NULL) ? 1u : 0u;
         p2c_put(&brief[P2C_LINK_HEAD + 2u], 2u, MODEL_LINK_CAPACITY);
-        p2c_put(&brief[P2C_LINK_HEAD + 4u], 4u, 0x16B0FD9Au); /* this export's fingerprint */
-        p2c_put(&brief[P2C_LINK_HEAD + 8u], 4u, 0x1FC18A4Eu);
+        p2c_put(&brief[P2C_LINK_HEAD + 4u], 4u, 0x87F99691u); /* this export's fingerprint */
+        p2c_put(&brief[P2C_LINK_HEAD + 8u], 4u, 0xEB35614Du);
         p2c_link_send(line, link->request, kind, brief, P2C_LINK_HEAD + 12u);
     } else if (kind > P2C_LINK_CONTROLLER) {
         /* an echo, or from a later protocol */

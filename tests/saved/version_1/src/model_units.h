@@ -20,6 +20,8 @@ static inline model_signal_t model_nearest_word(double counts)
         if ((double)word > raised) {
             word--; /* the cast rounded a negative number up */
         }
+    } else {
+        /* the lowest */
     }
     return word;
 }

@@ -17,7 +17,7 @@ extern "C" {
 #define MODEL_N_OUTPUTS 1
 #define MODEL_SAMPLE_TIME 0.01 /* seconds between calls */
 
-/* After this many calls of model_observe, the state holds measurements alone. */
+/* After this many calls of model_observe, measurements have set the state. */
 #define MODEL_MEMORY 2
 
 /* A signal's value is OFFSET + word * SCALE, and SCALE is 2 to the power -FRACTION_BITS.

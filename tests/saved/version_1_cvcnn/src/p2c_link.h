@@ -26,7 +26,8 @@ typedef struct {
     uint16_t sequence; /* of the last request that was played */
     size_t received;   /* bytes so far; beyond the capacity for a frame that is too long */
     size_t answered;
-    uint8_t run, left; /* the length of the COBS block, and how much of it is to come */
+    uint8_t run; /* the length of the COBS block */
+    uint8_t left; /* how much of it is to come */
 } p2c_link_t;
 
 static inline void p2c_link_keep(p2c_link_t *link, uint8_t *request, size_t capacity, uint8_t byte)

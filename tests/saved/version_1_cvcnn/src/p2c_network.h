@@ -45,7 +45,10 @@ typedef int64_t p2c_total_t;
 
 /* All in words. A complex filter makes two of the `sums` at each position. */
 typedef struct {
-    size_t positions, width, taps, sums;
+    size_t positions;
+    size_t width;
+    size_t taps;
+    size_t sums;
     unsigned shift;
 } p2c_shape_t;
 
@@ -65,7 +68,8 @@ P2C_INLINE p2c_total_t p2c_dot(p2c_total_t bias, const P2C_ROM p2c_word_t *weigh
 #if P2C_DUAL_MULTIPLY
     P2C_BY_DOZENS
     for (; (i + 1u) < taps; i += 2u) {
-        uint32_t weight_pair, pair;
+        uint32_t weight_pair;
+        uint32_t pair;
         __builtin_memcpy(&weight_pair, &weights[i], 4u);
         __builtin_memcpy(&pair, &x[i], 4u);
         __asm__("smlad %0, %1, %2, %0" : "+r"(sum) : "r"(weight_pair), "r"(pair));
@@ -124,8 +128,14 @@ P2C_INLINE void p2c_filter(const int16_t *weights, const int32_t *bias, p2c_shap
         const int16_t *w = weights;
         const int16_t *x0 = &in[p * shape.width];
         const int16_t *x1 = &in[next * shape.width];
-        int32_t re0 = bias[0], im0 = bias[1], re1 = bias[0], im1 = bias[1];
-        uint32_t wa, wb, xa, xb;
+        int32_t re0 = bias[0];
+        int32_t im0 = bias[1];
+        int32_t re1 = bias[0];
+        int32_t im1 = bias[1];
+        uint32_t wa;
+        uint32_t wb;
+        uint32_t xa;
+        uint32_t xb;
         P2C_BY_DOZENS
         for (size_t i = 0u; i < (shape.taps / 4u); i++) {
             __asm__ volatile("ldrd %[wa], %[wb], [%[w]], #8\n\t"

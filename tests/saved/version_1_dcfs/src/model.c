@@ -30,21 +30,21 @@
 #error "p2c_table.h is from another version of plant2c than model.c"
 #endif
 
-/* table1(y[k-1], y[k-2], u[k-1]): 3 by 3 by 3, with the last axis along the rows */
+/* table1(y[k-1], y[k-2], u[k-1]): 3 by 3 by 3 cells, with the last axis along the rows */
 static const P2C_ROM int16_t model_cells1[27] = {
     11578, 15876, 14978, 21379, 24671, 24516, 30540, 31685, 31476,
     7159, 6935, 7240, 15860, 16163, 16477, 24251, 23601, 22780,
     722, 386, 0, 8659, 9038, 8343, 17566, 15859, 15877,
 };
 
-/* table2(y[k-2], u[k-1], u[k-2]): 3 by 3 by 3, with the last axis along the rows */
+/* table2(y[k-2], u[k-1], u[k-2]): 3 by 3 by 3 cells, with the last axis along the rows */
 static const P2C_ROM int16_t model_cells2[27] = {
     18564, 8423, 4552, 592, 1272, 6050, 17500, 0, 7172,
     18996, 9075, 5963, 4166, 5722, 5223, 18303, 9135, 9332,
     21283, 13951, 17395, 9595, 13957, 9190, 20366, 21724, 15907,
 };
 
-/* table3(table1, table2): 3 by 3, with the last axis along the rows */
+/* table3(table1, table2): 3 by 3 cells, with the last axis along the rows */
 static const P2C_ROM int16_t model_cells3[9] = {
     0, 10612, 22276, 4641, 13979, 25503, 10406, 19904, 30445,
 };

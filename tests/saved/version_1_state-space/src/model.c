@@ -3,12 +3,12 @@
  * This state-space model is computed in the 16-bit direct form with 16-bit tables:
  *
  *   Each row is the sum of its weights times the columns:
- *                   x1       x2       v3        1  table1
+ *                   x1       x2       v1        1  table1
  *    argument1 -0.0117  -0.0179   -0.993   -0.104       0
  *   rise of x1 -0.0184    0.127   -0.028 -0.00131  0.0554
  *   rise of x2  -0.259   -0.198   -0.356  0.00915    1.21
  *            y   -0.45 -0.00131 -0.00443    0.135 -0.0242
- *   v3 is (u[k] + 0.012719999999999999)
+ *   v1 is (u[k] + 0.01272)
  *   table1 looks argument1 up in 17 cells
  *
  * In the notes beside the code, each signal counts from the centre of its range.
@@ -29,7 +29,7 @@
 #error "p2c_table.h is from another version of plant2c than model.c"
 #endif
 
-/* table1(argument3): 17, with the last axis along the rows */
+/* table1(argument1): 17 cells */
 static const P2C_ROM int16_t model_cells1[17] = {
     7745, 9115, 10484, 11853, 13223, 14592, 16942, 18560, 20484, 21209, 20827, 19102,
     15281, 11461, 7641, 3820, 0,
@@ -54,23 +54,23 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
     const p2c_fast16_t x1_k1 = s->x1_past[0];
     const p2c_fast16_t x2_k1 = s->x2_past[0];
 
-    /* argument3_sum, in steps of 2^-26 */
-    int32_t argument3_sum = 505554902;        /* 7.53332 */
-    argument3_sum += p2c_scale(-16267, u_k);  /* - 3.97151 u[k] */
-    argument3_sum += p2c_scale(-1528, x1_k1); /* - 0.0466368 x1[k-1] */
-    argument3_sum += p2c_scale(-2351, x2_k1); /* - 0.0717513 x2[k-1] */
-    argument3_sum >>= 12;
+    /* argument1_sum, in steps of 2^-26 */
+    int32_t argument1_sum = 505554902;        /* 7.53332 */
+    argument1_sum += p2c_scale(-16267, u_k);  /* - 3.97151 u[k] */
+    argument1_sum += p2c_scale(-1528, x1_k1); /* - 0.0466368 x1[k-1] */
+    argument1_sum += p2c_scale(-2351, x2_k1); /* - 0.0717513 x2[k-1] */
+    argument1_sum >>= 12;
 
-    /* argument3 in knots, held within 0 to 15.99994 */
-    int32_t argument3_knots = argument3_sum;
-    if ((argument3_knots < 0) || (argument3_knots > 262143)) {
-        argument3_knots = (argument3_knots < 0) ? 0 : 262143;
+    /* argument1 in knots, held within 0 to 15.99994 */
+    int32_t argument1_knots = argument1_sum;
+    if ((argument1_knots < 0) || (argument1_knots > 262143)) {
+        argument1_knots = (argument1_knots < 0) ? 0 : 262143;
     }
 
-    /* table1(argument3) */
-    const p2c_place_t argument3_at = p2c_place(argument3_knots, 14u, 14u);
-    const P2C_ROM int16_t *near1 = &model_cells1[argument3_at.knot];
-    const int32_t table1 = p2c_pair16(near1, argument3_at);
+    /* table1(argument1) */
+    const p2c_place_t argument1_at = p2c_place(argument1_knots, 14u, 14u);
+    const P2C_ROM int16_t *near1 = &model_cells1[argument1_at.knot];
+    const int32_t table1 = p2c_pair16(near1, argument1_at);
 
     const int32_t table1_top = table1 >> 13;
 
@@ -114,7 +114,7 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
     x1_sum += p2c_scale(4161, x2_k1);    /* + 0.126974 x2[k-1] */
     x1_sum += p2c_scale(57, table1_top); /* + 0.0554208 table1 */
     x1_sum += p2c_scale(9663, y_k);      /* + 2.35912 y[k] */
-    x1_sum += p2c_scale(-9663, y_fed);   /* - 2.35912 y[k] */
+    x1_sum += p2c_scale(-9663, y_fed);   /* - 2.35912 y[k] as fed back */
     x1_sum >>= 15;
 
     /* x1[k], held within -10.36426 to 10.36426 */
@@ -131,7 +131,7 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
     x2_sum += p2c_scale(26280, x2_k1);     /* + 0.802016 x2[k-1] */
     x2_sum += p2c_scale(1234, table1_top); /* + 1.20548 table1 */
     x2_sum += p2c_scale(2288, y_k);        /* + 0.558518 y[k] */
-    x2_sum += p2c_scale(-2288, y_fed);     /* - 0.558518 y[k] */
+    x2_sum += p2c_scale(-2288, y_fed);     /* - 0.558518 y[k] as fed back */
     x2_sum >>= 15;
 
     /* x2[k], held within -10.36426 to 10.36426 */
@@ -176,7 +176,7 @@ void model_init_at(model_state_t *s, const model_signal_t *u, const model_signal
     /* x1_sum, in steps of 2^-27 */
     int32_t x1_sum = 40553769;           /* 0.301905 */
     x1_sum += p2c_scale(-18, u_k);       /* - 0.0022484 u[k] */
-    x1_sum += p2c_scale(-18244, y_seen); /* - 2.22707 y[k] */
+    x1_sum += p2c_scale(-18244, y_seen); /* - 2.22707 y[k] as fed back */
     x1_sum >>= 16;
 
     /* x1[k], held within -10.36426 to 10.36426 */
@@ -188,7 +188,7 @@ void model_init_at(model_state_t *s, const model_signal_t *u, const model_signal
     /* x2_sum, in steps of 2^-28 */
     int32_t x2_sum = -42929706;         /* - 0.16017 */
     x2_sum += p2c_scale(-15146, u_k);   /* - 0.924437 u[k] */
-    x2_sum += p2c_scale(18828, y_seen); /* + 1.14917 y[k] */
+    x2_sum += p2c_scale(18828, y_seen); /* + 1.14917 y[k] as fed back */
     x2_sum >>= 17;
 
     /* x2[k], held within -10.36426 to 10.36426 */
@@ -197,12 +197,8 @@ void model_init_at(model_state_t *s, const model_signal_t *u, const model_signal
         x2_k = (x2_k < -21226) ? -21226 : 21226;
     }
 
-    for (size_t i = 0u; i < 1u; i++) {
-        s->x1_past[i] = (int16_t)x1_k;
-    }
-    for (size_t i = 0u; i < 1u; i++) {
-        s->x2_past[i] = (int16_t)x2_k;
-    }
+    s->x1_past[0] = (int16_t)x1_k;
+    s->x2_past[0] = (int16_t)x2_k;
 }
 
 void model_init(model_state_t *s)

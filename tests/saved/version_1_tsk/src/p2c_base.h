@@ -26,6 +26,7 @@
 /* An AVR would copy constant tables to its RAM. In GNU C, which is avr-gcc's default, they stay in flash. */
 #if defined(__AVR__) && defined(__FLASH) && !defined(__STRICT_ANSI__) && !defined(__cplusplus)
 #define P2C_ROM __flash
+#pragma GCC optimize("no-ivopts") /* with it, avr-gcc 5 can read RAM where a loop walks through flash */
 #else
 #define P2C_ROM
 #endif

@@ -42,6 +42,16 @@ P2C_INLINE int32_t p2c_scale(int32_t constant, int32_t x)
     return weight * x;
 }
 
+/* x >> bits, for 8 bits or more. An AVR shifts one bit at a time, unless it is made to move whole bytes first. */
+P2C_INLINE int32_t p2c_shift(int32_t x, unsigned bits)
+{
+    int32_t bytes = x >> (bits & 24u);
+#if P2C_GNU && defined(__AVR__)
+    __asm__("" : "+r"(bytes));
+#endif
+    return bytes >> (bits & 7u);
+}
+
 /* sum + floor(a * b / 2^32) */
 #if P2C_GNU && defined(__ARM_FEATURE_DSP) && defined(__thumb2__)
 

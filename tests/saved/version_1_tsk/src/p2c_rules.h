@@ -53,11 +53,13 @@ static inline int32_t p2c_mean(const int64_t *strengths, const int32_t *values, 
         const uint32_t strength = (uint32_t)strengths[rule];
         if (strength != 0u) {
             /* From the lowest word, since division rounds down only what is not negative. */
-            sum += (uint64_t)strength * ((uint32_t)values[rule] + 0x80000000u);
+            const uint32_t raised = (uint32_t)values[rule] + 0x80000000u;
+            sum += (uint64_t)strength * raised;
             total += strength;
         }
     }
-    const uint64_t mean = (sum + (total / 2u)) / total;
+    /* cppcheck-suppress zerodiv ; the nearest rule's strength is never 0 */
+    const uint64_t mean = (sum + ((uint64_t)total / 2u)) / total;
     return (int32_t)((int64_t)mean + INT32_MIN);
 }
 

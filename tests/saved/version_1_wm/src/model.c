@@ -23,7 +23,7 @@
 #error "p2c_table.h is from another version of plant2c than model.c"
 #endif
 
-/* table1(y[k-1], y[k-2], u[k-1], u[k-2]): 3 by 3 by 3 by 3, with the last axis along the rows */
+/* table1(y[k-1], y[k-2], u[k-1], u[k-2]): 3 by 3 by 3 by 3 cells, with the last axis along the rows */
 static const P2C_ROM uint8_t model_cells1[81] = {
     0, 19, 19, 3, 23, 22, 3, 16, 21,
     24, 30, 117, 19, 31, 76, 3, 58, 65,
