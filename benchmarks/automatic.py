@@ -22,10 +22,8 @@ CASES = {
 
 
 def _scored(record, tests, init, seed):
-    """The C's errors and the baseline's on each test record, the export, and the fit's seconds."""
-    started = time.perf_counter()
+    """The C's errors and the baseline's on each test record, and the export."""
     model = plant2c.Auto(seed=seed).fit_record(record)
-    seconds = time.perf_counter() - started
     with tempfile.TemporaryDirectory() as folder:
         result = plant2c.export(model, folder)
         sources = {
@@ -44,7 +42,7 @@ def _scored(record, tests, init, seed):
                     plant2c.evaluate(model, test, init=init).baseline_rmse,
                 )
             )
-    return np.transpose(errors, (1, 0, 2)).reshape(2, -1), result, seconds
+    return np.transpose(errors, (1, 0, 2)).reshape(2, -1), result
 
 
 def _listed(values):
@@ -56,7 +54,7 @@ def five_seeds(data):
     for title, (training, testing, init, factor) in CASES.items():
         record = plant2c.read_logs([data / f"{stem}_train.csv" for stem in training], "u", "y")
         tests = [plant2c.read_logs(data / f"{stem}.csv", "u", "y") for stem in testing]
-        errors, results, _ = zip(*(_scored(record, tests, init, seed) for seed in range(5)), strict=True)
+        errors, results = zip(*(_scored(record, tests, init, seed) for seed in range(5)), strict=True)
         ours, linear = factor * np.transpose(errors, (1, 0, 2))
         kinds = ", ".join(sorted({result.fitted.kind for result in results}))
         flash = f"{np.median([result.manifest.cost.flash for result in results]):.0f}"
@@ -71,12 +69,12 @@ def five_seeds(data):
 
 
 def several_outputs(data):
-    yield "Record", "Each output", "Linear baseline", "Chosen", "Fit, s"
+    yield "Record", "Each output", "Linear baseline", "Chosen"
     for stem, count in (("tclab", 2), ("steam_generator", 4)):
         u, y = ([f"{letter}{channel + 1}" for channel in range(count)] for letter in "uy")
         record, test = (plant2c.read_logs(data / f"{stem}_{part}.csv", u, y) for part in ("train", "test"))
-        (ours, linear), result, seconds = _scored(record, [test], 20, 0)
-        yield stem, _listed(ours), _listed(linear), result.fitted.kind, f"{seconds:.0f}"
+        (ours, linear), result = _scored(record, [test], 20, 0)
+        yield stem, _listed(ours), _listed(linear), result.fitted.kind
 
 
 def times(data):
