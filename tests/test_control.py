@@ -295,6 +295,28 @@ def test_a_model_at_its_clamp_does_not_freeze_the_input(tmp_path, float32):
     assert abs(y) < 1e-3
 
 
+@pytest.mark.parametrize(
+    "curve",
+    [
+        lambda u: np.arctan(10 * u) / 1.5,
+        lambda u: np.clip(2 * u, -1, 1),
+        lambda u: 1.5 * np.sign(u) * np.maximum(abs(u) - 0.25, 0),
+    ],
+    ids=["S-curve", "saturation", "dead zone"],
+)
+def test_it_settles_where_the_gain_varies_much_and_no_rate_holds_it_back(curve, tmp_path):
+    def rule(y, u, k):
+        return 0.75 * y[k - 1] + 0.25 * curve(u[k - 1])
+
+    u = steps(1500, 6)
+    model = plant2c.StateSpace(order=1, tables=1, starts=8).fit(u, simulate(rule, u) + noise(1500, 0.003))
+    result = plant2c.mpc(model, tmp_path, u_min=-0.95, u_max=0.95, target="host")
+    setpoints = np.repeat([2, 0.1, -2, 0.05, -0.6, 0.2], 100)
+    _, y, _ = loop(HostBuild(tmp_path), rule, setpoints)
+    errors = (y - setpoints).reshape(6, 100)[[1, 3, 4, 5], -20:]
+    assert abs(errors).max() < 1e-3 and result.controller.horizon < 40
+
+
 def test_an_output_limit_holds_between_the_samples_of_a_long_horizon(tmp_path):
     def rule(y, u, k):
         return 1.8 * y[k - 1] - 0.81 * y[k - 2] - 0.2 * u[k - 1] + 0.21 * u[k - 2]

@@ -18,7 +18,7 @@ from plant2c.control.program import (
     Scale,
     real,
 )
-from plant2c.control.survey import Survey
+from plant2c.control.survey import PROBE, Survey
 from plant2c.data.record import Floats
 from plant2c.data.signals import Signal
 from plant2c.errors import CheckError, InputError
@@ -37,7 +37,6 @@ class Design:
     """All but the words, which wait for the integer model."""
 
     survey: Survey
-    probe: float
     delay: int
     stride: int
     samples: int
@@ -48,13 +47,11 @@ class Design:
 
     @classmethod
     def of(cls, survey: Survey) -> "Design":
-        response, probe = survey.response, survey.probe()
+        response = survey.response
         sizes = np.abs(response).max(axis=1)
         if not sizes.any(axis=0).all():
             idle = survey.fitted.inputs[survey.request.movable[int(sizes.max(axis=0).argmin())]].name
-            raise CheckError(
-                f"{idle!r} has no effect on the model in the middle of its limits: name it as a --disturbance"
-            )
+            raise CheckError(f"{idle!r} has no effect on the model: name it as a --disturbance")
         delays = [
             next(t for t, size in enumerate(column) if size > 1e-3 * column[: t + 64].max())
             for column in sizes.T
@@ -78,9 +75,7 @@ class Design:
             )
             push, load_gain, settling = inverse / pace, 1 / (4 * pace), round(30 * pace)
         stride, samples = _horizon(survey, delay, max(delays))
-        return cls(
-            survey, probe, delay, stride, samples, bias_gain, push, load_gain, min(settling, MAX_HORIZON)
-        )
+        return cls(survey, delay, stride, samples, bias_gain, push, load_gain, min(settling, MAX_HORIZON))
 
     def _slopes(self, response: Floats, times: Sequence[int]) -> Floats:
         """Of each output at these times, by each move."""
@@ -103,7 +98,7 @@ class Design:
         times = [*range(self.delay + self.stride - 1, horizon, self.stride), *guards]
         slopes = [
             self._slopes(linear.step_response(horizon) * roots[:, None], times)
-            for linear in (survey.middle, *map(survey.linear_at, (-0.6, 0.6)))
+            for linear in (survey.typical, *map(survey.linear_at, (-0.6, 0.6)))
         ]
         differences = np.eye(MOVES) - np.eye(MOVES, k=-1)
         costed = slopes[0][: self.samples * len(roots)]
@@ -166,15 +161,19 @@ class Design:
                 f"the limits or the rate of {port.name!r} are too narrow to be resolved: widen them"
             )
         push = self.push[place] / np.where(gains > 0, gains, np.inf)
-        words = (lowest + highest) // 2, lowest, highest, rate, round(half * self.probe)
+        words = (lowest + highest) // 2, lowest, highest, rate, round(half * PROBE)
         scales = Scale.of(_ONE / half), Scale.of(half / _ONE)
+        low_end, high_end = self.survey.steep(place)
         return Input(
             request.movable[place],
             *words,
             *scales,
-            real(min(rate / half, 2)),
-            real(move_weight),
-            tuple(map(real, push)),
+            real_rate=real(min(rate / half, 2)),
+            move_weight=real(move_weight),
+            steep_low=real(low_end),
+            steep_high=real(high_end),
+            pivot=real((low_end + high_end) / 2),
+            push=tuple(map(real, push)),
         )
 
     def _output(self, channel: int, port: Port, gain: float) -> Output:
@@ -192,7 +191,7 @@ class Design:
             port.low,
             port.high,
             Scale.of(per_word),
-            Scale.of(per_word / self.probe),
+            Scale.of(per_word / PROBE),
             *limits,
         )
 
@@ -207,7 +206,7 @@ def _horizon(survey: Survey, delay: int, longest_delay: int) -> tuple[int, int]:
         stride = -(-(asked - delay) // _SAMPLES)
         return stride, -(-(asked - delay) // stride)
     # For each output, how far it has got in the direction in which it ends.
-    response = survey.middle.step_response(max(len(survey.response), delay + _SAMPLES * _LONGEST_STRIDE))
+    response = survey.typical.step_response(max(len(survey.response), delay + _SAMPLES * _LONGEST_STRIDE))
     final = response[len(survey.response) - 1]
     sizes = np.linalg.norm(final, axis=1)
     progress = (np.einsum("toi,oi->to", response, final) / (sizes + 1e-12))[

@@ -26,6 +26,7 @@ NO_RATE = 2**31 - 1
 _Word = Annotated[int, msgspec.Meta(ge=-NO_RATE, le=NO_RATE)]
 _Distance = Annotated[int, msgspec.Meta(ge=1, le=NO_RATE)]
 _Real = Annotated[float, msgspec.Meta(ge=-NO_LIMIT, le=NO_LIMIT)]
+_Move = Annotated[float, msgspec.Meta(ge=-1, le=1)]
 _Weight = Annotated[float, msgspec.Meta(ge=0, le=32)]
 _Steps = Annotated[int, msgspec.Meta(ge=1, le=MAX_HORIZON)]
 
@@ -60,6 +61,11 @@ class Input(msgspec.Struct, frozen=True):
     to_word: Scale
     real_rate: _Weight
     move_weight: _Weight
+    steep_low: _Move
+    steep_high: _Move
+    """Between these the gain is over half of its highest."""
+    pivot: _Move
+    """Where a step from outside them stops."""
     push: tuple[_Real, ...]
 
     @property
@@ -92,7 +98,7 @@ class Controller(Document, frozen=True):
     guards: Annotated[tuple[Annotated[int, msgspec.Meta(ge=0)], ...], msgspec.Meta(max_length=16)]
     """Early times between the samples, in order, at which only the outputs' limits count."""
     usual_slopes: tuple[Annotated[float, msgspec.Meta(ge=-8, le=8)], ...]
-    """By move and row, in the middle of the box. They stand in when the model has stopped at a clamp."""
+    """By move and row, where the gain is typical. They stand in where the model is flat, or at a clamp."""
     iterations: _Steps
     settling: _Steps
     input_penalty: Annotated[float, msgspec.Meta(ge=1 / 256, le=32)]

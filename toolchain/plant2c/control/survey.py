@@ -21,10 +21,11 @@ from plant2c.models.fitted import Fitted
 
 INTEGRATOR_TOLERANCE = 1e-3
 """A pole this near 1 is an integrator's."""
+PROBE = 1 / 64
+"""How far a move is changed to find its slopes."""
 
 _BEYOND_TRAINING = 1.2
-_LEVELS = 33
-_PROBES = (1, 2, 4, 8)  # in steps between the levels
+_LEVELS = np.linspace(-1, 1, 33)
 _LEAST_GAIN = 0.02
 _MOST_REVERSAL = 0.01
 _SLIGHT = 0.1
@@ -91,12 +92,33 @@ class Survey:
         return int(is_integrator.sum())
 
     @cached_property
+    def typical(self) -> Linearisation:
+        """Near the middle, where the gain is as over most of the outputs' travel: not in a dead zone."""
+        gains = np.maximum(self.senses[-1], 0)
+        ranked = np.sort(gains)
+        usual = ranked[np.searchsorted(ranked.cumsum(), ranked.sum() / 2)]
+        around = np.minimum(gains[1:-1], np.minimum(gains[:-2], gains[2:]))
+        is_typical = around >= min(usual / 2, around.max())
+        return self.linear_at(min(_LEVELS[1:-1][is_typical].tolist(), key=abs))
+
+    @cached_property
     def response(self) -> Floats:
-        """To a small step in the middle, until the poles that are not integrators' have died away."""
-        sizes = np.sort(np.abs(np.linalg.eigvals(self.middle.a)))
-        slowest = sizes[: len(sizes) - self.integrators].max(initial=0)
-        return self.middle.step_response(
+        return self._response_of(self.typical)
+
+    def _response_of(self, linear: Linearisation) -> Floats:
+        """To a small step, until the poles that are not integrators' have died away."""
+        sizes = np.sort(np.abs(np.linalg.eigvals(linear.a)))
+        slowest = min(sizes[: len(sizes) - self.integrators].max(initial=0), 1 - INTEGRATOR_TOLERANCE)
+        return linear.step_response(
             min(self.simulator.graph.memory + 64 + int(6 / (1 - slowest)), MAX_HORIZON)
+        )
+
+    @cached_property
+    def _while(self) -> int:
+        """The samples in which an integrating plant gets a quarter of the way across, at its fastest."""
+        responses = (self._response_of(self.linear_at(level)) for level in (-0.6, 0, 0.6))
+        return 1 + min(
+            int(np.argmax(np.r_[np.abs(each).max(axis=(1, 2))[:-1] > 0.25, True])) for each in responses
         )
 
     @cached_property
@@ -131,78 +153,61 @@ class Survey:
         """
         u, y = self.inputs_at(moves), self.simulator.graph.means[1]
         if self.integrators:
-            length = int(np.argmax(np.r_[np.abs(self.response).max(axis=(1, 2))[:-1] > 0.25, True])) + 1
-            return (
-                self.simulator.run(*held(u[None], y[None], np.array([length])), clamps=False).y[-1]
-                / self.y_half
-            )
+            push = held(u[None], y[None], np.array([self._while]))
+            return self.simulator.run(*push, clamps=False).y[-1] / self.y_half
         response = settle(self.simulator, u, y, 1e-4 * self.y_half)
         return np.full(len(y), np.nan) if response is None else response[-1] / self.y_half
 
-    def probe(self) -> float:
-        """The smallest change of a move whose effect has the same sense everywhere.
+    @cached_property
+    def senses(self) -> Floats:
+        """By path and level: 1 where the gain is its mean, and negative where it has turned.
 
-        Without one, the limits are refused.
+        The paths move each input alone, and then all together. Limits that cannot be controlled are refused.
         """
-        count, levels = len(self.request.movable), np.linspace(-1, 1, _LEVELS)
-        # Each input alone, and then all together.
-        paths = [
-            levels[:, None] * direction
-            for direction in (*np.eye(count), *([np.ones(count)] if count > 1 else []))
-        ]
-        points, pace = np.concatenate(paths), levels[1] - levels[0]
-        steady = np.array(list(map(self.steady, points)))
+        count = len(self.request.movable)
+        directions = [*np.eye(count), *[np.ones(count)] * (count > 1)]
 
-        def gains(size: float) -> Floats:
-            """By point, output and input."""
-            secants = [(-size * np.where(point > 0, 1, -1), point) for point in points]
-            return np.array(
-                [
-                    np.transpose([(self.steady(point + step) - y) / step.sum() for step in np.diag(steps)])
-                    for (steps, point), y in zip(secants, steady, strict=True)
-                ]
-            )
+        def gain(point: Floats) -> Floats:
+            y, steps = self.steady(point), np.diag(np.where(point > 0, -PROBE, PROBE))
+            return np.transpose([(self.steady(point + step) - y) / step.sum() for step in steps])
 
-        def senses(found: Floats) -> Floats:
-            """By path and level: 1 where the gain is the usual one, and negative where it has turned."""
-            usual = np.nanmean(np.nan_to_num(found), axis=0)
-            with np.errstate(all="ignore"):
-                projected = (
-                    np.linalg.pinv(usual) @ found if len(usual) >= count else found @ np.linalg.pinv(usual)
-                )
-                volume = np.linalg.det(projected)
-            return (np.sign(volume) * np.abs(volume) ** (1 / projected.shape[1])).reshape(len(paths), _LEVELS)
-
-        local = senses(gains(pace / 4))
-        if np.isnan(local).any():
+        gains = np.array([gain(level * direction) for direction in directions for level in _LEVELS])
+        mean = np.nan_to_num(gains).mean(axis=0)
+        with np.errstate(all="ignore"):
+            projected = np.linalg.pinv(mean) @ gains if len(mean) >= count else gains @ np.linalg.pinv(mean)
+            volume = np.linalg.det(projected).reshape(len(directions), -1)
+        senses = np.sign(volume) * np.abs(volume) ** (1 / projected.shape[1])
+        if np.isnan(senses).any():
             raise CheckError(
                 "within these limits the model does not always come to rest: "
-                f"it is unstable there, or leaves its range{self._remedy(local)}"
+                f"it is unstable there, or leaves its range{self._remedy(senses)}"
             )
-        if (np.minimum(local, 0).mean(axis=1) < -_MOST_REVERSAL).any():
+        if (np.minimum(senses, 0).mean(axis=1) < -_MOST_REVERSAL).any():
             raise CheckError(
                 "the model's steady-state gain changes sign within these limits, "
-                f"so the controller could push the wrong way{self._remedy(local)}"
+                f"so the controller could push the wrong way{self._remedy(senses)}"
             )
-        if (local > _LEAST_GAIN).all():
-            return float(pace / 4)
-        for size in _PROBES:
-            if (senses(gains(size * pace)) > _LEAST_GAIN).all():
-                return float(size * pace)
-        raise CheckError(
-            "over part of these limits the model's steady-state gain is next to nothing, "
-            f"so the controller could stick there{self._remedy(local)}"
-        )
+        if senses[-1].mean() < _LEAST_GAIN:
+            raise CheckError(
+                "within these limits the model's steady-state gain is next to nothing, "
+                "or its inputs cannot move its outputs apart"
+            )
+        return senses
+
+    def steep(self, place: int) -> tuple[float, float]:
+        """The moves of one input, around its highest gain, over which the gain is at least half of that."""
+        gains = np.maximum(self.senses[place], 0) ** min(len(self.request.movable), len(self.y_half))
+        peak, weak = int(gains.argmax()), np.flatnonzero(np.r_[True, gains < gains.max() / 2, True]) - 1
+        return float(_LEVELS[weak[weak < peak].max() + 1]), float(_LEVELS[weak[weak > peak].min() - 1])
 
     def _remedy(self, senses: Floats | None = None) -> str:
         """The widest limits with a good gain throughout or, given no gains, with a resting model."""
-        levels = np.linspace(-1, 1, _LEVELS)
         if senses is None:
             y = self.simulator.graph.means[1]
             is_good = np.array(
                 [
                     settle(self.simulator, self.inputs_at(level), y, 1e-4 * self.y_half) is not None
-                    for level in levels
+                    for level in _LEVELS
                 ]
             )
         else:
@@ -213,7 +218,7 @@ class Survey:
         if end - first < 3:
             return ". No narrower limits would work"
         centre, half = self.request.centre, self.request.half
-        return _advice(centre + half * levels[first], centre + half * levels[end - 1])
+        return _advice(centre + half * _LEVELS[first], centre + half * _LEVELS[end - 1])
 
 
 def _advice(low: Floats, high: Floats) -> str:
@@ -244,7 +249,7 @@ def _require_known_ground(fitted: Fitted, request: Request) -> None:
             inside = np.clip([request.low, request.high], *trained)
             lows, highs = np.where(inside[0] < inside[1], inside, trained)
             try:
-                Survey.of(fitted, replace(request, low=lows, high=highs)).probe()
+                _ = Survey.of(fitted, replace(request, low=lows, high=highs)).senses
             except CheckError as error:
                 raise CheckError(f"{reason}. Kept to the data, {error}") from error
             raise CheckError(reason + _advice(lows, highs))

@@ -126,9 +126,9 @@ class ControlTwin:
         )
         change = self._improvement(slopes, outputs, np.tile(target, config.samples) - outputs[: self._costed])
 
-        plan, before = (self._plan + change).reshape(-1, MOVES), self._last_moves()
+        plan, before = self._stepped(change).reshape(-1, MOVES), self._last_moves()
         for t in range(MOVES):
-            before = plan[:, t] = n.held(np.clip(plan[:, t], before - self._rates, before + self._rates), 1)
+            before = plan[:, t] = np.clip(plan[:, t], before - self._rates, before + self._rates)
         expected = outputs + n.dot(slopes.T, plan.ravel() - self._plan)
         if config.output_penalty and ((expected < self._soft_lows) | (expected > self._soft_highs)).any():
             status |= Status.BREACH_PREDICTED
@@ -140,6 +140,24 @@ class ControlTwin:
             status |= Status.RATE_OVERRIDDEN * (not lowest <= u[each.channel] <= highest)
         self._plan = np.column_stack([plan[:, 1:], plan[:, -1]]).ravel()
         return u, int(status) | self._follow(u)
+
+    def _stepped(self, change: Reals) -> Reals:
+        n, inputs = self._numbers, self._config.inputs
+        low, high, pivot = (
+            n.of([(x.steep_low, x.steep_high, x.pivot) for x in inputs]).repeat(MOVES, axis=0).T
+        )
+        ends = np.where(self._plan > high, pivot, n.of(-1)), np.where(self._plan < low, pivot, n.of(1))
+        return np.clip(self._plan + change, *ends)
+
+    def _is_flat(self, secants: Reals) -> Any:
+        """For each input, by the move that is held."""
+        n, held = self._numbers, np.s_[MOVES - 1 :: MOVES, : self._costed]
+        is_negative = self._usual_slopes[held] < 0
+        usual, found = (
+            np.where(is_negative, -each[held], each[held]).cumsum(1)[:, -1]
+            for each in (self._usual_slopes, secants)
+        )
+        return (found < n.by(n.of(1 / 16), usual)) & (-found < n.by(n.of(1 / 4), usual))
 
     def _reals(self, words: Sequence[int], origins: Sequence[int], scales: Sequence[Scale]) -> Reals:
         gaps = zip(words, origins, scales, strict=True)
@@ -207,7 +225,7 @@ class ControlTwin:
             higher, lower = (planned, probed) if real > 0 else (probed, planned)
             slopes.append(self._reals(higher, lower, [output.to_slope for output in self._outputs]))
         secants = self._numbers.held(np.array(slopes), 8)
-        is_blind = is_stopped | ~secants[MOVES - 1 :: MOVES].any(axis=1).repeat(MOVES)
+        is_blind = is_stopped | self._is_flat(secants).repeat(MOVES)
         return outputs + np.tile(self._bias, len(config.times)), np.where(
             is_blind[:, None], self._usual_slopes, secants
         )

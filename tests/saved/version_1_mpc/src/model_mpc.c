@@ -37,6 +37,7 @@ static const P2C_ROM p2c_config_t model_config = {
         {
             .channel = 0u, .centre = 0, .low = -536870912, .high = 536870912,
             .rate = 107374182, .probe = 8388608, .to_real = {536870912, 38u}, .to_word = {536870912, 20u},
+            .steep_low = -983040, .steep_high = 1048576, .pivot = 32768,
             .real_rate = 209715, .move_weight = 30471, .push = {0},
         },
     },

@@ -8,6 +8,8 @@
 #ifndef P2C_MPC_H
 #define P2C_MPC_H
 
+#include <stdbool.h>
+
 #include "p2c_fixed.h"
 #if P2C_FLOAT
 #include "p2c_float.h"
@@ -55,6 +57,9 @@ typedef struct {
     p2c_scale_t to_word;
     p2c_real_t real_rate;
     p2c_real_t move_weight;
+    p2c_real_t steep_low; /* between these the gain is over half of its highest */
+    p2c_real_t steep_high;
+    p2c_real_t pivot;
     p2c_real_t push[P2C_OUTPUTS]; /* from each bias, to keep the model of an integrating plant beside it */
 } p2c_input_t;
 
@@ -79,7 +84,7 @@ typedef struct {
 #if P2C_GUARDS
     uint16_t guards[P2C_GUARDS]; /* early times between the samples, in order */
 #endif
-    p2c_real_t usual_slopes[P2C_UNKNOWNS * P2C_ROWS]; /* in the middle of the box */
+    p2c_real_t usual_slopes[P2C_UNKNOWNS * P2C_ROWS]; /* where the gain is typical */
 } p2c_config_t;
 
 P2C_INLINE int32_t p2c_word_within(int64_t x, int32_t low, int32_t high)
@@ -308,23 +313,27 @@ static uint16_t p2c_roll(const P2C_ROM p2c_config_t *config, const p2c_controlle
     return status;
 }
 
-/* A model that has stopped, at a clamp or at a table's edge, shows no slopes, and the input would stay put for ever. */
+/* In a dead zone or a saturation, and at a clamp, the model shows next to no slope, and the input would stay put
+ * for ever. The usual slopes then stand in. */
 static void p2c_unblind(const P2C_ROM p2c_config_t *config, size_t input, uint16_t stopped, p2c_real_t *slopes)
 {
     const size_t end = (input + 1u) * P2C_MOVES * P2C_ROWS;
-    size_t flat = end - P2C_ROWS; /* through the slopes by the move that is held */
-    while ((flat < end) && (slopes[flat] == 0)) {
-        flat++;
+    p2c_real_t usual = 0;
+    p2c_real_t found = 0;
+    for (size_t r = 0u; r < P2C_COSTED; r++) {
+        const size_t k = (end - P2C_ROWS) + r; /* by the move that is held */
+        const bool is_negative = config->usual_slopes[k] < 0;
+        usual += is_negative ? -config->usual_slopes[k] : config->usual_slopes[k];
+        found += is_negative ? -slopes[k] : slopes[k];
     }
-    if ((stopped != 0u) || (flat == end)) {
+    if ((stopped != 0u) || ((found < p2c_by(P2C_ONE / 16, usual)) && (-found < p2c_by(P2C_ONE / 4, usual)))) {
         for (size_t k = input * P2C_MOVES * P2C_ROWS; k < end; k++) {
             slopes[k] = config->usual_slopes[k];
         }
     }
 }
 
-/* The plan's outputs, and their slopes by each move: secants towards the middle of the box, which see past small
- * kinks and flat spots. */
+/* The plan's outputs, and their slopes by each move: short secants, towards the middle of the box. */
 static void p2c_predict(const P2C_ROM p2c_config_t *config, const p2c_controller_t *c, const int32_t *u, p2c_real_t *outputs,
                         p2c_real_t *slopes)
 {
@@ -467,6 +476,15 @@ static p2c_real_t p2c_last_move(const P2C_ROM p2c_input_t *input, int32_t word)
     return p2c_held(p2c_real(word, input->centre, input->to_real), 1);
 }
 
+/* A step from where the gain is low overshoots, and on an S-shaped curve it would swing to and fro for ever. So it
+ * stops in the middle of the steep part, from where steps fall short instead. */
+static p2c_real_t p2c_stepped(const P2C_ROM p2c_input_t *input, p2c_real_t move, p2c_real_t change)
+{
+    const p2c_real_t low = (move > input->steep_high) ? input->pivot : -P2C_ONE;
+    const p2c_real_t high = (move < input->steep_low) ? input->pivot : P2C_ONE;
+    return p2c_within(move + change, low, high);
+}
+
 static uint16_t p2c_control(const P2C_ROM p2c_config_t *config, p2c_controller_t *c, const int32_t *y, const int32_t *setpoint, int32_t *u)
 {
     p2c_real_t slopes[P2C_UNKNOWNS * P2C_ROWS];
@@ -505,9 +523,11 @@ static uint16_t p2c_control(const P2C_ROM p2c_config_t *config, p2c_controller_t
         const P2C_ROM p2c_input_t *input = &config->inputs[i];
         p2c_real_t *plan = &c->plan[i * P2C_MOVES];
         p2c_real_t before = p2c_last_move(input, c->last[i]);
+        p2c_real_t *own = &change[i * P2C_MOVES];
         for (size_t t = 0u; t < P2C_MOVES; t++) {
-            before = p2c_held(p2c_within(plan[t] + change[(i * P2C_MOVES) + t], before - input->real_rate, before + input->real_rate), 1);
-            change[(i * P2C_MOVES) + t] = before - plan[t];
+            const p2c_real_t wanted = p2c_stepped(input, plan[t], own[t]);
+            before = p2c_within(wanted, before - input->real_rate, before + input->real_rate);
+            own[t] = before - plan[t];
             plan[t] = before;
         }
         const int32_t lowest = p2c_word((int64_t)c->last[i] - input->rate);
