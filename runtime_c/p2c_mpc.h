@@ -81,7 +81,7 @@ typedef struct {
     p2c_real_t softness;
     p2c_real_t bias_gain;
     p2c_real_t load_gain;
-#if P2C_GUARDS
+#if P2C_GUARDS > 0u
     uint16_t guards[P2C_GUARDS]; /* early times between the samples, in order */
 #endif
     p2c_real_t usual_slopes[P2C_UNKNOWNS * P2C_ROWS]; /* where the gain is typical */
@@ -288,7 +288,7 @@ static uint16_t p2c_roll(const P2C_ROM p2c_config_t *config, const p2c_controlle
     p2c_model_t copy = c->model;
     size_t move = 0u;
     uint16_t status = 0u;
-#if P2C_GUARDS
+#if P2C_GUARDS > 0u
     size_t guard = 0u;
     size_t now = 0u;
 #else
@@ -299,7 +299,7 @@ static uint16_t p2c_roll(const P2C_ROM p2c_config_t *config, const p2c_controlle
         for (size_t left = P2C_STRIDE + ((sample == 0u) ? P2C_DELAY : 0u); left > 0u; left--) {
             status |= p2c_model_step(&copy, &moves[move * P2C_INPUTS], y);
             move += ((move + 1u) < P2C_MOVES) ? 1u : 0u;
-#if P2C_GUARDS
+#if P2C_GUARDS > 0u
             if ((guard < P2C_GUARDS) && (now == config->guards[guard])) {
                 for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
                     ys[P2C_COSTED + (guard * P2C_OUTPUTS) + o] = y[o];
@@ -380,7 +380,7 @@ static void p2c_factor(const P2C_ROM p2c_config_t *config, const p2c_real_t *slo
         for (size_t l = 0u; l <= j; l++) {
             const p2c_real_t gram = p2c_slope_dot(&slopes[j * P2C_ROWS], 1u, &slopes[l * P2C_ROWS], P2C_COSTED);
             p2c_real_t entry = p2c_by(P2C_ONE + config->output_penalty, gram);
-#if P2C_GUARDS
+#if P2C_GUARDS > 0u
             const p2c_real_t *guarded = &slopes[P2C_COSTED];
             entry += p2c_by(config->output_penalty, p2c_slope_dot(&guarded[j * P2C_ROWS], 1u, &guarded[l * P2C_ROWS], P2C_ROWS - P2C_COSTED));
 #endif
