@@ -51,7 +51,8 @@ static inline p2c_dual_t p2c_polynomial(const p2c_dual_t *factors, size_t count,
 }
 
 /* Positions are in knots from the first. */
-static inline p2c_dual_t p2c_interpolate(const p2c_dual_t *positions, const P2C_ROM uint16_t *knots, size_t axes, const P2C_ROM float *cells)
+static inline p2c_dual_t p2c_interpolate(const p2c_dual_t *positions, const P2C_ROM uint16_t *knots, size_t axes,
+                                         const P2C_ROM float *cells)
 {
     const p2c_dual_t zero = {0.0f, 0.0f};
     p2c_dual_t sum = zero;
@@ -63,7 +64,8 @@ static inline p2c_dual_t p2c_interpolate(const p2c_dual_t *positions, const P2C_
             const p2c_dual_t position = p2c_clamp(positions[i], 0.0f, last);
             const size_t lower = (position.value < last) ? (size_t)position.value : (knots[i] - 2u);
             const size_t side = (corner >> i) & 1u;
-            weight = p2c_plus(zero, weight, (side != 0u) ? p2c_from(position, (float)lower, 1.0f) : p2c_from(position, (float)lower + 1.0f, -1.0f));
+            weight = p2c_plus(zero, weight, (side != 0u) ? p2c_from(position, (float)lower, 1.0f)
+                                                         : p2c_from(position, (float)lower + 1.0f, -1.0f));
             cell = (cell * knots[i]) + lower + side;
         }
         sum = p2c_plus(sum, weight, p2c_dual(cells[cell], 0.0f));
@@ -109,7 +111,8 @@ typedef struct {
     uint16_t pooled;
 } p2c_layer_t;
 
-static inline void p2c_layer(p2c_layer_t layer, const P2C_ROM float *weights, const P2C_ROM float *biases, const p2c_dual_t *in, p2c_dual_t *out)
+static inline void p2c_layer(p2c_layer_t layer, const P2C_ROM float *weights, const P2C_ROM float *biases,
+                             const p2c_dual_t *in, p2c_dual_t *out)
 {
     for (size_t p = 0u; p < layer.positions; p++) {
         p2c_dual_t *made = &out[((layer.pooled != 0u) ? ((p + 1u) / 2u) : p) * layer.sums];

@@ -90,7 +90,7 @@ def test_a_setting_of_one_family_needs_no_race(raced, tmp_path):
     [
         ({"degree": 2, "sets": 3}, "no kind of model"),
         ({"effort": "most"}, "effort"),
-        ({"max_ram": 9, "target": "host"}, "host"),
+        ({"max_ram": 9, "target": "host"}, "emulated core"),
         ({"jobs": 0}, "jobs"),
     ],
 )

@@ -29,7 +29,7 @@ def controller_files(loop: Loop, name: str) -> dict[str, str]:
         "SOFT": int(bool(c.output_penalty)),
         "FLOAT": int(c.is_float),
     }
-    headers = ["base", "fixed", *["float"] * c.is_float, "mpc"]
+    headers = ["base", "fixed", *["float"] * c.is_float, "real", "mpc"]
     context = {"program": loop.plant, "controller": c, "sizes": sizes, "flags": FLAGS, "headers": headers}
     files = {
         f"src/{name}_mpc{end}": render(f"mpc/NAME_mpc{end}", name=name, NAME=name.upper(), **context)

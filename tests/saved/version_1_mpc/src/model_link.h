@@ -173,8 +173,8 @@ static inline void model_link_receive(model_link_t *link, uint8_t byte)
         brief[P2C_LINK_HEAD] = P2C_LINK_VERSION;
         brief[P2C_LINK_HEAD + 1u] = (line->cycles != NULL) ? 1u : 0u;
         p2c_put(&brief[P2C_LINK_HEAD + 2u], 2u, MODEL_LINK_CAPACITY);
-        p2c_put(&brief[P2C_LINK_HEAD + 4u], 4u, 0x2794A6CCu); /* this export's fingerprint */
-        p2c_put(&brief[P2C_LINK_HEAD + 8u], 4u, 0x26020B7Cu);
+        p2c_put(&brief[P2C_LINK_HEAD + 4u], 4u, 0x9E298D3Fu); /* this export's fingerprint */
+        p2c_put(&brief[P2C_LINK_HEAD + 8u], 4u, 0x2562E268u);
         p2c_link_send(line, link->request, kind, brief, P2C_LINK_HEAD + 12u);
     } else if (kind > P2C_LINK_CONTROLLER) {
         /* an echo, or from a later protocol */

@@ -28,6 +28,9 @@ typedef int32_t p2c_real_t;
 #if P2C_FIXED_VERSION != 1
 #error "p2c_fixed.h is from another version of plant2c than model_mpc.c"
 #endif
+#if P2C_REAL_VERSION != 1
+#error "p2c_real.h is from another version of plant2c than model_mpc.c"
+#endif
 #if P2C_MPC_VERSION != 1
 #error "p2c_mpc.h is from another version of plant2c than model_mpc.c"
 #endif

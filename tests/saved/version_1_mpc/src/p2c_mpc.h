@@ -1,19 +1,13 @@
 /* Predictive control: one Gauss-Newton step, solved by a fixed number of ADMM iterations, for each sample.
  *
  * It is included once by a generated source, which first defines the P2C_ sizes, the types and p2c_model_step.
- * Inputs are scaled so that their limits are -1 and 1. A real has 20 fraction bits, or is a float. Every sum of
- * products is accumulated exactly and then held within 256, so that a few such can be added without overflow.
- * The limits on the inputs are applied last, to the words, and hold whatever the solver did.
+ * Inputs are scaled so that their limits are -1 and 1. Those limits are applied last, to the words, and hold
+ * whatever the solver did.
  */
 #ifndef P2C_MPC_H
 #define P2C_MPC_H
 
 #include <stdbool.h>
-
-#include "p2c_fixed.h"
-#if P2C_FLOAT
-#include "p2c_float.h"
-#endif
 
 #define P2C_MPC_VERSION 1
 
@@ -22,29 +16,13 @@
 #define P2C_ROWS (P2C_COSTED + (P2C_GUARDS * P2C_OUTPUTS)) /* at a guard, only the outputs' limits count */
 #define P2C_LIMITS ((2u * P2C_UNKNOWNS) + (P2C_SOFT * P2C_ROWS)) /* the box, the rates, and the outputs */
 
+#include "p2c_real.h"
+
 #define P2C_SATURATED 0x028u /* an output or a state */
 #define P2C_MEASUREMENT_CLAMPED 0x010u
 #define P2C_BREACH_PREDICTED 0x100u
 #define P2C_RATE_OVERRIDDEN 0x200u
 #define P2C_SETPOINT_CLAMPED 0x400u
-
-/* Where a product is one instruction, calls and loops around it would cost more than it does. */
-#if P2C_SHORT_MULTIPLY
-#define P2C_ARITHMETIC P2C_SHARED
-#define P2C_UNROLLED P2C_ROLLED
-#elif P2C_GNU && ((__GNUC__ >= 8) || defined(__clang__)) && !defined(__OPTIMIZE_SIZE__)
-#define P2C_ARITHMETIC P2C_INLINE
-#define P2C_UNROLLED _Pragma("GCC unroll 16")
-#else
-#define P2C_ARITHMETIC P2C_INLINE
-#define P2C_UNROLLED
-#endif
-
-/* Times the mantissa, over 2 to the power of the shift. */
-typedef struct {
-    int32_t mantissa;
-    uint8_t shift;
-} p2c_scale_t;
 
 typedef struct {
     uint8_t channel;
@@ -86,169 +64,6 @@ typedef struct {
 #endif
     p2c_real_t usual_slopes[P2C_UNKNOWNS * P2C_ROWS]; /* where the gain is typical */
 } p2c_config_t;
-
-P2C_INLINE int32_t p2c_word_within(int64_t x, int32_t low, int32_t high)
-{
-    return (x < low) ? low : ((x > high) ? high : (int32_t)x);
-}
-
-static int32_t p2c_word(int64_t x)
-{
-    return p2c_word_within(x, -INT32_MAX, INT32_MAX);
-}
-
-static int64_t p2c_scaled(int32_t x, p2c_scale_t scale)
-{
-    return (((int64_t)x * scale.mantissa) + ((INT64_C(1) << scale.shift) >> 1)) >> scale.shift;
-}
-
-P2C_INLINE p2c_real_t p2c_within(p2c_real_t x, p2c_real_t low, p2c_real_t high)
-{
-    return (x < low) ? low : ((x > high) ? high : x);
-}
-
-#if P2C_FLOAT
-
-#define P2C_ONE 1.0f
-
-static p2c_real_t p2c_from_fixed(int32_t x)
-{
-    return p2c_times((float)x, 9.5367431640625e-7f);
-}
-
-static int32_t p2c_to_fixed(p2c_real_t x)
-{
-    return (int32_t)p2c_times(x, 1048576.0f);
-}
-
-P2C_INLINE p2c_real_t p2c_dot(const p2c_real_t *a, size_t stride, const p2c_real_t *b, size_t count)
-{
-    float sum = 0.0f;
-    P2C_UNROLLED
-    for (size_t i = 0u; i < count; i++) {
-        sum += p2c_times(a[i * stride], b[i]);
-    }
-    return p2c_within(sum, -256.0f, 256.0f);
-}
-
-#define p2c_slope_dot p2c_dot
-
-P2C_INLINE p2c_real_t p2c_by(p2c_real_t a, p2c_real_t b)
-{
-    return p2c_within(p2c_times(a, b), -256.0f, 256.0f);
-}
-
-P2C_INLINE p2c_real_t p2c_five_eighths(p2c_real_t x)
-{
-    return p2c_times(0.625f, x);
-}
-
-static p2c_real_t p2c_inverse(p2c_real_t x)
-{
-    return 1.0f / x;
-}
-
-#else
-
-#define P2C_ONE INT32_C(0x100000)
-
-P2C_INLINE p2c_real_t p2c_from_fixed(int32_t x)
-{
-    return x;
-}
-
-P2C_INLINE int32_t p2c_to_fixed(p2c_real_t x)
-{
-    return x;
-}
-
-/* A sum of products, with its rounding already added, as a real. */
-P2C_INLINE p2c_real_t p2c_total(int64_t sum)
-{
-    const int32_t top = (int32_t)(sum >> 32);
-    return ((top >= -0x10000) && (top < 0x10000)) ? (int32_t)(sum >> 20) : ((top < 0) ? (-256 * P2C_ONE) : (256 * P2C_ONE));
-}
-
-P2C_INLINE p2c_real_t p2c_five_eighths(p2c_real_t x)
-{
-    return (x >> 1) + (x >> 3);
-}
-
-P2C_ARITHMETIC p2c_real_t p2c_by(p2c_real_t a, p2c_real_t b)
-{
-    return p2c_total(p2c_product(a, b) + 0x80000);
-}
-
-P2C_ARITHMETIC p2c_real_t p2c_dot(const p2c_real_t *a, size_t stride, const p2c_real_t *b, size_t count)
-{
-    int64_t sum = 0x80000;
-    P2C_UNROLLED
-    for (size_t i = 0u; i < count; i++) {
-        sum += p2c_product(a[i * stride], b[i]);
-    }
-    return p2c_total(sum);
-}
-
-#if P2C_SHORT_MULTIPLY && (P2C_ROWS <= 28u) && (P2C_UNKNOWNS <= 28u)
-
-/* The same bits, for slopes within 8 and values within 64. Split at bit 13, 28 such products add up in 32 bits. */
-P2C_SHARED p2c_real_t p2c_slope_dot(const p2c_real_t *slopes, size_t stride, const p2c_real_t *values, size_t count)
-{
-    int32_t high = 0;
-    int32_t middle = 0;
-    uint32_t wrapped = 0x80000u;
-    size_t at = 0u;
-    P2C_ROLLED
-    for (const p2c_real_t *value = values; value != &values[count]; value++) {
-        const int32_t slope = slopes[at];
-        const int32_t value_top = *value >> 13;
-        wrapped += (uint32_t)slope * (uint32_t)*value;
-        high += (slope >> 13) * value_top;
-        middle += ((int32_t)((uint32_t)slope & 0x1FFFu) * value_top) + ((slope >> 13) * (int32_t)((uint32_t)*value & 0x1FFFu));
-        at += stride;
-    }
-    const int64_t rough = ((int64_t)high * 0x4000000) + ((int64_t)middle * 0x2000);
-    return p2c_total(rough + (int64_t)(uint32_t)(wrapped - (uint32_t)rough));
-}
-
-#else
-#define p2c_slope_dot p2c_dot
-#endif
-
-/* Rounded down, for x of 1/256 or more. */
-static p2c_real_t p2c_inverse(p2c_real_t x)
-{
-    int32_t left = 0x800;
-    int32_t quotient = 0;
-    for (unsigned bit = 0u; bit < 29u; bit++) {
-        left *= 2;
-        quotient *= 2;
-        if (left >= x) {
-            left -= x;
-            quotient++;
-        }
-    }
-    return quotient;
-}
-
-#endif
-
-P2C_INLINE p2c_real_t p2c_held(p2c_real_t x, int16_t reach)
-{
-    return p2c_within(x, (p2c_real_t)-reach * P2C_ONE, (p2c_real_t)reach * P2C_ONE);
-}
-
-/* word - from, as a real. */
-static p2c_real_t p2c_real(int32_t word, int32_t from, p2c_scale_t scale)
-{
-    return p2c_from_fixed(p2c_word_within(p2c_scaled(p2c_word((int64_t)word - from), scale), -0x2000000, 0x2000000));
-}
-
-/* from + real, as a word. */
-static int32_t p2c_moved(int32_t from, p2c_real_t real, p2c_scale_t scale)
-{
-    return p2c_word(from + p2c_scaled(p2c_to_fixed(real), scale));
-}
 
 /* The model runs beside the plant on the same inputs, and the bias follows what it gets wrong. */
 static void p2c_estimate(const P2C_ROM p2c_config_t *config, p2c_controller_t *c, const int32_t *y)
@@ -345,7 +160,8 @@ static void p2c_predict(const P2C_ROM p2c_config_t *config, const p2c_controller
     }
     for (size_t j = 0u; j < P2C_UNKNOWNS; j++) {
         const P2C_ROM p2c_input_t *input = &config->inputs[j / P2C_MOVES];
-        moves[((j % P2C_MOVES) * P2C_INPUTS) + input->channel] = p2c_moved(input->centre, c->plan[j] + c->load[j / P2C_MOVES], input->to_word);
+        const p2c_real_t loaded = c->plan[j] + c->load[j / P2C_MOVES];
+        moves[((j % P2C_MOVES) * P2C_INPUTS) + input->channel] = p2c_moved(input->centre, loaded, input->to_word);
     }
     const uint16_t stopped = p2c_roll(config, c, moves, planned) & P2C_SATURATED;
     for (size_t r = 0u; r < P2C_ROWS; r++) {
@@ -382,7 +198,8 @@ static void p2c_factor(const P2C_ROM p2c_config_t *config, const p2c_real_t *slo
             p2c_real_t entry = p2c_by(P2C_ONE + config->output_penalty, gram);
 #if P2C_GUARDS > 0u
             const p2c_real_t *guarded = &slopes[P2C_COSTED];
-            entry += p2c_by(config->output_penalty, p2c_slope_dot(&guarded[j * P2C_ROWS], 1u, &guarded[l * P2C_ROWS], P2C_ROWS - P2C_COSTED));
+            entry += p2c_by(config->output_penalty,
+                            p2c_slope_dot(&guarded[j * P2C_ROWS], 1u, &guarded[l * P2C_ROWS], P2C_ROWS - P2C_COSTED));
 #endif
             entry -= p2c_dot(unscaled, 1u, &factors[l * P2C_UNKNOWNS], l);
             if (l == j) {
@@ -415,7 +232,8 @@ P2C_INLINE p2c_real_t p2c_less_next(const p2c_real_t *values, size_t j)
 }
 
 /* One limit's part of an iteration, over-relaxed. Of an excess over the limits, `share` is removed. */
-P2C_INLINE p2c_real_t p2c_project(p2c_real_t value, p2c_real_t low, p2c_real_t high, p2c_real_t share, p2c_real_t *copy, p2c_real_t *dual)
+P2C_INLINE p2c_real_t p2c_project(p2c_real_t value, p2c_real_t low, p2c_real_t high, p2c_real_t share,
+                                  p2c_real_t *copy, p2c_real_t *dual)
 {
     const p2c_real_t wanted = (value + p2c_five_eighths(value - *copy)) + *dual;
     const p2c_real_t excess = wanted - p2c_within(wanted, low, high);
@@ -434,7 +252,8 @@ static void p2c_improve(const P2C_ROM p2c_config_t *config, p2c_controller_t *c,
     p2c_real_t pulls[P2C_LIMITS];
     p2c_factor(config, slopes, factors);
     for (size_t j = 0u; j < P2C_UNKNOWNS; j++) {
-        descent[j] = p2c_dot(&slopes[j * P2C_ROWS], 1u, errors, P2C_COSTED) - p2c_by(config->inputs[j / P2C_MOVES].move_weight, p2c_less_next(steps, j));
+        descent[j] = p2c_dot(&slopes[j * P2C_ROWS], 1u, errors, P2C_COSTED)
+                     - p2c_by(config->inputs[j / P2C_MOVES].move_weight, p2c_less_next(steps, j));
     }
     for (size_t k = 0u; k < P2C_LIMITS; k++) {
         copies[k] = 0;
@@ -462,8 +281,9 @@ static void p2c_improve(const P2C_ROM p2c_config_t *config, p2c_controller_t *c,
         for (size_t r = 0u; r < P2C_ROWS; r++) {
             const P2C_ROM p2c_output_t *output = &config->outputs[r % P2C_OUTPUTS];
             const size_t k = (2u * P2C_UNKNOWNS) + r;
-            pulls[k] = p2c_project(p2c_held(p2c_slope_dot(&slopes[r], P2C_ROWS, change, P2C_UNKNOWNS), 8), output->soft_low - outputs[r],
-                                   output->soft_high - outputs[r], config->softness, &copies[k], &c->duals[k]);
+            const p2c_real_t rise = p2c_held(p2c_slope_dot(&slopes[r], P2C_ROWS, change, P2C_UNKNOWNS), 8);
+            pulls[k] = p2c_project(rise, output->soft_low - outputs[r], output->soft_high - outputs[r], config->softness,
+                                   &copies[k], &c->duals[k]);
         }
 #else
         (void)outputs;
@@ -485,7 +305,8 @@ static p2c_real_t p2c_stepped(const P2C_ROM p2c_input_t *input, p2c_real_t move,
     return p2c_within(move + change, low, high);
 }
 
-static uint16_t p2c_control(const P2C_ROM p2c_config_t *config, p2c_controller_t *c, const int32_t *y, const int32_t *setpoint, int32_t *u)
+static uint16_t p2c_control(const P2C_ROM p2c_config_t *config, p2c_controller_t *c, const int32_t *y,
+                            const int32_t *setpoint, int32_t *u)
 {
     p2c_real_t slopes[P2C_UNKNOWNS * P2C_ROWS];
     p2c_real_t outputs[P2C_ROWS];
