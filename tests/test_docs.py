@@ -116,7 +116,8 @@ def test_from_a_wheel_and_from_a_git_url_with_no_system_compiler(workplace, tmp_
     assert installing == "pip install ."
 
     bare = {"cwd": workplace["cwd"], "env": {"PATH": str(venv / "bin"), "HOME": str(venv)}}
-    for package, options in ((next(venv.glob("*.whl")), ""), (f"git+{source.as_uri()}", " --model arx")):
+    packages = {next(venv.glob("*.whl")): " --effort quick", f"git+{source.as_uri()}": " --model arx"}
+    for package, options in packages.items():
         run(venv / "bin/pip", "uninstall", "-y", "plant2c")
         run(venv / "bin/pip", "install", "--no-compile", package)
         shutil.rmtree(workplace["cwd"] / "out", ignore_errors=True)
