@@ -17,6 +17,7 @@ from plant2c.control.program import (
     Output,
     Scale,
     real,
+    row_times,
 )
 from plant2c.control.survey import PROBE, Survey
 from plant2c.data.record import Floats
@@ -77,6 +78,10 @@ class Design:
         stride, samples = _horizon(survey, delay, max(delays))
         return cls(survey, delay, stride, samples, bias_gain, push, load_gain, min(settling, MAX_HORIZON))
 
+    @property
+    def horizon(self) -> int:
+        return self.delay + self.stride * self.samples
+
     def _slopes(self, response: Floats, times: Sequence[int]) -> Floats:
         """Of each output at these times, by each move."""
         steps = np.concatenate([np.zeros((MOVES, *response.shape[1:])), response])[
@@ -86,7 +91,7 @@ class Design:
         return steps.transpose(0, 2, 3, 1).reshape(len(times) * response.shape[1], -1)
 
     def controller(self, program: Program) -> Controller:
-        survey, request, horizon = self.survey, self.survey.request, self.delay + self.stride * self.samples
+        survey, request = self.survey, self.survey.request
         roots = np.sqrt(request.y_weight / request.y_weight.max())
         move_weights = request.move_weight / request.y_weight.max() / self.stride
         output_penalty = _OUTPUT_PENALTY * bool(np.isfinite([request.y_low, request.y_high]).any())
@@ -95,9 +100,9 @@ class Design:
             for ahead in _GUARDS
             if output_penalty and ahead % self.stride and ahead < min(2, self.samples) * self.stride
         )
-        times = [*range(self.delay + self.stride - 1, horizon, self.stride), *guards]
+        times = row_times(self.delay, self.stride, self.samples, guards)
         slopes = [
-            self._slopes(linear.step_response(horizon) * roots[:, None], times)
+            self._slopes(linear.step_response(self.horizon) * roots[:, None], times)
             for linear in (survey.typical, *map(survey.linear_at, (-0.6, 0.6)))
         ]
         differences = np.eye(MOVES) - np.eye(MOVES, k=-1)

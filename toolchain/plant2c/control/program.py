@@ -5,6 +5,7 @@ the C cannot overflow.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
@@ -35,6 +36,11 @@ def real(value: float) -> float:
     return (
         float(np.float32(round(min(max(value, -NO_LIMIT), NO_LIMIT) * 2**FRACTION_BITS))) / 2**FRACTION_BITS
     )
+
+
+def row_times(delay: int, stride: int, samples: int, guards: Sequence[int]) -> list[int]:
+    """The samples that the cost looks at, and then the guards."""
+    return [*(delay + stride * count - 1 for count in range(1, samples + 1)), *guards]
 
 
 class Scale(msgspec.Struct, frozen=True, array_like=True):
@@ -114,8 +120,7 @@ class Controller(Document, frozen=True):
 
     @property
     def times(self) -> list[int]:
-        """Of the rows: the samples that the cost looks at, and then the guards."""
-        return [*range(self.delay + self.stride - 1, self.horizon, self.stride), *self.guards]
+        return row_times(self.delay, self.stride, self.samples, self.guards)
 
     @property
     def rows(self) -> int:

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from plant2c.control.request import Request
 from plant2c.data.record import Floats
-from plant2c.data.signals import Span
-from plant2c.graph.responses import settle
+from plant2c.data.signals import Span, training_ends
+from plant2c.graph.responses import settled_outputs
 from plant2c.graph.simulate import Simulator
 from plant2c.models.fitted import Fitted
 
@@ -17,14 +17,12 @@ def reach_of(fitted: Fitted, request: Request) -> tuple[Span, ...]:
     """For each output: over the inputs' limits and the disturbances' training ranges, where it rests."""
     roomy = [replace(signal, limits=signal.training.widened(_FURTHEST)) for signal in fitted.outputs]
     simulator = Simulator(fitted.form.graph(fitted.inputs, roomy))
-    low, high = np.transpose([(signal.training.low, signal.training.high) for signal in fitted.inputs])
+    low, high = training_ends(fitted.inputs)
     low[request.movable], high[request.movable] = request.low, request.high
-    trained = np.transpose([(signal.training.low, signal.training.high) for signal in fitted.outputs])
+    trained = training_ends(fitted.outputs)
 
     def rests(points: Floats) -> Floats:
-        y, stillness = simulator.graph.means[1], 1e-4 * np.ptp(trained, axis=0)
-        responses = (settle(simulator, u, y, stillness) for u in points)
-        return np.array([np.full(len(y), np.nan) if each is None else each[-1] for each in responses])
+        return np.array([settled_outputs(simulator, u, 1e-4 * np.ptp(trained, axis=0)) for u in points])
 
     # Each input alone shows which of its ends raises an output, and so the corners that go furthest.
     lowered, raised = (rests(np.where(np.eye(len(low)), end, (low + high) / 2)) for end in (low, high))

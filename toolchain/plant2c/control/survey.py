@@ -1,7 +1,7 @@
 """What a controller must know of its model, and the models and limits that it refuses."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import msgspec
@@ -12,10 +12,10 @@ from plant2c.control.reach import reach_of
 from plant2c.control.request import Request
 from plant2c.data.record import Floats
 from plant2c.data.schedule import Schedule
-from plant2c.data.signals import Signal, Span
+from plant2c.data.signals import Signal, Span, training_ends
 from plant2c.errors import CheckError
 from plant2c.graph.linear import Linearisation, equilibrium
-from plant2c.graph.responses import held, settle
+from plant2c.graph.responses import held, settled_outputs
 from plant2c.graph.simulate import Simulator
 from plant2c.models.fitted import Fitted
 
@@ -39,6 +39,7 @@ class Survey:
     request: Request
     reach: tuple[Span, ...] = ()
     """Of each output; none for an integrating plant, whose model is held beside it."""
+    _linearisations: dict[float, Linearisation] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, fitted: Fitted, request: Request) -> "Survey":
@@ -64,6 +65,12 @@ class Survey:
         return u
 
     def linear_at(self, moves: float) -> Linearisation:
+        """Kept, since finding the equilibrium can take thousands of steps."""
+        if moves not in self._linearisations:
+            self._linearisations[moves] = self._linearised(moves)
+        return self._linearisations[moves]
+
+    def _linearised(self, moves: float) -> Linearisation:
         u = self.inputs_at(moves)
         linear = Linearisation.at(
             self.simulator, equilibrium(self.simulator, u, self.simulator.graph.means[1]), u
@@ -72,12 +79,8 @@ class Survey:
         return Linearisation(linear.a, b, linear.c / self.y_half[:, None], d / self.y_half[:, None])
 
     @cached_property
-    def middle(self) -> Linearisation:
-        return self.linear_at(0)
-
-    @cached_property
     def integrators(self) -> int:
-        poles = np.linalg.eigvals(self.middle.a)
+        poles = np.linalg.eigvals(self.linear_at(0).a)
         is_integrator = np.abs(poles - 1) <= INTEGRATOR_TOLERANCE
         if (worst := np.abs(poles[~is_integrator]).max(initial=0)) >= 1:
             raise CheckError(
@@ -114,7 +117,7 @@ class Survey:
         )
 
     @cached_property
-    def _while(self) -> int:
+    def _push_length(self) -> int:
         """The samples in which an integrating plant gets a quarter of the way across, at its fastest."""
         responses = (self._response_of(self.linear_at(level)) for level in (-0.6, 0, 0.6))
         return 1 + min(
@@ -151,12 +154,14 @@ class Survey:
 
         NaN if they do not.
         """
-        u, y = self.inputs_at(moves), self.simulator.graph.means[1]
         if self.integrators:
-            push = held(u[None], y[None], np.array([self._while]))
+            u, y = self.inputs_at(moves), self.simulator.graph.means[1]
+            push = held(u[None], y[None], np.array([self._push_length]))
             return self.simulator.run(*push, clamps=False).y[-1] / self.y_half
-        response = settle(self.simulator, u, y, 1e-4 * self.y_half)
-        return np.full(len(y), np.nan) if response is None else response[-1] / self.y_half
+        return self._settled(moves) / self.y_half
+
+    def _settled(self, moves: Floats | float) -> Floats:
+        return settled_outputs(self.simulator, self.inputs_at(moves), 1e-4 * self.y_half)
 
     @cached_property
     def senses(self) -> Floats:
@@ -203,13 +208,7 @@ class Survey:
     def _remedy(self, senses: Floats | None = None) -> str:
         """The widest limits with a good gain throughout or, given no gains, with a resting model."""
         if senses is None:
-            y = self.simulator.graph.means[1]
-            is_good = np.array(
-                [
-                    settle(self.simulator, self.inputs_at(level), y, 1e-4 * self.y_half) is not None
-                    for level in _LEVELS
-                ]
-            )
+            is_good = np.array([np.isfinite(self._settled(level)).all() for level in _LEVELS])
         else:
             sides = [np.asarray((sign * senses > 5 * _LEAST_GAIN).all(axis=0)) for sign in (1, -1)]
             is_good = max(sides, key=np.count_nonzero)
@@ -245,7 +244,7 @@ def _require_known_ground(fitted: Fitted, request: Request) -> None:
                 f"the limits of {signal.name!r}, {asked}, go well beyond the training data, "
                 "where the model is a guess"
             )
-            trained = np.transpose([(each.training.low, each.training.high) for each in moved])
+            trained = training_ends(moved)
             inside = np.clip([request.low, request.high], *trained)
             lows, highs = np.where(inside[0] < inside[1], inside, trained)
             try:

@@ -91,6 +91,11 @@ class Signal(msgspec.Struct, frozen=True):
         return span.reach_from((self.training.low + self.training.high) / 2) / (self.training.width / 2)
 
 
+def training_ends(signals: Sequence[Signal]) -> Floats:
+    """A row of the lowest values in training, and a row of the highest."""
+    return np.array([(signal.training.low, signal.training.high) for signal in signals]).reshape(-1, 2).T
+
+
 def describe(record: Record) -> tuple[tuple[Signal, ...], tuple[Signal, ...]]:
     """The record's inputs, and its outputs."""
     names, split = (*record.input_names, *record.output_names), len(record.input_names)

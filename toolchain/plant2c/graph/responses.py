@@ -34,6 +34,13 @@ def settle(simulator: Simulator, u: Floats, y: Floats, stillness: Floats) -> Flo
     return None
 
 
+def settled_outputs(simulator: Simulator, u: Floats, stillness: Floats) -> Floats:
+    """Where the outputs come to rest at `u`, from their training means. NaN if they do not."""
+    y = simulator.graph.means[1]
+    response = settle(simulator, u, y, stillness)
+    return np.full(len(y), np.nan) if response is None else response[-1]
+
+
 def step_response(simulator: Simulator, before: Floats, y: Floats, after: Floats, length: int) -> Floats:
     """From rest at (before, y). The inputs change at the second sample."""
     record, schedule = held(before[None], y[None], np.array([length]))

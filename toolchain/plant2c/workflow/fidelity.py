@@ -8,6 +8,7 @@ import numpy as np
 from plant2c.data.metrics import rmse
 from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
+from plant2c.data.signals import training_ends
 from plant2c.emit.manifest import Difference
 from plant2c.emit.parts import AnyProgram
 from plant2c.emit.vectors import Vectors
@@ -93,8 +94,8 @@ class Fidelity:
         An integrator or an oscillator never does.
         """
         inputs, outputs, rng = self._fitted.inputs, self._fitted.outputs, np.random.default_rng(0)
-        u_low, u_high = np.array([(s.training.low, s.training.high) for s in inputs]).reshape(-1, 2).T
-        y_low, y_high = np.array([(s.training.low, s.training.high) for s in outputs]).T
+        u_low, u_high = training_ends(inputs)
+        y_low, y_high = training_ends(outputs)
         shares = (
             np.array([rng.permutation(np.linspace(0, 1, _LEVELS)) for _ in inputs]).reshape(-1, _LEVELS).T
         )
