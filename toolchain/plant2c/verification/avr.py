@@ -1,8 +1,8 @@
 """Running an export on an AVR, under simavr.
 
 The simulator takes no input, so vectors go into flash, a part at a time. That needs room beside the model, so
-they run on
-an ATmega644P: the same core and timings, with twice the memory. Sizes are checked against the ATmega328P's.
+they run on an ATmega644P: the same core and timings, with twice the memory. Sizes are checked against the
+ATmega328P's.
 """
 
 import re
