@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import plant2c
@@ -10,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from plant2c import InputError
+from plant2c.files import Document
 from plants import steps
 
 pytestmark = pytest.mark.usefixtures("_quick_exports")
@@ -43,6 +45,26 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     (tmp_path / "model.json").write_text('{"format": "plant2c model", "version": 99}')
     with pytest.raises(InputError, match="upgrade plant2c"):
         plant2c.load(tmp_path / "model.json")
+
+
+def test_a_document_passes_through_each_migration_in_turn(tmp_path):
+    class Note(Document, frozen=True):
+        FORMAT: ClassVar = "note"
+        VERSION: ClassVar = 3
+        MIGRATIONS: ClassVar = {
+            1: lambda fields: fields.update(metres=fields["millimetres"] / 1000),
+            2: lambda fields: fields.update(lengths=[fields["metres"]]),
+        }
+        lengths: list[float]
+
+    def read(**fields):
+        (tmp_path / "note.json").write_text(json.dumps({"format": "note"} | fields))
+        return Note.read(tmp_path / "note.json").lengths
+
+    assert read(version=1, millimetres=250) == read(version=2, metres=0.25) == [0.25]
+    for damaged in ({"version": 1}, {"version": 1, "millimetres": "x"}, {"version": 0}):
+        with pytest.raises(InputError, match="not a valid note file"):
+            read(**damaged)
 
 
 @settings(max_examples=250)

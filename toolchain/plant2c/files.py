@@ -4,15 +4,18 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
 
 from plant2c.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+Migration = Callable[[dict[str, Any]], None]
+"""Changes the decoded JSON of one format version, in place, into that of the next."""
 
 MAX_DOCUMENT_BYTES = 64 << 20
 
@@ -21,7 +24,7 @@ _NUMBER_LIST = re.compile(r"\[\n[-+.,\deE\s]*\]")
 
 class _Stamp(msgspec.Struct):
     format: str
-    version: int
+    version: Annotated[int, msgspec.Meta(ge=1)]
 
 
 class Document(msgspec.Struct, frozen=True):
@@ -29,6 +32,8 @@ class Document(msgspec.Struct, frozen=True):
 
     FORMAT: ClassVar[str]
     VERSION: ClassVar[int]
+    MIGRATIONS: ClassVar[Mapping[int, Migration]] = {}
+    """For each earlier version, the step from it to the next one."""
 
     def to_json(self) -> str:
         fields = {"format": self.FORMAT, "version": self.VERSION} | msgspec.structs.asdict(self)
@@ -41,16 +46,30 @@ class Document(msgspec.Struct, frozen=True):
             text, stamp = _read_stamped(path)
             if stamp.format != cls.FORMAT:
                 raise InputError(f"{path} is not a {cls.FORMAT} file: it is a {stamp.format!r} file")
-            if stamp.version != cls.VERSION:
+            if stamp.version > cls.VERSION:
                 raise InputError(
-                    f"{path} has format version {stamp.version}, and this plant2c reads version "
+                    f"{path} has format version {stamp.version}, and this plant2c reads up to version "
                     f"{cls.VERSION}: upgrade plant2c"
                 )
+            if stamp.version < cls.VERSION:
+                text = cls._migrated(text, stamp.version)
             return msgspec.json.decode(text, type=cls)
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise InputError(f"{path} is not a valid {cls.FORMAT} file: {error}") from error
+
+    @classmethod
+    def _migrated(cls, text: str, version: int) -> str:
+        fields = msgspec.json.decode(text)
+        steps = [cls.MIGRATIONS[earlier] for earlier in range(version, cls.VERSION)]
+        try:
+            for step in steps:
+                step(fields)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            # A step meets the fields before they have been validated.
+            raise msgspec.ValidationError(f"it does not have the fields of version {version}") from error
+        return msgspec.json.encode(fields).decode()
 
     @classmethod
     def check_replaceable(cls, path: Path) -> None:

@@ -1,15 +1,17 @@
 """A fitted model with everything that evaluation and export need: the contents of a model file."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import msgspec
 import numpy as np
 
+from plant2c.data.findings import Finding
 from plant2c.data.record import MAX_CHANNELS, Origin, Record
 from plant2c.data.signals import Signal
-from plant2c.files import Document, PathLike, write_files
+from plant2c.files import Document, Migration, PathLike, write_files
 from plant2c.graph.ops import Graph
 from plant2c.models.cnn.form import Convolutions
 from plant2c.models.fuzzy.cascade import Cascades
@@ -79,9 +81,15 @@ class Leaderboard(msgspec.Struct, frozen=True):
     standings: tuple[Standing, ...]
 
 
+def _from_version_1(fields: dict[str, Any]) -> None:
+    """Version 1 did not judge its log, so it has no findings."""
+    fields["findings"] = []
+
+
 class Fitted(Document, frozen=True):
     FORMAT: ClassVar[str] = "plant2c model"
-    VERSION: ClassVar[int] = 1
+    VERSION: ClassVar[int] = 2
+    MIGRATIONS: ClassVar[Mapping[int, Migration]] = {1: _from_version_1}
 
     kind: str
     settings: dict[str, Any]
@@ -97,6 +105,8 @@ class Fitted(Document, frozen=True):
     excerpt: Excerpt
     leaderboard: Leaderboard | None = None
     """The race that chose it."""
+    findings: tuple[Finding, ...] = ()
+    """What in its log limits how far it can be trusted."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z-]+", self.kind):

@@ -2,14 +2,21 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from dataclasses import replace
 from typing import Literal
 
 import msgspec
 import numpy as np
 
-from plant2c.data import symptoms
 from plant2c.data.columns import Columns, listed, locate
+from plant2c.data.findings import (
+    FEWEST_ROWS_FOR_DYNAMICS,
+    Finding,
+    of_experiment,
+    of_length,
+    of_measurement,
+    without_glitches,
+)
 from plant2c.data.formats.any_log import read_table
 from plant2c.data.logs import Logs, record_of
 from plant2c.data.record import Floats, Record
@@ -18,10 +25,6 @@ from plant2c.data.table import Table, plain
 from plant2c.data.timeline import NO_TIME, Clock, stated_sample_time
 from plant2c.errors import InputError, Plant2cError
 from plant2c.models.dead_time import likely_dead_times
-
-_FEW_ROWS = 200
-_SLOW = 0.01  # cycles per sample
-_ROWS_AFTER_DOWNSAMPLING = 1000
 
 
 class ColumnSummary(msgspec.Struct, frozen=True):
@@ -39,13 +42,6 @@ class OtherColumn(msgspec.Struct, frozen=True):
     name: str
     position: int
     content: str
-
-
-class Finding(msgspec.Struct, frozen=True):
-    kind: str
-    column: str | None
-    text: str
-    advice: str
 
 
 class Inspection(msgspec.Struct, frozen=True):
@@ -123,7 +119,7 @@ def inspect(log: Logs, u: Columns = None, y: Columns = None, *, time: str | int 
                 clock.index + 1 if clock and is_even else NO_TIME,
                 None,
             )
-            findings += _of_experiment(
+            findings += _of_dynamics(
                 record, [_name(table, index) for index in varied + moving], period, dead_times
             )
         except Plant2cError as error:
@@ -214,13 +210,7 @@ def _of_timing(table: Table, clock: Clock | None, breaks: Sequence[int], rows: i
             "A fit takes the stretches one by one, so a few gaps need nothing done. Many leave little to fit."
         )
         yield Finding("gap", None, f"There is {cause} before row{'s' * (len(breaks) > 1)} {places}.", advice)
-    if rows < _FEW_ROWS:
-        yield Finding(
-            "few rows",
-            None,
-            f"It has only {rows} rows.",
-            f"Log at least {_FEW_ROWS}, and thousands for a nonlinear model.",
-        )
+    yield from of_length(rows)
 
 
 def _of_column(table: Table, index: int, role: str) -> Iterator[Finding]:
@@ -237,69 +227,24 @@ def _of_column(table: Table, index: int, role: str) -> Iterator[Finding]:
     if not np.ptp(known):
         advice = "Leave it out, or log a run that varies it."
         yield Finding("constant", name, f"{name!r} is constant at {known[0]:g}: it never moves.", advice)
-    if role != "input" and (rows := np.flatnonzero(symptoms.spikes(table.numbers(index)))).size:
-        text = (
-            f"{name!r} has {len(rows):,} lone values far from the others, "
-            f"from row {table.row_number(rows[0])}."
-        )
-        yield Finding(
-            "glitch", name, text, "If the sensor failed there, empty those cells: a few can spoil a fit."
-        )
-    for level, count in symptoms.clipped_at(known) if role != "input" else ():
-        advice = (
-            "If that is the sensor's limit, empty those cells, or log a gentler run: "
-            "a fit would take it for the plant's."
-        )
-        yield Finding(
-            "clipped", name, f"{name!r} looks clipped: it sticks at {level:g} for {count:,} samples.", advice
-        )
+    if role != "input":
+        yield from of_measurement(name, table.numbers(index), lambda row: f"row {table.row_number(row)}")
 
 
-def _of_experiment(
+def _of_dynamics(
     record: Record, names: Sequence[str], period: float | None, dead_times: dict[str, int]
 ) -> Iterator[Finding]:
-    inputs, outputs = names[: record.u.shape[1]], names[record.u.shape[1] :]
-    weak = [
-        (name, text) for name, values in zip(inputs, record.u.T, strict=True) if (text := _weakness(values))
-    ]
-    for first, second in combinations(range(len(inputs)), 2):
-        if abs(np.corrcoef(record.u[:, first], record.u[:, second])[0, 1]) > 0.95:
-            weak.append(
-                (
-                    inputs[second],
-                    f"moves together with {inputs[first]!r}, so their effects cannot be told apart",
-                )
-            )
-    for name, text in weak:
-        yield Finding(
-            "weak excitation",
-            name,
-            f"{name!r} {text}.",
-            "Log a run with a richer input: plant2c excite makes one.",
-        )
-    glitches = np.any([symptoms.spikes(values) for values in record.y.T], axis=0)
-    for row in np.flatnonzero(glitches):
-        record.y[row] = record.y[row - 1]
-    if len(record) < 32:
+    inputs = tuple(names[: record.u.shape[1]])
+    record = replace(
+        record,
+        input_names=inputs,
+        output_names=tuple(names[len(inputs) :]),
+        origin=msgspec.structs.replace(record.origin, sample_time=period),
+    )
+    yield from of_experiment(record)
+    if len(record) < FEWEST_ROWS_FOR_DYNAMICS:
         return
-
-    if (fastest := max(symptoms.bandwidth(values) for values in record.y.T)) < _SLOW:
-        factor = int(min(0.05 / fastest, len(record) / _ROWS_AFTER_DOWNSAMPLING))
-        if factor >= 3:
-            option = (
-                f"--sample-time {factor * period:.3g}" if period else "--sample-time, given a time column"
-            )
-            text = (
-                f"{', '.join(map(repr, outputs))} may be oversampled: "
-                f"99% of the power is in periods of over {1 / fastest:.0f} samples."
-            )
-            advice = (
-                f"Unless the firmware must run at this rate, fit at 1/{factor} of it ({option}): "
-                "the model will be better conditioned."
-            )
-            yield Finding("oversampling", outputs[0], text, advice)
-
-    for name, delay in zip(inputs, likely_dead_times(record), strict=True):
+    for name, delay in zip(inputs, likely_dead_times(without_glitches(record)), strict=True):
         if delay is None:
             advice = "Check the columns. If they are right, move it further, or leave it out."
             yield Finding("weak excitation", name, f"{name!r} shows no clear effect on the outputs.", advice)
@@ -310,13 +255,3 @@ def _of_experiment(
                 f", {in_words(delay * period)}." if period else "."
             )
             yield Finding("dead time", name, text, f"A fit looks for it by itself; --delay {delay} fixes it.")
-
-
-def _weakness(values: Floats) -> str | None:
-    if (count := len(symptoms.moves(values))) < symptoms.FEW_MOVES:
-        return f"makes only {count} large move{'s' * (count != 1)}"
-    if len(np.unique(values)) == 2:
-        return "has only two levels, which is enough for a linear model but shows no nonlinearity in between"
-    return (
-        "is a single sine, which shows the plant at one frequency" if symptoms.is_one_sine(values) else None
-    )
