@@ -10,19 +10,17 @@ _LONGEST_COPIED = 32
 
 
 @dataclass(frozen=True)
-class Field:
+class History:
+    """The array in the state that holds a delay line, of any type."""
+
     name: str
-    line: Line
+    depth: int
     is_ring: bool
 
     @property
     def length(self) -> int:
         """A ring's is a power of two, so that a mask keeps any index inside it."""
-        return 1 << (self.line.depth - 1).bit_length() if self.is_ring else self.line.depth
-
-    @property
-    def type(self) -> str:
-        return f"int{self.line.bits}_t"
+        return 1 << (self.depth - 1).bit_length() if self.is_ring else self.depth
 
     def indexed(self, age: str) -> str:
         """`age` is an expression: the lag less 1."""
@@ -39,17 +37,32 @@ class Field:
         return f"s->{self.name}[{position} & {self.length - 1}u]"
 
 
+@dataclass(frozen=True)
+class Field(History):
+    """A delay line of an integer graph."""
+
+    line: Line
+
+    @property
+    def type(self) -> str:
+        return f"int{self.line.bits}_t"
+
+
+def suits_a_ring(depth: int, taps: int) -> bool:
+    """Copying costs a load and a store for each word, and a ring three instructions more for each read."""
+    return depth > _LONGEST_COPIED or 2 * depth > 4 * taps + 8
+
+
 def fields_of(program: Program) -> list[Field]:
-    names, fields = Names(), []
+    names = Names()
+    fields = []
     for index, line in enumerate(program.lines):
         taps = sum(isinstance(op, Past) and op.line == index for op in program.nodes)
-        # Copying costs a load and a store for each word, and a ring three instructions more for each read.
-        is_ring = line.depth > _LONGEST_COPIED or 2 * line.depth > 4 * taps + 8
-        fields.append(Field(names.claim(line.name), line, is_ring))
+        fields.append(Field(names.claim(line.name), line.depth, suits_a_ring(line.depth, taps), line))
     return fields
 
 
-def advance(fields: Sequence[Field], entering: Sequence[str]) -> list[Statement]:
+def advance(fields: Sequence[History], entering: Sequence[str]) -> list[Statement]:
     statements = []
     if rings := [field.length for field in fields if field.is_ring]:
         mask = max(rings) - 1
@@ -57,7 +70,7 @@ def advance(fields: Sequence[Field], entering: Sequence[str]) -> list[Statement]
             Statement(f"s->newest = (uint16_t)((s->newest + {mask}u) & {mask}u);", "one place back")
         )
     for field, value in zip(fields, entering, strict=True):
-        copied = () if field.is_ring else range(field.line.depth, 1, -1)
+        copied = () if field.is_ring else range(field.depth, 1, -1)
         statements += [Statement(f"{field.word(lag)} = {field.word(lag - 1)};") for lag in copied]
         statements.append(Statement(f"{field.word(1)} = {value};"))
     return statements
