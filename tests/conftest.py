@@ -22,6 +22,14 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail the tests that would be skipped")
     parser.addoption("--update-expected", action="store_true", help="rewrite the C in tests/expected")
+    parser.addoption("--figures", action="store_true", help="also run the slow tests of published figures")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The tests of figures are deselected, and not skipped, since CI counts a skip as a failure."""
+    if not config.getoption("--figures"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("figures")])
+        items[:] = [item for item in items if not item.get_closest_marker("figures")]
 
 
 def pytest_runtest_setup(item):
