@@ -85,6 +85,14 @@ def test_a_setting_of_one_family_needs_no_race(raced, tmp_path):
     assert isinstance(plant2c.load(tmp_path / "model.json"), plant2c.Narx)
 
 
+def test_the_effort_holds_for_a_named_family():
+    u, y = first_order(200)
+    quick = plant2c.make_model("narx", effort="quick", degree=2).fit(u, y).fitted_
+    assert (quick.settings["y_lags"], quick.settings["degree"]) == (3, 2)
+    given = plant2c.make_model("state-space", effort="quick", order=1, tables=0).fit(u, y).fitted_
+    assert given.settings["starts"] == 9
+
+
 @pytest.mark.parametrize(
     ("settings", "said"),
     [

@@ -74,10 +74,13 @@ class Auto(Model):
                 f"{', '.join(given)}{', and learns' * destination.options.learn}"
             )
         given |= {"ahead": self.ahead, "seed": self.seed}
+        jobs = -1 if self.jobs is None else whole_number("jobs", self.jobs, 1, 4096)
         if len(kinds) == 1 and not budget:
+            if self.effort != "normal":
+                race = _Race(record, destination, kinds, given, budget, self.effort, jobs)
+                given = race.settings_at_effort(FAMILIES[kinds[0]]) | given
             self.fitted_ = model_named(kinds[0], **given).fit_record(record, destination.core.name).fitted_
             return self
-        jobs = -1 if self.jobs is None else whole_number("jobs", self.jobs, 1, 4096)
         self.fitted_ = _Race(record, destination, kinds, given, budget, self.effort, jobs).winner()
         return self
 
@@ -127,6 +130,11 @@ class _Race:
         return msgspec.structs.replace(
             best.fitted, leaderboard=leaderboard, notes=(*best.fitted.notes, *notes)
         )
+
+    def settings_at_effort(self, family: type[Model]) -> dict[str, Any]:
+        with threadpool_limits(1):
+            self._linear.linear()
+        return family.at_effort(self._effort, self._lags(family, 3))
 
     def _rounds(self) -> None:
         """The linear model; the favourites, with trials of the rest; the good trials; smaller models."""
