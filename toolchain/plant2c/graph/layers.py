@@ -1,8 +1,8 @@
 """The layers of a convolutional network, as model files, the real graph and the integer graph all hold them.
 
-Activations are real numbers, by position and then by channel. A complex channel is two of them: its real and
-its
-imaginary part. Every layer but the last is followed by ReLU; the last has one position, and so is dense.
+Activations are real numbers, by position and then by channel. A complex channel is two of them: its real
+and its imaginary part. Every layer but the last is followed by ReLU; the last has one position, and so
+is dense.
 """
 
 from collections.abc import Sequence
@@ -38,9 +38,14 @@ class Layer(msgspec.Struct, Generic[Number], frozen=True, dict=True, cache_hash=
     """In the integer graph, the bits that each sum drops."""
 
     @property
+    def parts(self) -> int:
+        """The real numbers in one channel."""
+        return 2 if self.is_complex else 1
+
+    @property
     def taps(self) -> int:
         """The numbers that one sum reads."""
-        return len(self.weights) * (1 + self.is_complex) // len(self.biases)
+        return len(self.weights) * self.parts // len(self.biases)
 
     @property
     def width(self) -> int:
@@ -56,9 +61,9 @@ class Layer(msgspec.Struct, Generic[Number], frozen=True, dict=True, cache_hash=
         pairs = rows.reshape(len(rows), -1, 2)
         return np.stack([pairs * [1, -1], pairs[:, :, ::-1]], axis=1).reshape(-1, self.taps)
 
-    def windows(self, activations: NDArray[Any]) -> NDArray[Any]:
+    def windows(self, activations: NDArray[Any], zero: int = 0) -> NDArray[Any]:
         """What each position's sums read, from a flat list of activations."""
-        before, after = (np.zeros(count * self.width, activations.dtype) for count in self.padding)
+        before, after = (np.full(count * self.width, zero, activations.dtype) for count in self.padding)
         padded = np.concatenate([before, activations, after])
         return np.lib.stride_tricks.sliding_window_view(padded, self.taps)[:: self.width]
 
@@ -73,17 +78,17 @@ class Lengths(NamedTuple):
 
 def lengths(layers: Sequence[Layer[Any]], operands: int) -> list[Lengths]:
     """Raises ValueError unless each layer fits the one before."""
-    found, numbers, width = [], operands, None
+    found = []
+    numbers = operands
+    width = None
     for layer in layers:
-        group = max(layer.pooled, 1 + layer.is_complex)
+        group = max(layer.pooled, layer.parts)
         if not (layer.kernel and layer.biases and layer.width) or len(layer.biases) % group:
             raise ValueError("a layer is empty")
         given, rest = divmod(numbers, layer.width)
         summed = given + sum(layer.padding) - layer.kernel + 1
-        is_whole = (
-            len(layer.weights) * (1 + layer.is_complex) == len(layer.biases) * layer.kernel * layer.width
-        )
-        if rest or not is_whole or layer.width % (1 + layer.is_complex) or width not in (None, layer.width):
+        is_whole = len(layer.weights) * layer.parts == len(layer.biases) * layer.kernel * layer.width
+        if rest or not is_whole or layer.width % layer.parts or width not in (None, layer.width):
             raise ValueError("a layer does not fit the one before")
         if not 0 < summed * len(layer.biases) <= MAX_ACTIVATIONS:
             raise ValueError(f"a layer has no activations, or over {MAX_ACTIVATIONS:,}")
@@ -109,7 +114,7 @@ def products(layers: Sequence[Layer[Any]], operands: int) -> int:
     )
 
 
-def paired(activations: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def paired(activations: NDArray[Any], zero: int = 0) -> tuple[NDArray[Any], NDArray[Any]]:
     """The earlier and the later rows that pooling compares. An odd last row meets zeros."""
-    even = np.vstack([activations, np.zeros_like(activations[: len(activations) % 2])])
+    even = np.vstack([activations, np.full_like(activations[: len(activations) % 2], zero)])
     return even[::2], even[1::2]

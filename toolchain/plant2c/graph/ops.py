@@ -1,18 +1,21 @@
 """The real graph: one time step of a model, in engineering units.
 
 A family states its step with these operations and knows nothing of what is done with them.
-Nodes are numbered by position, and each refers only to earlier ones.
+Nodes are numbered by position, each is one number, and each refers only to earlier ones.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntFlag
+from itertools import accumulate, chain
+from typing import assert_never
 
 import numpy as np
 
 from plant2c.data.record import Floats
 from plant2c.data.signals import Signal, Span, symbols
+from plant2c.graph.functions import Function
 from plant2c.graph.layers import Layer
 
 Node = int
@@ -48,6 +51,25 @@ class Input:
 
 
 @dataclass(frozen=True)
+class RawInput:
+    """u(k) as it was given. A derivative needs it, to tell whether the input was clamped."""
+
+    channel: int
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """A named number that training may move between its bounds. To a back end it is a constant."""
+
+    name: str
+    value: float
+    low: float = -math.inf
+    high: float = math.inf
+    scale: float = 1.0
+    """The size of a large change in it."""
+
+
+@dataclass(frozen=True)
 class Past:
     """What entered a delay line `lag` steps ago; `lag` is at least 1."""
 
@@ -60,7 +82,7 @@ class Polynomial:
     """The sum over terms of coefficient * product of (operand - origin).
 
     A term lists positions in `operands`, in ascending order and repeated for powers.
-    The coefficients of trainable nodes, in node order, are the graph's parameters.
+    A constant is a polynomial without operands.
     """
 
     operands: tuple[Node, ...]
@@ -68,6 +90,43 @@ class Polynomial:
     terms: tuple[tuple[int, ...], ...]
     coefficients: tuple[float, ...]
     trainable: bool = False
+
+
+@dataclass(frozen=True)
+class Dot:
+    """The sum of left[i] * right[i]."""
+
+    left: tuple[Node, ...]
+    right: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Divide:
+    """The quotient, or 0 if the divisor is 0."""
+
+    dividend: Node
+    divisor: Node
+
+
+@dataclass(frozen=True)
+class Apply:
+    """The function of the operand, which is first moved into the function's domain."""
+
+    function: Function
+    operand: Node
+
+
+@dataclass(frozen=True)
+class Select:
+    """`if_less` where left < right, and else `otherwise`. Both are always computed.
+
+    The minimum of a and b is Select(b, a, b, a), and their maximum is Select(a, b, b, a).
+    """
+
+    left: Node
+    right: Node
+    if_less: Node
+    otherwise: Node
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +172,17 @@ class Network:
 
 
 @dataclass(frozen=True)
+class MatrixProduct:
+    """Its Element i * len(columns) + j is the dot product of rows[i] and columns[j]."""
+
+    rows: tuple[tuple[Node, ...], ...]
+    columns: tuple[tuple[Node, ...], ...]
+
+
+@dataclass(frozen=True)
 class Element:
+    """One of the results of a Network or a MatrixProduct."""
+
     network: Node
     index: int
 
@@ -135,14 +204,105 @@ class Feedback:
 
 @dataclass(frozen=True)
 class Clamp:
-    """The value, held within limits so that it can be kept as state."""
+    """The value, kept within limits. Passing them raises STATE_SATURATED.
+
+    Every state is one, and so is a guard inside a step, such as on a divisor.
+    """
 
     name: str
     value: Node
     limits: Span
 
 
-Op = Input | Past | Polynomial | Table | Blend | Network | Element | Output | Feedback | Clamp
+Source = Input | RawInput | Parameter | Past
+Primitive = Source | Polynomial | Dot | Divide | Apply | Select | Table | Output | Feedback | Clamp
+Composite = Blend | Network | MatrixProduct
+"""These expand to primitives, in composites.py. A back end needs a case only for those that it keeps."""
+Op = Primitive | Composite | Element
+
+
+def constant(value: float) -> Polynomial:
+    return Polynomial((), (), ((),), (value,))
+
+
+def constant_of(op: Op) -> float | None:
+    """The number, if the operation is a constant."""
+    if isinstance(op, Polynomial) and not op.operands and not op.trainable:
+        return float(sum(op.coefficients))
+    return None
+
+
+def is_trainable(op: Op) -> bool:
+    """The numbers of such nodes, in node order, are the graph's parameters."""
+    return isinstance(op, Parameter) or (isinstance(op, Polynomial | Table) and op.trainable)
+
+
+def operands_of(op: Op) -> tuple[Node, ...]:
+    match op:
+        case Polynomial() | Table() | Network():
+            return op.operands
+        case Dot():
+            return op.left + op.right
+        case Input() | RawInput() | Parameter() | Past():
+            return ()
+        case Select():
+            return op.left, op.right, op.if_less, op.otherwise
+        case Output() | Clamp():
+            return (op.value,)
+        case Feedback():
+            return (op.output,)
+        case Divide():
+            return op.dividend, op.divisor
+        case Apply():
+            return (op.operand,)
+        case Blend():
+            return op.premises + op.values
+        case MatrixProduct():
+            return tuple(chain(*op.rows, *op.columns))
+        case Element():
+            return (op.network,)
+        case _:
+            assert_never(op)
+
+
+def remapped(op: Op, moved: Callable[[Node], Node]) -> Op:
+    """The same operation on other nodes."""
+
+    def each(nodes: Sequence[Node]) -> tuple[Node, ...]:
+        return tuple(map(moved, nodes))
+
+    match op:
+        case Input() | RawInput() | Parameter() | Past():
+            return op
+        case Polynomial():
+            return Polynomial(each(op.operands), op.origins, op.terms, op.coefficients, op.trainable)
+        case Dot():
+            return Dot(each(op.left), each(op.right))
+        case Select() | Divide() | Feedback():
+            return type(op)(*each(operands_of(op)))
+        case Table() | Network():
+            return replace(op, operands=each(op.operands))
+        case Output() | Clamp():
+            return replace(op, value=moved(op.value))
+        case Apply():
+            return Apply(op.function, moved(op.operand))
+        case Blend():
+            return replace(op, premises=each(op.premises), values=each(op.values))
+        case MatrixProduct():
+            return MatrixProduct(tuple(map(each, op.rows)), tuple(map(each, op.columns)))
+        case Element():
+            return Element(moved(op.network), op.index)
+        case _:
+            assert_never(op)
+
+
+def needed_for(nodes: Sequence[Op], wanted: Collection[Node]) -> list[Node]:
+    """The wanted nodes and all that they are computed from, in order."""
+    needed = set(wanted)
+    for node in reversed(range(len(nodes))):
+        if node in needed:
+            needed.update(operands_of(nodes[node]))
+    return sorted(needed)
 
 
 @dataclass(frozen=True)
@@ -151,7 +311,7 @@ class DelayLine:
     """What enters each step: an Input, a Feedback or a Clamp, so that the line's range is known."""
     depth: int
     rest: Node
-    """What fills the line when the plant rests. It depends on Input and Feedback nodes alone."""
+    """What fills the line when the plant rests. It depends on no Past node, except through a Feedback."""
 
 
 @dataclass(frozen=True)
@@ -162,11 +322,25 @@ class Graph:
     lines: tuple[DelayLine, ...]
     memory: int
     """How many measured samples it takes to set the state."""
+    extras: tuple[Node, ...] = ()
+    """Further values that the step hands out, such as derivatives."""
 
     def __post_init__(self) -> None:
         channels = sorted(op.channel for op in self.nodes if isinstance(op, Output))
         assert channels == list(range(len(self.outputs))), "each output needs one Output node"
         assert all(isinstance(self.nodes[line.source], Input | Feedback | Clamp) for line in self.lines)
+
+    @property
+    def line_offsets(self) -> list[int]:
+        """Where each delay line starts in the state, which has each line in turn, newest value first."""
+        return list(accumulate((line.depth for line in self.lines), initial=0))[:-1]
+
+    @property
+    def state_size(self) -> int:
+        return sum(line.depth for line in self.lines)
+
+    def state_index(self, past: Past) -> int:
+        return self.line_offsets[past.line] + past.lag - 1
 
     @property
     def table_cells(self) -> int:
@@ -179,12 +353,8 @@ class Graph:
     @property
     def results(self) -> list[Node]:
         """Each output's node."""
-        return [
-            node
-            for _, node in sorted(
-                (op.channel, node) for node, op in enumerate(self.nodes) if isinstance(op, Output)
-            )
-        ]
+        by_channel = {op.channel: node for node, op in enumerate(self.nodes) if isinstance(op, Output)}
+        return [by_channel[channel] for channel in range(len(self.outputs))]
 
     @property
     def means(self) -> tuple[Floats, Floats]:
@@ -193,8 +363,10 @@ class Graph:
     def limits_of(self, node: Node) -> Span | None:
         """For a signal or a state, now or in the past."""
         match op := self.nodes[node]:
-            case Input(channel) | Output(channel):
-                return (self.inputs if isinstance(op, Input) else self.outputs)[channel].limits
+            case Input(channel):
+                return self.inputs[channel].limits
+            case Output(channel):
+                return self.outputs[channel].limits
             case Past(line):
                 return self.limits_of(self.lines[line].source)
             case Feedback(output):
@@ -229,10 +401,28 @@ class Graph:
                 return outputs[channel]
             case Feedback(output):
                 return self.symbol_of(output)
-            case Clamp(name) | Table(name):
+            case Clamp(name) | Table(name) | Parameter(name):
                 return name
             case other:
                 raise AssertionError(f"{other} has no name")
+
+    def pruned(self) -> "Graph":
+        """Without the arithmetic that nothing reads. Signals, states, flags and parameters all stay."""
+        wanted = [
+            node
+            for node, op in enumerate(self.nodes)
+            if isinstance(op, Input | Past | Output | Feedback | Clamp) or is_trainable(op)
+        ]
+        kept = needed_for(self.nodes, [*wanted, *self.extras, *(line.rest for line in self.lines)])
+        if len(kept) == len(self.nodes):
+            return self
+        moved = {node: place for place, node in enumerate(kept)}
+        return replace(
+            self,
+            nodes=tuple(remapped(self.nodes[node], moved.__getitem__) for node in kept),
+            lines=tuple(DelayLine(moved[line.source], line.depth, moved[line.rest]) for line in self.lines),
+            extras=tuple(moved[node] for node in self.extras),
+        )
 
 
 @dataclass
@@ -241,18 +431,21 @@ class GraphBuilder:
 
     inputs: Sequence[Signal]
     outputs: Sequence[Signal]
-    _nodes: list[Op] = field(default_factory=list)
+    nodes: list[Op] = field(default_factory=list)
     _shared: dict[Op, Node] = field(default_factory=dict)
     _depths: dict[object, int] = field(default_factory=dict)
     _feeds: dict[object, tuple[Node, Node]] = field(default_factory=dict)
 
     def add(self, op: Op) -> Node:
         """The op's node. Equal ops share one, unless each has parameters of its own."""
-        fresh = len(self._nodes)
+        fresh = len(self.nodes)
         node = fresh if isinstance(op, Polynomial) and op.trainable else self._shared.setdefault(op, fresh)
         if node == fresh:
-            self._nodes.append(op)
+            self.nodes.append(op)
         return node
+
+    def constant(self, value: float) -> Node:
+        return self.add(constant(float(value)))
 
     def past(self, line: object, lag: int) -> Node:
         self._depths[line] = max(lag, self._depths.get(line, 0))
@@ -267,9 +460,10 @@ class GraphBuilder:
     def source(self, line: object) -> Node:
         return self._feeds[line][0]
 
-    def finish(self, memory: int) -> Graph:
+    def finish(self, memory: int, extras: Sequence[Node] = ()) -> Graph:
         lines = [
             DelayLine(self._feeds[line][0], depth, self._feeds[line][1])
             for line, depth in self._depths.items()
         ]
-        return Graph(tuple(self.inputs), tuple(self.outputs), tuple(self._nodes), tuple(lines), memory)
+        signals = tuple(self.inputs), tuple(self.outputs)
+        return Graph(*signals, tuple(self.nodes), tuple(lines), memory, tuple(extras))
