@@ -89,7 +89,7 @@ static inline p2c_dual_t p2c_blend(const p2c_dual_t *premises, size_t count, con
         least = (distances[r].value < least) ? distances[r].value : least;
     }
     for (size_t r = 0u; r < rule_count; r++) {
-        const float strength = p2c_fade(distances[r].value - least);
+        const float strength = p2c_exp_negative(distances[r].value - least);
         const p2c_dual_t weight = p2c_dual(strength, -strength * distances[r].slope);
         total = p2c_dual(total.value + weight.value, total.slope + weight.slope);
         sum = p2c_plus(sum, weight, values[r]);

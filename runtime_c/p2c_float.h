@@ -17,7 +17,7 @@
 #endif
 
 /* The barrier keeps a compiler from fusing the product into a later addition, whatever its options. */
-static inline float p2c_times(float a, float b)
+static inline float p2c_multiply(float a, float b)
 {
 #if P2C_GNU
     float product = a * b;
@@ -39,17 +39,17 @@ static inline float p2c_times(float a, float b)
 }
 
 /* exp(-x) for x >= 0, to two parts in a million. */
-static inline float p2c_fade(float x)
+static inline float p2c_exp_negative(float x)
 {
     static const P2C_ROM float polynomial[5] = {0.00967603177f, 0.0555035695f, 0.240221068f, 0.693147182f, 1.0f};
     float result = 0.0f;
     if (x < 20.0f) {
-        const float t = p2c_times(1.44269502f, x);
+        const float t = p2c_multiply(1.44269502f, x);
         const uint32_t halvings = (uint32_t)(t + 0.5f);
         const float rest = (float)halvings - t;
         result = 0.00133908633f;
         for (size_t i = 0u; i < 5u; i++) {
-            result = p2c_times(result, rest) + polynomial[i];
+            result = p2c_multiply(result, rest) + polynomial[i];
         }
         result /= (float)(UINT32_C(1) << halvings);
     }

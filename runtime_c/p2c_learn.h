@@ -104,13 +104,13 @@ static void p2c_look(const P2C_ROM p2c_config_t *c, const float *history, p2c_vi
     for (size_t i = 0u; i < P2C_FACTORS; i++) {
         const P2C_ROM p2c_factor_t *factor = &c->factors[i];
         const float value = (factor->less == factor->at) ? history[factor->at] : (history[factor->at] - history[factor->less]);
-        view->factors[i] = p2c_times(value - factor->origin, factor->scale);
+        view->factors[i] = p2c_multiply(value - factor->origin, factor->scale);
     }
     view->factors[P2C_FACTORS] = 1.0f;
     for (size_t j = 0u; j < P2C_TERMS; j++) {
         float term = view->factors[c->terms[j][0]];
         for (size_t power = 1u; power < P2C_DEGREE; power++) {
-            term = p2c_times(term, view->factors[c->terms[j][power]]);
+            term = p2c_multiply(term, view->factors[c->terms[j][power]]);
         }
         view->terms[j] = term;
     }
@@ -121,7 +121,7 @@ static float p2c_dot(const float *parameters, const float *terms)
     float sum = 0.0f;
     P2C_UNROLLED
     for (size_t j = 0u; j < P2C_TERMS; j++) {
-        sum += p2c_times(parameters[j], terms[j]);
+        sum += p2c_multiply(parameters[j], terms[j]);
     }
     return sum;
 }
@@ -134,10 +134,10 @@ static void p2c_measure(const p2c_state_t *s, p2c_view_t *view)
     for (size_t i = 0u; i < s->rules; i++) {
         float sum = 0.0f;
         for (size_t j = 0u; j < P2C_PREMISES; j++) {
-            const float widths = p2c_times(view->factors[j] - s->rule[i].centre[j], s->rule[i].inverse_width[j]);
-            sum += p2c_times(widths, widths);
+            const float widths = p2c_multiply(view->factors[j] - s->rule[i].centre[j], s->rule[i].inverse_width[j]);
+            sum += p2c_multiply(widths, widths);
         }
-        view->distances[i] = p2c_times(0.5f, sum);
+        view->distances[i] = p2c_multiply(0.5f, sum);
         view->nearest = (view->distances[i] < view->distances[view->nearest]) ? i : view->nearest;
     }
 }
@@ -146,7 +146,7 @@ static void p2c_measure(const p2c_state_t *s, p2c_view_t *view)
 static void p2c_blend(const P2C_ROM p2c_config_t *c, const p2c_state_t *s, p2c_view_t *view)
 {
     const float least = view->distances[view->nearest];
-    const float lower_share = p2c_fade(p2c_times(c->lower_spread - c->upper_spread, least));
+    const float lower_share = p2c_exp_negative(p2c_multiply(c->lower_spread - c->upper_spread, least));
     float upper_sum[P2C_OUTPUTS];
     float lower_sum[P2C_OUTPUTS];
     float upper_total = 0.0f;
@@ -157,17 +157,17 @@ static void p2c_blend(const P2C_ROM p2c_config_t *c, const p2c_state_t *s, p2c_v
         lower_sum[o] = 0.0f;
     }
     for (size_t i = 0u; i < s->rules; i++) {
-        const float upper = p2c_fade(p2c_times(c->upper_spread, view->distances[i] - least));
-        const float lower = p2c_fade(p2c_times(c->lower_spread, view->distances[i] - least));
-        view->weights[i] = upper + p2c_times(lower_share, lower);
+        const float upper = p2c_exp_negative(p2c_multiply(c->upper_spread, view->distances[i] - least));
+        const float lower = p2c_exp_negative(p2c_multiply(c->lower_spread, view->distances[i] - least));
+        view->weights[i] = upper + p2c_multiply(lower_share, lower);
         upper_total += upper;
         lower_total += lower;
         total += view->weights[i];
         for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
             const float local = (upper > 0.0f) ? p2c_dot(s->rule[i].parameters[o], view->terms) : 0.0f;
             view->local[i][o] = local;
-            upper_sum[o] += p2c_times(upper, local);
-            lower_sum[o] += p2c_times(lower, local);
+            upper_sum[o] += p2c_multiply(upper, local);
+            lower_sum[o] += p2c_multiply(lower, local);
         }
     }
     for (size_t i = 0u; i < s->rules; i++) {
@@ -176,8 +176,8 @@ static void p2c_blend(const P2C_ROM p2c_config_t *c, const p2c_state_t *s, p2c_v
     for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
         const float upper = upper_sum[o] / upper_total;
         const float lower = lower_sum[o] / lower_total;
-        view->y[o] = p2c_times(0.5f, upper + lower);
-        view->doubt[o] = p2c_times(0.5f, p2c_abs(upper - lower));
+        view->y[o] = p2c_multiply(0.5f, upper + lower);
+        view->doubt[o] = p2c_multiply(0.5f, p2c_abs(upper - lower));
     }
 }
 
@@ -208,17 +208,17 @@ static void p2c_new_set(const P2C_ROM p2c_config_t *c, p2c_state_t *s, size_t j,
     size_t closest = 0u;
     float least = FLT_MAX;
     for (size_t i = 0u; i < s->rules; i++) {
-        const float widths = p2c_abs(p2c_times(z - s->rule[i].centre[j], s->rule[i].inverse_width[j]));
+        const float widths = p2c_abs(p2c_multiply(z - s->rule[i].centre[j], s->rule[i].inverse_width[j]));
         closest = (widths < least) ? i : closest;
         least = (widths < least) ? widths : least;
     }
     const float centre = s->rule[closest].centre[j];
     const float count = s->rule[closest].count;
-    const float similarity = p2c_fade(p2c_times(0.5f, p2c_times(least, least)));
-    const float width = p2c_within(p2c_times(c->overlap, p2c_abs(z - centre)), c->least_width, FLT_MAX);
+    const float similarity = p2c_exp_negative(p2c_multiply(0.5f, p2c_multiply(least, least)));
+    const float width = p2c_within(p2c_multiply(c->overlap, p2c_abs(z - centre)), c->least_width, FLT_MAX);
     if (similarity > c->similar_set) {
         if (similarity <= c->same_set) {
-            s->rule[closest].centre[j] = (z + p2c_times(count, centre)) / (1.0f + count);
+            s->rule[closest].centre[j] = (z + p2c_multiply(count, centre)) / (1.0f + count);
             s->rule[closest].inverse_width[j] = 1.77245390f / (width + (1.0f / s->rule[closest].inverse_width[j]));
         }
         s->rule[s->rules].centre[j] = s->rule[closest].centre[j];
@@ -234,8 +234,8 @@ static uint16_t p2c_evolve(const P2C_ROM p2c_config_t *c, p2c_state_t *s, p2c_vi
 {
     const size_t nearest = view->nearest;
     const float least = view->distances[nearest];
-    const float membership = p2c_fade(p2c_times(c->upper_spread, least)) + p2c_fade(p2c_times(c->lower_spread, least));
-    const bool is_far = p2c_times(0.5f, membership) < c->creation;
+    const float membership = p2c_exp_negative(p2c_multiply(c->upper_spread, least)) + p2c_exp_negative(p2c_multiply(c->lower_spread, least));
+    const bool is_far = p2c_multiply(0.5f, membership) < c->creation;
     if (is_far && (s->rules < P2C_RULES)) {
         for (size_t j = 0u; j < P2C_PREMISES; j++) {
             p2c_new_set(c, s, j, view->factors[j]);
@@ -257,7 +257,7 @@ static uint16_t p2c_evolve(const P2C_ROM p2c_config_t *c, p2c_state_t *s, p2c_vi
     }
     const float rate = c->drift / (s->rule[nearest].count + 1.0f);
     for (size_t j = 0u; j < P2C_PREMISES; j++) {
-        s->rule[nearest].centre[j] += p2c_times(rate, view->factors[j] - s->rule[nearest].centre[j]);
+        s->rule[nearest].centre[j] += p2c_multiply(rate, view->factors[j] - s->rule[nearest].centre[j]);
     }
     s->rule[nearest].count += (s->rule[nearest].count < 65535.0f) ? 1.0f : 0.0f;
     return is_far ? P2C_RULES_FULL : 0u;
@@ -278,21 +278,21 @@ static void p2c_rls(const P2C_ROM p2c_config_t *c, float *restrict factors, cons
         float f = 0.0f;
         P2C_UNROLLED
         for (size_t l = 0u; l < j; l++) {
-            f += p2c_times(column[l], regressor[l]);
+            f += p2c_multiply(column[l], regressor[l]);
         }
         f += regressor[j];
-        const float v = p2c_times(column[j], f);
+        const float v = p2c_multiply(column[j], f);
         const float before = total;
         const float step = f / before;
-        total += p2c_times(f, v);
-        const float variance = p2c_times(p2c_times(column[j], before / total), growth);
+        total += p2c_multiply(f, v);
+        const float variance = p2c_multiply(p2c_multiply(column[j], before / total), growth);
         column[j] = (variance < c->most_variance) ? variance : c->most_variance;
         P2C_UNROLLED
         for (size_t l = 0u; l < j; l++) {
             const float u = column[l];
             const float b = gain[l];
-            column[l] = u - p2c_times(b, step);
-            gain[l] = b + p2c_times(u, v);
+            column[l] = u - p2c_multiply(b, step);
+            gain[l] = b + p2c_multiply(u, v);
         }
         gain[j] = v;
         column = &column[j + 1u];
@@ -300,7 +300,7 @@ static void p2c_rls(const P2C_ROM p2c_config_t *c, float *restrict factors, cons
     const float share = 1.0f / total;
     P2C_UNROLLED
     for (size_t j = 0u; j < P2C_TERMS; j++) {
-        gain[j] = p2c_times(gain[j], share);
+        gain[j] = p2c_multiply(gain[j], share);
     }
 }
 
@@ -311,13 +311,13 @@ static void p2c_update(const P2C_ROM p2c_config_t *c, p2c_state_t *s, const p2c_
     for (size_t i = 0u; (i < P2C_RULES) && (i < s->rules); i++) {
         if ((basis->weights[i] > 0.0f) && ((basis->weights[i] >= c->least_weight) || (i == basis->nearest))) {
             float gain[P2C_TERMS];
-            const float lambda = 1.0f - p2c_times(c->forgetting, basis->weights[i]);
+            const float lambda = 1.0f - p2c_multiply(c->forgetting, basis->weights[i]);
             p2c_rls(c, s->rule[i].covariance, basis->terms, basis->weights[i], lambda, gain);
             for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
                 const float error = (P2C_LOCAL != 0u) ? (errors[o] + (view->y[o] - view->local[i][o])) : errors[o];
                 P2C_UNROLLED
                 for (size_t j = 0u; j < P2C_TERMS; j++) {
-                    s->rule[i].parameters[o][j] += p2c_times(error, gain[j]);
+                    s->rule[i].parameters[o][j] += p2c_multiply(error, gain[j]);
                 }
             }
         }
@@ -340,17 +340,17 @@ static void p2c_anchor(const P2C_ROM p2c_config_t *c, p2c_state_t *s, const p2c_
         float gain[P2C_TERMS];
         float level = 0.0f;
         for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
-            level += s->mean_square[o] + p2c_times(0.1f, s->simulated_square[o]);
+            level += s->mean_square[o] + p2c_multiply(0.1f, s->simulated_square[o]);
         }
         for (size_t l = 0u; l < P2C_TERMS; l++) {
             regressor[l] = (l == j) ? 1.0f : 0.0f;
         }
-        const float weight = p2c_times(p2c_times(c->anchor, level), p2c_times((float)s->rules, basis->weights[i]));
+        const float weight = p2c_multiply(p2c_multiply(c->anchor, level), p2c_multiply((float)s->rules, basis->weights[i]));
         p2c_rls(c, s->rule[i].covariance, regressor, p2c_within(weight, 1e-12f, 1e6f), 1.0f, gain);
         for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
             const float error = trained->parameters[o][j] - s->rule[i].parameters[o][j];
             for (size_t l = 0u; l < P2C_TERMS; l++) {
-                s->rule[i].parameters[o][l] += p2c_times(error, gain[l]);
+                s->rule[i].parameters[o][l] += p2c_multiply(error, gain[l]);
             }
         }
     }
@@ -364,7 +364,7 @@ static void p2c_widen_or_narrow(const P2C_ROM p2c_config_t *c, p2c_state_t *s, s
     float half = s->half_width[o];
     /* In sections: multiplied out, this filter is unstable in float32. */
     for (size_t i = 0u; (c->filter > 0.0f) && (i < 4u); i++) {
-        s->filtered[o][i] = p2c_times(c->filter, s->filtered[o][i]) + p2c_times(1.0f - c->filter, tested);
+        s->filtered[o][i] = p2c_multiply(c->filter, s->filtered[o][i]) + p2c_multiply(1.0f - c->filter, tested);
         tested = s->filtered[o][i];
     }
     const bool is_miss = p2c_abs(tested - centre) > (doubt + half);
@@ -375,10 +375,10 @@ static void p2c_widen_or_narrow(const P2C_ROM p2c_config_t *c, p2c_state_t *s, s
         sum += s->recent[o][i];
     }
     s->recent[o][0] = y - centre;
-    const float rise = p2c_times(c->proportional, p2c_abs(y - centre)) + p2c_times(c->integral, p2c_abs(sum));
-    half = is_miss ? (half + rise) : p2c_times(c->shrink, half);
+    const float rise = p2c_multiply(c->proportional, p2c_abs(y - centre)) + p2c_multiply(c->integral, p2c_abs(sum));
+    half = is_miss ? (half + rise) : p2c_multiply(c->shrink, half);
 #else
-    half = p2c_times(half, 1.0f + p2c_times(0.1f, (is_miss ? 1.0f : 0.0f) - c->miss_rate));
+    half = p2c_multiply(half, 1.0f + p2c_multiply(0.1f, (is_miss ? 1.0f : 0.0f) - c->miss_rate));
 #endif
     s->half_width[o] = p2c_within(half, 1e-6f, 1e6f);
 }
@@ -387,16 +387,16 @@ static void p2c_widen_or_narrow(const P2C_ROM p2c_config_t *c, p2c_state_t *s, s
  * counts for little while a lasting change soon gets through. */
 static float p2c_track(float *mean_square, float error)
 {
-    const float square = p2c_times(error, error);
-    const float most = p2c_times(25.0f, *mean_square) + 1e-12f;
+    const float square = p2c_multiply(error, error);
+    const float most = p2c_multiply(25.0f, *mean_square) + 1e-12f;
     const bool is_cut = (P2C_GUARDED != 0u) && (square > most);
-    *mean_square += p2c_times((is_cut ? most : square) - *mean_square, 0.00390625f);
-    return is_cut ? p2c_times(error, most / square) : error;
+    *mean_square += p2c_multiply((is_cut ? most : square) - *mean_square, 0.00390625f);
+    return is_cut ? p2c_multiply(error, most / square) : error;
 }
 
 static float p2c_standard(const P2C_ROM p2c_signal_t *signal, float value)
 {
-    return p2c_times(p2c_within(value, signal->low, signal->high) - signal->mean, signal->inverse_deviation);
+    return p2c_multiply(p2c_within(value, signal->low, signal->high) - signal->mean, signal->inverse_deviation);
 }
 
 /* `outside` and `clamped` are the flags for this kind of signal. */
@@ -413,7 +413,7 @@ static bool p2c_is_number(float value)
 
 static float p2c_value(const P2C_ROM p2c_signal_t *signal, float standard)
 {
-    return signal->mean + p2c_times(standard, signal->deviation);
+    return signal->mean + p2c_multiply(standard, signal->deviation);
 }
 
 /* Hold a prediction within its limits. One that is no number becomes the mean. */
@@ -481,7 +481,7 @@ static void p2c_learn(const P2C_ROM p2c_config_t *c, p2c_state_t *s, p2c_view_t 
         are_numbers = are_numbers && p2c_is_number(errors[o]);
 #if P2C_INSTRUMENTS
         const float simulated = p2c_held(&c->signals[P2C_INPUTS + o], basis.y[o]);
-        const float pull = p2c_times(0.002f, p2c_track(&s->simulated_square[o], y[o] - simulated));
+        const float pull = p2c_multiply(0.002f, p2c_track(&s->simulated_square[o], y[o] - simulated));
         s->simulated[P2C_INPUTS + o] = (simulated == basis.y[o]) ? (simulated + pull) : y[o];
         s->simulated[P2C_INPUTS + P2C_OUTPUTS + o] = s->simulated[P2C_INPUTS + o];
 #endif

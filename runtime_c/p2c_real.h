@@ -57,12 +57,12 @@ P2C_INLINE p2c_real_t p2c_within(p2c_real_t x, p2c_real_t low, p2c_real_t high)
 
 static p2c_real_t p2c_from_fixed(int32_t x)
 {
-    return p2c_times((float)x, 9.5367431640625e-7f);
+    return p2c_multiply((float)x, 9.5367431640625e-7f);
 }
 
 static int32_t p2c_to_fixed(p2c_real_t x)
 {
-    return (int32_t)p2c_times(x, 1048576.0f);
+    return (int32_t)p2c_multiply(x, 1048576.0f);
 }
 
 P2C_INLINE p2c_real_t p2c_dot(const p2c_real_t *a, size_t stride, const p2c_real_t *b, size_t count)
@@ -70,7 +70,7 @@ P2C_INLINE p2c_real_t p2c_dot(const p2c_real_t *a, size_t stride, const p2c_real
     float sum = 0.0f;
     P2C_UNROLLED
     for (size_t i = 0u; i < count; i++) {
-        sum += p2c_times(a[i * stride], b[i]);
+        sum += p2c_multiply(a[i * stride], b[i]);
     }
     return p2c_within(sum, -256.0f, 256.0f);
 }
@@ -79,12 +79,12 @@ P2C_INLINE p2c_real_t p2c_dot(const p2c_real_t *a, size_t stride, const p2c_real
 
 P2C_INLINE p2c_real_t p2c_by(p2c_real_t a, p2c_real_t b)
 {
-    return p2c_within(p2c_times(a, b), -256.0f, 256.0f);
+    return p2c_within(p2c_multiply(a, b), -256.0f, 256.0f);
 }
 
 P2C_INLINE p2c_real_t p2c_five_eighths(p2c_real_t x)
 {
-    return p2c_times(0.625f, x);
+    return p2c_multiply(0.625f, x);
 }
 
 static p2c_real_t p2c_inverse(p2c_real_t x)
