@@ -79,7 +79,7 @@ def test_a_single_step_gives_the_plant_and_a_caution(at, delay, size):
     u, pulse = 50.0 * (np.arange(1000) >= at), np.repeat([0, 50.0, 0], 300)
     model = Narx().fit(u, response(u) + noise(1000, size))
     assert free_run_error(model, pulse, response(pulse), init=100) < 1.5  # 5% of the step
-    assert "moves only a few times" in model.fitted_.notes[-1]
+    assert any("large move" in finding.text for finding in model.fitted_.findings)
 
 
 def test_an_input_that_the_model_ignores_is_named():

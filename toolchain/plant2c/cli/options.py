@@ -164,6 +164,9 @@ fitting = _together(
     ),
     click.option("--order", type=int, metavar="N", help="The states of a state-space model."),
     click.option("--tables", type=int, metavar="N", help="Its lookup tables: 0, 1 or 2."),
+    click.option(
+        "--open-loop", is_flag=True, default=None, help="No controller moved the inputs, though it seems so."
+    ),
     click.option("--ahead", type=int, metavar="N", help="Fit for N-step prediction instead of free run."),
     click.option("--seed", type=int, metavar="N", help="For the random parts of the search.  [default: 0]"),
 )

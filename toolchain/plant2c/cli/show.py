@@ -175,6 +175,7 @@ def _model(fitted: Fitted) -> None:
     legend = [f"{word} is {s.name!r}" for word, s in zip(words, signals, strict=True) if word != s.name]
     legend += [f"one step is {in_words(period)}"] if period else []
     _say(fitted.text(), *([f"where {', '.join(legend)}"] if legend else []), *fitted.notes)
+    _say(*map(str, fitted.findings))
     names, baseline = (
         [signal.name for signal in fitted.outputs],
         fitted.baseline and fitted.baseline.validation,

@@ -7,12 +7,16 @@ from itertools import combinations
 import msgspec
 import numpy as np
 
-from plant2c.data import symptoms
+from plant2c.data import feedback, symptoms
 from plant2c.data.record import Floats, Record
+from plant2c.errors import InputError
 
 FEW_ROWS = 200
 FEWEST_ROWS_FOR_DYNAMICS = 32
 """Fewer rows have no spectrum or dead time worth estimating."""
+
+UNEXCITED_LOOP = "feedback without excitation"
+UNSTABLE = "unstable plant"
 
 _ALIKE = 0.95  # the correlation above which two inputs move together
 _SLOW = 0.01  # cycles per sample; an output with less bandwidth is oversampled
@@ -31,12 +35,19 @@ class Finding(msgspec.Struct, frozen=True):
         return f"{self.text} {self.advice}"
 
 
-def of_training_record(record: Record) -> Iterator[Finding]:
-    """Every finding that bears on a fit."""
-    yield from of_length(len(record))
+def of_training_record(record: Record, open_loop: bool = False) -> tuple[Finding, ...]:
+    """Every finding that bears on a fit. Raises InputError if the log cannot give a model of its plant.
+
+    With `open_loop`, the user vouches that no output acted on an input.
+    """
+    found = list(of_length(len(record)))
     for name, values in zip(record.output_names, record.y.T, strict=True):
-        yield from of_measurement(name, values, lambda row: f"sample {row + 1:,}")
-    yield from of_experiment(record)
+        found += of_measurement(name, values, lambda row: f"sample {row + 1:,}")
+    found += of_experiment(record, open_loop)
+    for finding in found:
+        if finding.kind in (UNEXCITED_LOOP, UNSTABLE):
+            raise InputError(f"{finding} If there was no controller, check -u and -y, or add --open-loop")
+    return tuple(found)
 
 
 def of_length(rows: int) -> Iterator[Finding]:
@@ -63,13 +74,17 @@ def of_measurement(name: str, values: Floats, place_of: Callable[[int], str]) ->
         yield Finding("clipped", name, text, advice)
 
 
-def of_experiment(record: Record) -> Iterator[Finding]:
+def of_experiment(record: Record, open_loop: bool = False) -> Iterator[Finding]:
     """How the inputs were moved, and how often they were sampled."""
     for name, text in _weaknesses(record):
         advice = "The model may be wrong for other inputs. Log a richer one: plant2c excite makes it."
         yield Finding("weak excitation", name, f"{name!r} {text}.", advice)
-    if len(record) >= FEWEST_ROWS_FOR_DYNAMICS:
-        yield from _oversampling(without_glitches(record))
+    if len(record) < FEWEST_ROWS_FOR_DYNAMICS:
+        return
+    record = without_glitches(record)
+    if not open_loop:
+        yield from _feedback(record)
+    yield from _oversampling(record)
 
 
 def without_glitches(record: Record) -> Record:
@@ -99,6 +114,36 @@ def _weaknesses(record: Record) -> Iterator[tuple[str, str]]:
                     inputs[second][0],
                     f"moves with {other!r}, so their effects cannot be told apart",
                 )
+
+
+def _feedback(record: Record) -> Iterator[Finding]:
+    for loop in feedback.loops(record):
+        name = record.input_names[loop.input]
+        output = record.output_names[loop.output]
+        if loop.is_excited:
+            text = f"The log was taken under feedback: {name!r} follows {output!r}."
+            advice = (
+                "It has other movement too, so it can show the plant. Test the model on another experiment."
+            )
+            yield Finding("feedback", name, text, advice)
+        else:
+            text = (
+                "The log cannot show the plant: it was taken under feedback at one set point, "
+                f"and nothing but {output!r} moves {name!r}. A fit would give the controller's inverse."
+            )
+            advice = (
+                f"Log a run that steps the set point, or adds a dither to {name!r}, or has the controller in "
+                "manual. plant2c excite makes such signals."
+            )
+            yield Finding(UNEXCITED_LOOP, name, text, advice)
+    for channel in feedback.unstable_outputs(record):
+        name = record.output_names[channel]
+        text = (
+            f"{name!r} would run away without the feedback that held it. "
+            "A stable model of an unstable plant answers in the wrong direction."
+        )
+        advice = "Model the closed loop instead, with its set point as the input."
+        yield Finding(UNSTABLE, name, text, advice)
 
 
 def _oversampling(record: Record) -> Iterator[Finding]:

@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from plant2c.data.findings import of_training_record
 from plant2c.data.record import Floats, Record, as_columns, numbered
 from plant2c.data.schedule import Schedule
 from plant2c.data.signals import describe
-from plant2c.data.symptoms import rare_moves
 from plant2c.errors import InputError
 from plant2c.files import PathLike
 from plant2c.graph.simulate import Simulator
@@ -52,6 +52,8 @@ class Model:
     ahead: int | None = None
     """Fit for predictions this many samples ahead, instead of for free run."""
     seed: int = 0
+    open_loop: bool = False
+    """Vouch that no output acted on an input, where the log looks as if one had."""
 
     def _identify(self, record: Record, core: Core | None) -> Identified:
         raise NotImplementedError
@@ -77,6 +79,7 @@ class Model:
         self.check_settings()
         ahead = None if self.ahead is None else int(self.ahead)
         inputs, outputs = describe(record)
+        findings = of_training_record(record, self.open_loop)
         # The matrices are small: threads only slow them, and change their rounding from machine to machine.
         with threadpool_limits(1):
             found = self._identify(record, core_named(target) if target else None)
@@ -102,6 +105,7 @@ class Model:
             found.baseline,
             (*record.notes, *found.notes, *_cautions(record, found.form)),
             Excerpt.of(excerpt),
+            findings=findings,
         )
         return self
 
@@ -213,11 +217,6 @@ def _cautions(record: Record, form: Form) -> Iterator[str]:
     used = {factor.channel for factor in form.factors if factor.kind == "u"}
     if unused := [repr(name) for channel, name in enumerate(record.input_names) if channel not in used]:
         yield f"The model ignores {', '.join(unused)}: the log shows no effect that is worth a term."
-    if rare_moves(record):
-        yield (
-            "An input moves only a few times, "
-            "so the held-out error shows little of how the model answers other inputs."
-        )
 
 
 def _enough_to_run_free(has_input: np.ndarray, has_output: np.ndarray, init: int) -> np.ndarray:

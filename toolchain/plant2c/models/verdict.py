@@ -21,6 +21,10 @@ class Verdict:
     is_linear: bool
 
     @property
+    def rejects(self) -> bool:
+        return self.rmse >= _CLEAR_GAIN * self.deviation
+
+    @property
     def is_warning(self) -> bool:
         return self.rmse > _POOR * self.deviation or self._no_better_than_linear
 
@@ -31,13 +35,14 @@ class Verdict:
         return self.rmse > _CLEAR_GAIN * self.baseline_rmse - 1e-7 * self.deviation
 
     def __str__(self) -> str:
-        if self.rmse >= _CLEAR_GAIN * self.deviation:
+        if self.rejects:
             return (
                 f"For {self.output}, the model is no better than the mean. "
                 "Do not use it: check the columns and the log."
             )
         share = f"the error is {100 * self.rmse / self.deviation:.2g}% of its deviation"
-        share += ", which is poor" if self.rmse > _POOR * self.deviation else ""
+        if self.rmse > _POOR * self.deviation:
+            share += ", which is poor"
         if self._no_better_than_linear and self.baseline_rmse is not None:
             ratio = self.rmse / max(self.baseline_rmse, 1e-7 * self.deviation)
             worse = f", but {ratio:.2g} times worse" if ratio > 1.2 else ""
@@ -68,3 +73,9 @@ def verdicts(fitted: Fitted, test: Evaluation | None = None) -> list[Verdict]:
         )
         for i, signal in enumerate(fitted.outputs)
     ]
+
+
+def warnings_of(fitted: Fitted) -> list[str]:
+    """What travels with a model into every later command, its header and its folder's README."""
+    poor = [str(verdict) for verdict in verdicts(fitted) if verdict.is_warning]
+    return [*poor, *map(str, fitted.findings), *fitted.notes]

@@ -73,7 +73,7 @@ class Auto(Model):
                 "no kind of model has all these settings: "
                 f"{', '.join(given)}{', and learns' * destination.options.learn}"
             )
-        given |= {"ahead": self.ahead, "seed": self.seed}
+        given |= {"ahead": self.ahead, "seed": self.seed, "open_loop": self.open_loop}
         jobs = -1 if self.jobs is None else whole_number("jobs", self.jobs, 1, 4096)
         if len(kinds) == 1 and not budget:
             if self.effort != "normal":
@@ -90,7 +90,7 @@ def make_model(kind: str = Auto.KIND, **settings: Any) -> Model:
     own = {name: settings.pop(name) for name in Auto().get_params() if name in settings}
     if kind == Auto.KIND:
         return Auto(given=settings or None).set_params(**own)
-    if own.keys() - {"ahead", "seed"}:
+    if own.keys() - {"ahead", "seed", "open_loop"}:
         return Auto(families=[model_named(kind, **settings).KIND], given=settings).set_params(**own)
     return model_named(kind, **settings, **own)
 

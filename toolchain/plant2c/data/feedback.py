@@ -1,0 +1,231 @@
+"""Recognising a log that was taken under feedback, and whether it still shows the plant.
+
+A controller computes the input from the output. If nothing else moves the input, the only exact relation
+in the log is the controller's, and a fit finds its inverse with a tiny error. So each input is regressed on
+the outputs, to see whether it follows a control law, and how much of its movement came from elsewhere.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from plant2c.data.record import Floats, Integers, Mask, Record
+
+_MOST_ROWS = 16384
+_FEWEST_ROWS = 60  # four for each coefficient of the largest regression
+_LAW_ORDER = 4  # enough for a PID with a filter, acting a sample or two late
+_OWN_ORDER = 12  # the input's own past gets more lags than the law, so that it is a hard rival
+_PLANT_ORDER = 8
+
+# Errors of a law, as shares of the error with which the input's own past predicts it.
+_FOLLOWS = 0.3
+_EXACT = 0.05  # little more than the rounding of the log
+_INDEPENDENT = 0.5  # so much of the input comes from elsewhere that a one-step fit finds the plant
+
+_USABLE_INVERSE = 0.5  # of the output's deviation; with a larger error the inverse would not pass as a model
+_REGULATED = 0.2  # with a static gain below this, in deviations, the law has integral action
+_STATIC = 0.98  # the correlation of an input that is proportional to the output
+_WHITE = 0.95  # the share of a white input's deviation that its past leaves unpredicted
+_BOUNDED = 2.3  # kurtosis: 1.8 for uniform levels and 1 for binary ones, but 3 for sensor noise
+_DETERMINISTIC = 1e-3  # the share left unpredicted of an input that is a formula, such as a few sines
+_QUIET_SHARE = 0.6  # of the rows, in which neither a set point nor a dither is expected to step
+_ABRUPT = 0.1  # the error in those rows beside that in all; for normal errors it would be 0.46
+_TRIMMING_ROUNDS = 4
+_SIGNIFICANT = 6  # standard errors; far beyond chance, since the residuals are not quite white
+_RUNAWAY = 10  # time constants of an unstable pole that the log outlasts, which no open loop would
+
+
+@dataclass(frozen=True)
+class Loop:
+    """An input that follows an output."""
+
+    input: int
+    output: int
+    is_excited: bool
+    """Something besides the output moves the input, such as a set point or a dither."""
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """One input and one output, standardised, and the rows that have their lags."""
+
+    u: Floats
+    y: Floats
+    rows: Integers
+
+    def own_past(self) -> Floats:
+        return _lags(self.u, self.rows, 1, _OWN_ORDER, constant=True)
+
+    def law(self, first_lag: int) -> Floats:
+        past_inputs = _lags(self.u, self.rows, 1, _LAW_ORDER - 1, constant=True)
+        return np.hstack([past_inputs, _lags(self.y, self.rows, first_lag, _LAW_ORDER)])
+
+    @property
+    def target(self) -> Floats:
+        return self.u[self.rows]
+
+
+def loops(record: Record) -> Iterator[Loop]:
+    record = record.thinned(_MOST_ROWS)
+    for channel in range(record.u.shape[1]):
+        found = _likeliest_pair(record, channel)
+        if found is None:
+            continue
+        output, pair = found
+        share = _error_share(pair, 0)
+        if share > _INDEPENDENT and _follows_between_steps(pair):
+            yield Loop(channel, output, is_excited=True)
+        elif share < _FOLLOWS and not _could_be_feedthrough(pair):
+            yield Loop(channel, output, is_excited=not _inverse_explains_output(pair))
+
+
+def unstable_outputs(record: Record) -> Iterator[int]:
+    """Those that would run away without a controller.
+
+    A one-step fit of high order finds the plant even under feedback, given an input with movement of its own.
+    """
+    record = record.thinned(_MOST_ROWS)
+    rows = record.rows_after(_OWN_ORDER)
+    inputs = record.u.shape[1]
+    if not inputs or len(rows) < _FEWEST_ROWS * (inputs + 1):
+        return
+    pairs = (_likeliest_pair(record, channel) for channel in range(inputs))
+    if any(found and _error_share(found[1], 0) < _INDEPENDENT for found in pairs):
+        return
+    past_inputs = np.hstack([_lags(_standardised(u), rows, 1, _PLANT_ORDER) for u in record.u.T])
+    for channel, values in enumerate(record.y.T):
+        y = _standardised(values)
+        regressors = np.hstack([_lags(y, rows, 1, _PLANT_ORDER, constant=True), past_inputs])
+        if _runs_away(regressors, y[rows]):
+            yield channel
+
+
+def _runs_away(regressors: Floats, target: Floats) -> bool:
+    """Whether the autoregressive part, which follows the constant, has a real pole clearly above 1."""
+    coefficients, residuals = _regress(regressors, target)
+    lags = slice(1, _PLANT_ORDER + 1)
+    poles = np.roots([1, *-coefficients[lags]])
+    pole = poles[np.isreal(poles)].real.max(initial=0)
+    if (pole - 1) * len(target) < _RUNAWAY:
+        return False
+    # The characteristic polynomial is then negative at 1.
+    weights = np.zeros(len(coefficients))
+    weights[lags] = 1
+    characteristic = 1 - weights @ coefficients
+    return bool(characteristic < -_SIGNIFICANT * _standard_error(regressors, residuals, weights))
+
+
+def _likeliest_pair(record: Record, channel: int) -> tuple[int, _Pair] | None:
+    """The input with the output that best predicts it, at the instants at which a controller could act."""
+    u = record.u[:, channel]
+    changes = np.flatnonzero((np.diff(u) != 0) & (record.age[1:] > 0)) + 1
+    if len(changes) < _FEWEST_ROWS:
+        return None
+    # A controller may run at a fraction of the logger's rate.
+    in_one_stretch = np.diff(changes) == np.diff(record.age[changes])
+    period = max(int(np.gcd.reduce(np.diff(changes)[in_one_stretch])), 1)
+    kept = np.arange(len(record)) if period == 1 else _instants(record, changes, period)
+    rows = np.flatnonzero((record.age[kept] >= _OWN_ORDER * period) & record.is_measured[kept])
+    rows = rows[rows >= _OWN_ORDER]
+    if len(rows) < _FEWEST_ROWS:
+        return None
+    pairs = [_Pair(_standardised(u[kept]), _standardised(y[kept]), rows) for y in record.y.T]
+    errors = [_regress(pair.law(0), pair.target)[1].std() for pair in pairs]
+    best = int(np.argmin(errors))
+    return best, pairs[best]
+
+
+def _instants(record: Record, changes: Integers, period: int) -> Integers:
+    """Every `period`-th row of each stretch, in step with the input's changes there."""
+    stretch_of = np.repeat(np.arange(len(record.starts)), record.lengths)
+    phases = np.zeros(len(record.starts), dtype=int)
+    phases[stretch_of[changes]] = record.age[changes] % period
+    return np.flatnonzero(record.age % period == phases[stretch_of])
+
+
+def _error_share(pair: _Pair, first_lag: int) -> float:
+    """The law's error beside that of the input's own past; 1 if the input leaves nothing to explain."""
+    innovation = _regress(pair.own_past(), pair.target)[1].std()
+    if innovation < _DETERMINISTIC:
+        return 1.0
+    return float(_regress(pair.law(first_lag), pair.target)[1].std() / innovation)
+
+
+def _could_be_feedthrough(pair: _Pair) -> bool:
+    """The output of a plant that answers within the sample tells its input too. These signs set it apart."""
+    if _error_share(pair, 1) < _FOLLOWS:
+        return False  # earlier outputs tell the next input, which no plant can do
+    coefficients = _regress(pair.law(0), pair.target)[0]
+    on_inputs = coefficients[1:_LAW_ORDER]
+    on_outputs = coefficients[_LAW_ORDER:]
+    innovations = _regress(pair.own_past(), pair.target)[1]
+    is_bounded = np.mean(innovations**4) < _BOUNDED * innovations.var() ** 2
+    is_white = innovations.std() > _WHITE
+    is_held = np.median(np.abs(np.diff(pair.u))) == 0
+    opposes = on_outputs[0] < 0
+    if is_bounded or is_held or (is_white and not opposes):
+        return True  # a test signal
+    has_integral_action = abs(1 - on_inputs.sum()) < _REGULATED * abs(on_outputs.sum())
+    is_proportional = abs(np.mean(pair.u * pair.y)) > _STATIC
+    has_derivative_action = opposes and not is_white
+    is_exact = _error_share(pair, 0) < _EXACT
+    return not (has_integral_action or (is_exact and (is_proportional or has_derivative_action)))
+
+
+def _inverse_explains_output(pair: _Pair) -> bool:
+    """Whether the law, solved for the output, gives the output from the input alone.
+
+    A set point that moves smoothly hides in a law's one-step residuals, but shows in this free run.
+    """
+    regressors = pair.law(0)
+    coefficients, residuals = _regress(regressors, pair.target)
+    on_outputs = np.arange(len(coefficients)) >= _LAW_ORDER
+    if abs(coefficients[on_outputs].sum()) < _SIGNIFICANT * _standard_error(
+        regressors, residuals, on_outputs
+    ):
+        return False  # it says nothing of the output's level
+    # Dividing spectra runs the inverse whether or not it is causal.
+    response = np.abs(np.fft.fft(coefficients[on_outputs], len(residuals)))
+    spectrum = np.abs(np.fft.fft(residuals, norm="ortho"))
+    errors = spectrum / np.maximum(response, np.finfo(float).eps)
+    return bool(np.sqrt(np.mean(errors**2)) < _USABLE_INVERSE)
+
+
+def _follows_between_steps(pair: _Pair) -> bool:
+    """Whether a law holds in most rows, and is broken in the others by a set point or a dither."""
+    law = pair.law(0)
+    error, quiet = _trimmed_fit(law, pair.target, np.ones(len(pair.rows), dtype=bool))
+    innovation, _ = _trimmed_fit(pair.own_past(), pair.target, quiet)
+    is_broken_elsewhere = error < _ABRUPT * _regress(law, pair.target)[1].std()
+    return bool(innovation > _DETERMINISTIC and error < _FOLLOWS * innovation and is_broken_elsewhere)
+
+
+def _trimmed_fit(regressors: Floats, target: Floats, quiet: Mask) -> tuple[float, Mask]:
+    """Least squares on the rows that it fits best, starting from these: its RMS error there, and the rows."""
+    for _ in range(_TRIMMING_ROUNDS):
+        coefficients = _regress(regressors[quiet], target[quiet])[0]
+        errors = np.abs(target - regressors @ coefficients)
+        quiet = errors <= np.quantile(errors, _QUIET_SHARE)
+    return float(np.sqrt(np.mean(errors[quiet] ** 2))), quiet
+
+
+def _standardised(values: Floats) -> Floats:
+    return (values - values.mean()) / (values.std() or 1)
+
+
+def _lags(values: Floats, rows: Integers, first: int, last: int, constant: bool = False) -> Floats:
+    columns = [values[rows - lag] for lag in range(first, last + 1)]
+    return np.column_stack([np.ones(len(rows)), *columns] if constant else columns)
+
+
+def _regress(regressors: Floats, target: Floats) -> tuple[Floats, Floats]:
+    """The least-squares coefficients, and the residuals."""
+    coefficients = np.linalg.lstsq(regressors, target)[0]
+    return coefficients, target - regressors @ coefficients
+
+
+def _standard_error(regressors: Floats, residuals: Floats, weights: Floats | Mask) -> float:
+    """Of a weighted sum of the coefficients."""
+    variance = residuals.var() * weights @ np.linalg.pinv(regressors.T @ regressors, hermitian=True) @ weights
+    return float(np.sqrt(max(variance, 0)))
