@@ -44,7 +44,7 @@ typedef uint16_t model_status_t;
 #define MODEL_INPUT_CLAMPED           0x04u /* an input was beyond its range, and the limit was used */
 #define MODEL_OUTPUT_SATURATED        0x08u /* an output stopped at the end of its range */
 #define MODEL_MEASUREMENT_CLAMPED     0x10u /* a measurement was beyond its range, and the limit was used */
-#define MODEL_STATE_SATURATED         0x20u /* an inner state stopped at the end of its range */
+#define MODEL_STATE_SATURATED         0x20u /* an inner state or value stopped at the end of its range */
 
 /* Private to the functions below. It holds no pointers, so it may be copied. */
 typedef struct {

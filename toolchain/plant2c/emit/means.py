@@ -1,45 +1,51 @@
 """Means weighted by the strengths of rules, in C."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from plant2c.emit.sums import Local
-from plant2c.emit.text import Names, Statement, listed
+from plant2c.emit.scope import Array, FunctionScope
+from plant2c.emit.text import Statement, listed
 from plant2c.fixed.program import Mean
 
-
-@dataclass(frozen=True)
-class RuleNumbers:
-    premises: int
-    centres: tuple[int, ...]
-    gains: tuple[int, ...]
+_MOST_PER_LINE = 8
 
 
 class Means:
     """Those of one function. Outputs that have the same rules share their strengths."""
 
-    def __init__(
-        self, locals_: Mapping[int, Local], names: Names, arrays: dict[RuleNumbers, str], model_name: str
-    ) -> None:
-        self._locals, self._names, self._arrays, self._model_name = locals_, names, arrays, model_name
-        self._strengths: dict[tuple[tuple[int, ...], RuleNumbers], str] = {}
+    def __init__(self, scope: FunctionScope) -> None:
+        self._scope = scope
+        self._strengths: dict[tuple[tuple[int, ...], str], str] = {}
 
     def define(self, op: Mean, name: str) -> list[Statement]:
-        numbers, rules, lines = RuleNumbers(len(op.premises), op.centres, op.gains), len(op.values), []
-        if (op.premises, numbers) not in self._strengths:
-            stem = self._arrays.setdefault(numbers, f"{self._model_name}_rules{len(self._arrays) + 1}")
-            premises, strengths = self._names.claim("premises"), self._names.claim("strengths")
-            self._strengths[op.premises, numbers] = strengths
-            lines += [*self._array(premises, op.premises), f"int64_t {strengths}[{rules}];"]
-            lines.append(
-                f"p2c_fire({premises}, {numbers.premises}u, {stem}_centres, "
-                f"{stem}_gains, {rules}u, {strengths});"
-            )
-        values = self._names.claim(f"{name}_values")
-        mean = (
-            f"const int32_t {name} = p2c_mean({self._strengths[op.premises, numbers]}, {values}, {rules}u);"
+        stem = self._declare_rules(op)
+        rules = len(op.values)
+        lines = []
+        if (op.premises, stem) not in self._strengths:
+            premises = self._scope.claim("premises")
+            strengths = self._scope.claim("strengths")
+            self._strengths[op.premises, stem] = strengths
+            lines += [
+                *self._array(premises, op.premises),
+                f"int64_t {strengths}[{rules}];",
+                f"p2c_fire({premises}, {len(op.premises)}u, {stem}_centres, "
+                f"{stem}_gains, {rules}u, {strengths});",
+            ]
+        values = self._scope.claim(f"{name}_values")
+        lines += [
+            *self._array(values, op.values),
+            f"const int32_t {name} = p2c_mean({self._strengths[op.premises, stem]}, {values}, {rules}u);",
+        ]
+        return list(map(Statement, lines))
+
+    def _declare_rules(self, op: Mean) -> str:
+        self._scope.file.headers.add("rules")
+        row_length = min(len(op.premises), _MOST_PER_LINE)
+        return self._scope.file.declare(
+            "rules",
+            "A row for each rule, and a column for each premise. A gain is the inverse of a width.",
+            Array("_centres", "int32_t", op.centres, row_length),
+            Array("_gains", "int32_t", op.gains, row_length),
         )
-        return list(map(Statement, [*lines, *self._array(values, op.values), mean]))
 
     def _array(self, name: str, nodes: Sequence[int]) -> list[str]:
-        return listed(f"const int32_t {name}", [self._locals[node].narrowed_to(32) for node in nodes])
+        return listed(f"const int32_t {name}", [self._scope.int32(node) for node in nodes])

@@ -1,51 +1,70 @@
 """Networks in C: constant weights, and one call of the runtime for each layer."""
 
-from collections.abc import Mapping
-
-from plant2c.emit.sums import Local
-from plant2c.emit.text import Names, Statement, listed
+from plant2c.emit.scope import Array, FileScope, FunctionScope
+from plant2c.emit.text import Statement, listed
 from plant2c.fixed.program import Network
-from plant2c.graph.layers import Layer, lengths
+from plant2c.graph.layers import Layer, Lengths, lengths
 
 
-def network_statements(
-    op: Network,
-    name: str,
-    locals_: Mapping[int, Local],
-    names: Names,
-    arrays: dict[Layer[int], str],
-    model_name: str,
-) -> list[Statement]:
+def network_statements(scope: FunctionScope, op: Network, name: str) -> list[Statement]:
     """They leave the network's outputs in the array `name`."""
+    scope.file.headers.add("network")
     before, after = (["0"] * count * op.layers[0].width for count in op.layers[0].padding)
-    words = [*before, *(locals_[node].as_type(op.bits, "p2c_word_t") for node in op.operands), *after]
-    given = names.claim("layer0")
-    lines = listed(f"P2C_ALIGNED const p2c_word_t {given}", words)
-    for number, (layer, length) in enumerate(
-        zip(op.layers, lengths(op.layers, len(op.operands)), strict=True), start=1
-    ):
-        stem, sums = arrays.setdefault(layer, f"{model_name}_layer{len(arrays) + 1}"), len(layer.biases)
-        shape, made = names.claim(f"shape{number}"), names.claim(f"layer{number}")
-        sizes = {
-            "positions": length.summed,
-            "width": layer.width,
-            "taps": layer.taps,
-            "sums": sums,
-            "shift": layer.shift,
-        }
-        fields = ", ".join(f".{field} = {value}u" for field, value in sizes.items())
+    operands = [scope.values[node].as_type(op.bits, "p2c_word_t") for node in op.operands]
+    given = scope.claim("layer0")
+    lines = listed(f"P2C_ALIGNED const p2c_word_t {given}", [*before, *operands, *after])
+    sizes = lengths(op.layers, len(op.operands))
+    for number, (layer, size) in enumerate(zip(op.layers, sizes, strict=True), start=1):
+        stem = _declare_layer(scope.file, layer, op.bits)
+        shape = scope.claim(f"shape{number}")
         arguments = f"{stem}_weights, {stem}_biases, {shape}, {given}"
-        lines += ["", f"const p2c_shape_t {shape} = {{{fields}}};"]
+        lines += ["", f"const p2c_shape_t {shape} = {{{_shape_fields(layer, size)}}};"]
         if number == len(op.layers):
-            lines += [f"int32_t {name}[{sums}];", f"p2c_dense({arguments}, {name});"]
-            break
-        lead, trail = (count * sums for count in op.layers[number].padding)
-        first, end = f"&{made}[{lead}]" if lead else made, lead + length.kept * sums
-        lines.append(f"P2C_ALIGNED p2c_word_t {made}[{max(end + trail, lead + length.summed * sums)}];")
-        lines.append(f"p2c_convolve{'_complex' * layer.is_complex}({arguments}, {first});")
-        lines += [f"p2c_pool({first}, {length.summed}u, {sums}u, {layer.pooled}u);"] * bool(layer.pooled)
-        lines += [
-            f"p2c_pad(&{made}[{start}], {count}u);" for start, count in ((0, lead), (end, trail)) if count
-        ]
-        given = made
+            lines += [f"int32_t {name}[{len(layer.biases)}];", f"p2c_dense({arguments}, {name});"]
+        else:
+            given = scope.claim(f"layer{number}")
+            lines += _hidden_layer(layer, size, op.layers[number].padding, arguments, given)
     return list(map(Statement, lines))
+
+
+def _declare_layer(file: FileScope, layer: Layer[int], bits: int) -> str:
+    kind = "Complex" if layer.is_complex else "Real"
+    return file.declare(
+        "layer",
+        f"{kind} filters: each is {layer.kernel} places of {layer.width} words.",
+        Array("_weights", "p2c_word_t", layer.weights, 12 if bits == 16 else 8, is_aligned=True),
+        Array("_biases", "p2c_total_t", layer.biases, 8 if bits == 16 else 4),
+    )
+
+
+def _shape_fields(layer: Layer[int], size: Lengths) -> str:
+    fields = {
+        "positions": size.summed,
+        "width": layer.width,
+        "taps": layer.taps,
+        "sums": len(layer.biases),
+        "shift": layer.shift,
+    }
+    return ", ".join(f".{field} = {value}u" for field, value in fields.items())
+
+
+def _hidden_layer(
+    layer: Layer[int], size: Lengths, next_padding: tuple[int, int], arguments: str, made: str
+) -> list[str]:
+    """It fills the array `made`, with the zeros that the next layer wants at each end."""
+    sums = len(layer.biases)
+    lead, trail = (count * sums for count in next_padding)
+    first = f"&{made}[{lead}]" if lead else made
+    end = lead + size.kept * sums
+    convolve = "p2c_convolve_complex" if layer.is_complex else "p2c_convolve"
+    lines = [
+        f"P2C_ALIGNED p2c_word_t {made}[{max(end + trail, lead + size.summed * sums)}];",
+        f"{convolve}({arguments}, {first});",
+    ]
+    if layer.pooled:
+        lines.append(f"p2c_pool({first}, {size.summed}u, {sums}u, {layer.pooled}u);")
+    if lead:
+        lines.append(f"p2c_pad(&{made}[0], {lead}u);")
+    if trail:
+        lines.append(f"p2c_pad(&{made}[{end}], {trail}u);")
+    return lines

@@ -1,8 +1,7 @@
 """The integer graph as ONNX with the C's bits.
 
 It computes in int64, and keeps to operators that onnxruntime gets exactly right there: MatMul adds up, Mod
-and Div shift,
-and Where compares.
+and Div shift, and Where compares.
 """
 
 from collections.abc import Mapping
@@ -14,10 +13,12 @@ import onnx
 from plant2c.emit.onnx_sheet import Sheet, Tensor
 from plant2c.fixed import program as ops
 from plant2c.fixed.interpreter import Interpreter
-from plant2c.fixed.program import CELL_FORMATS, DECAY, HIGH_WORD_SHIFT, Program
+from plant2c.fixed.program import CELL_FORMATS, DECAY, HIGH_WORD_SHIFT, MANTISSA_BITS, Program
 from plant2c.graph.layers import lengths, paired
 
 _WORDS = {16: np.int16, 32: np.int32, 64: np.int64}
+_LONGEST_SHIFT = 62  # 2**63 is no int64
+_POWERS_OF_TWO = 1 << np.arange(32)
 
 
 def integer_model(program: Program, name: str, facts: Mapping[str, Any]) -> onnx.ModelProto:
@@ -38,8 +39,19 @@ def integer_model(program: Program, name: str, facts: Mapping[str, Any]) -> onnx
                 value = sheet.mean(op, values)
             case ops.Network():
                 value = sheet.network(op, values)
-            case ops.Element(network, index):
-                value = sheet.column(values[network], index)
+            case ops.MatrixProduct():
+                value = sheet.matrix_product(op, values)
+            case ops.Element(vector, index):
+                value = sheet.column(values[vector], index)
+            case ops.Select(test, threshold, below, otherwise):
+                is_below = sheet.op("Less", values[test], threshold)
+                value = sheet.op("Where", is_below, values[below], values[otherwise])
+            case ops.Divide(numerator, divisor):
+                value = sheet.quotient(values[numerator], values[divisor])
+            case ops.Normalise(source, "exponent"):
+                value = sheet.exponent(values[source])
+            case ops.Normalise(source):
+                value = sheet.mantissa(values[source])
             case ops.Clamp(source, limits):
                 value = sheet.least(sheet.greatest(values[source], limits.low), limits.high)
             case ops.Feedback(own, measured):
@@ -48,10 +60,8 @@ def integer_model(program: Program, name: str, facts: Mapping[str, Any]) -> onnx
                 assert_never(op)
         values.append(value)
 
-    signal, stored = (
-        _WORDS[program.signal_bits],
-        _WORDS[max([program.signal_bits, *(line.bits for line in program.lines)])],
-    )
+    signal = _WORDS[program.signal_bits]
+    stored = _WORDS[max([program.signal_bits, *(line.bits for line in program.lines)])]
     y = sheet.cast(sheet.joined([values[node] for node in program.results]), signal)
     state = sheet.cast(
         sheet.advanced(given["state"], [values[line.source] for line in program.lines]), stored
@@ -72,7 +82,9 @@ class _IntegerSheet(Sheet):
         return self.op("Div", self.op("Sub", value, self.op("Mod", value, divisor)), divisor)
 
     def shifted(self, value: Tensor, bits: int) -> Tensor:
-        return self.shifted(self.floored(value, 1 << min(bits, 62)), bits - min(bits, 62)) if bits else value
+        if bits > _LONGEST_SHIFT:
+            return self.shifted(self.shifted(value, _LONGEST_SHIFT), bits - _LONGEST_SHIFT)
+        return self.floored(value, 1 << bits) if bits else value
 
     def added_up(self, rows: Tensor, count: int) -> Tensor:
         return self.op("MatMul", rows, np.ones((count, 1)))
@@ -90,14 +102,54 @@ class _IntegerSheet(Sheet):
                     "Mul", self.joined([operand for _, operand in plain]), [weight for weight, _ in plain]
                 )
             )
-        total = self.shifted(self.joined(products), HIGH_WORD_SHIFT * op.high_word) if products else self.zero
+        dropped = HIGH_WORD_SHIFT if op.high_word else 0
+        total = self.shifted(self.joined(products), dropped) if products else self.zero
         total = self.added_up(total, len(op.terms)) if len(op.terms) > 1 else total
         return self.shifted(self.op("Add", total, op.bias) if op.bias else total, op.shift)
 
-    def lookup(self, op: ops.Lookup, values: list[Tensor]) -> Tensor:
-        form, corners, fractions = CELL_FORMATS[op.cell_bits], self.zero, []
+    def matrix_product(self, op: ops.MatrixProduct, values: list[Tensor]) -> Tensor:
+        vector = self.joined([values[node] for node in op.operands])
+        rows = len(op.biases)
+        columns = len(op.operands)
+        matrix = np.reshape(op.weights, (rows, columns))
+        if op.high_word:  # each product is shifted before it is added
+            products = self.op("Mul", self.shaped(vector, 1, columns), matrix)
+            sums = self.shaped(self.added_up(self.shifted(products, HIGH_WORD_SHIFT), columns), rows)
+        else:
+            sums = self.op("MatMul", vector, matrix.T)
+        sums = self.shifted(self.op("Add", sums, op.biases), op.shift)
+        if not op.activation:
+            return sums
+        table = op.activation.table
+        positions = self.least(self.greatest(sums, 0), table.axes[0].last_position)
+        return self.shifted(self.lookup(table, [positions], rows), op.activation.shift)
+
+    def quotient(self, numerator: Tensor, divisor: Tensor) -> Tensor:
+        """Div rounds towards zero. Twice the remainder tells whether to go one further, and cannot wrap."""
+        is_zero = self.op("Equal", divisor, 0)
+        numerator = self.op("Where", is_zero, 0, numerator)
+        divisor = self.op("Where", is_zero, 1, divisor)
+        truncated = self.op("Div", numerator, divisor)
+        remainder = self.op("Sub", numerator, self.op("Mul", truncated, divisor))
+        return self.op("Add", truncated, self.op("Div", self.op("Mul", remainder, 2), divisor))
+
+    def exponent(self, value: Tensor) -> Tensor:
+        """A value's length in bits is how many powers of two it reaches."""
+        reached = self.op("Where", self.op("Less", value, _POWERS_OF_TWO), 0, 1)
+        return self.added_up(reached, len(_POWERS_OF_TWO))
+
+    def mantissa(self, value: Tensor) -> Tensor:
+        gain = self.op("Gather", _POWERS_OF_TWO[::-1], self.exponent(value))
+        return self.op("Mod", self.op("Mul", value, gain), 1 << MANTISSA_BITS)
+
+    def lookup(self, op: ops.Lookup, values: list[Tensor], points: int = 1) -> Tensor:
+        """A table of one axis can be read at several points at once."""
+        form = CELL_FORMATS[op.cell_bits]
+        corners = self.zero
+        fractions = []
         for axis in op.axes:
-            position, unit = values[axis.position], 1 << axis.fraction_bits
+            position = values[axis.position]
+            unit = 1 << axis.fraction_bits
             fractions.append(
                 self.op("Div", self.op("Mul", self.op("Mod", position, unit), 1 << form.fraction_bits), unit)
             )
@@ -105,13 +157,16 @@ class _IntegerSheet(Sheet):
             corners = self.joined([lower, self.op("Add", lower, 1)])
         heights = self.op("Mul", self.op("Gather", op.cells, corners), form.gain)
         for number, fraction in reversed(list(enumerate(fractions))):
-            low, high = self.sliced(heights, 0, 1 << number), self.sliced(heights, 1 << number, 2 << number)
+            half = points << number
+            low = self.sliced(heights, 0, half)
+            high = self.sliced(heights, half, 2 * half)
             rise = self.op("Mul", self.shifted(self.op("Sub", high, low), form.early_shift), fraction)
             heights = self.op("Add", low, self.shifted(rise, form.fraction_bits - form.early_shift))
         return heights
 
     def mean(self, op: ops.Mean, values: list[Tensor]) -> Tensor:
-        rules, count = len(op.values), len(op.premises)
+        rules = len(op.values)
+        count = len(op.premises)
         premises = self.shaped(self.joined([values[node] for node in op.premises]), 1, count)
         offsets = self.op("Sub", premises, np.reshape(op.centres, (rules, count)))
         steps = self.shifted(self.op("Mul", offsets, np.reshape(op.gains, (rules, count))), 32)
@@ -120,7 +175,8 @@ class _IntegerSheet(Sheet):
         for rule in range(1, rules):
             nearest = self.least(nearest, self.column(distances, rule))
         beyond = self.op("Sub", distances, nearest)
-        fraction, strengths = self.op("Mod", beyond, 1 << 16), self.zero
+        fraction = self.op("Mod", beyond, 1 << 16)
+        strengths = self.zero
         for coefficient in DECAY:
             strengths = self.op("Add", self.shifted(self.op("Mul", strengths, fraction), 17), coefficient)
         halvings = self.least(self.op("Div", beyond, 1 << 16), 21)
@@ -132,7 +188,8 @@ class _IntegerSheet(Sheet):
         return self.floored(self.op("Add", weighted, self.op("Div", total, 2)), total)
 
     def network(self, op: ops.Network, values: list[Tensor]) -> Tensor:
-        words, count = self.joined([values[node] for node in op.operands]), len(op.operands)
+        words = self.joined([values[node] for node in op.operands])
+        count = len(op.operands)
         for number, (layer, size) in enumerate(
             zip(op.layers, lengths(op.layers, count), strict=True), start=1
         ):
@@ -142,7 +199,8 @@ class _IntegerSheet(Sheet):
                 self.op("Add", self.op("MatMul", windows, layer.matrix.T), layer.biases), layer.shift
             )
             width = len(layer.biases)
-            words, count = self.shaped(sums, size.summed * width), size.kept * width
+            words = self.shaped(sums, size.summed * width)
+            count = size.kept * width
             words = self.greatest(words, 0) if number < len(op.layers) else words
             if layer.pooled:
                 places = paired(np.arange(1, size.summed * width + 1).reshape(-1, width))

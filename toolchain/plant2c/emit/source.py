@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from plant2c.emit.scope import FileScope
 from plant2c.emit.state import fields_of
-from plant2c.emit.step import Body, Source
-from plant2c.emit.sums import Tables
+from plant2c.emit.step import Body
+from plant2c.emit.sums import HornerTables
 from plant2c.emit.text import check_name, render, runtime_files
 from plant2c.fixed.program import Network, Program
 from plant2c.fixed.proof import prove
@@ -17,7 +18,7 @@ MEANINGS = {
     Status.INPUT_CLAMPED: "an input was beyond its range, and the limit was used",
     Status.OUTPUT_SATURATED: "an output stopped at the end of its range",
     Status.MEASUREMENT_CLAMPED: "a measurement was beyond its range, and the limit was used",
-    Status.STATE_SATURATED: "an inner state stopped at the end of its range",
+    Status.STATE_SATURATED: "an inner state or value stopped at the end of its range",
 }
 
 
@@ -25,7 +26,10 @@ def source_files(program: Program, name: str, core: Core, description: Sequence[
     """By path within an export. The C's types come from the proof, so no C is written without one."""
     check_name(name)
     fields = fields_of(program)
-    source = Source(program, prove(program), fields, Tables(name), {}, {}, {}, {}, name, core)
+    file = FileScope(program, prove(program), name, core)
+    tables = HornerTables(file)
+    networks = [op for op in program.nodes if isinstance(op, Network)]
+    complex_taps = [layer.taps // 2 for op in networks for layer in op.layers if layer.is_complex]
     context = {
         "name": name,
         "NAME": name.upper(),
@@ -35,22 +39,14 @@ def source_files(program: Program, name: str, core: Core, description: Sequence[
         "flags": MEANINGS,
         "fields": fields,
         "has_ring": any(field.is_ring for field in fields),
-        "step": Body(source, resting=False),
-        "rest": Body(source, resting=True),
-        "cell_arrays": source.cell_arrays.values(),
-        "rule_arrays": source.rule_arrays,
-        "layer_arrays": source.layer_arrays,
-        "network_bits": next((op.bits for op in program.nodes if isinstance(op, Network)), 0),
-        "matrices": source.matrices,
-        "tables": source.tables.by_reader,
+        "step": Body(file, fields, tables, resting=False),
+        "rest": Body(file, fields, tables, resting=True),
+        "constants": file.constants.values(),
+        "tables": tables.by_reader,
+        "network_bits": networks[0].bits if networks else 0,
+        "complex_taps": max(complex_taps, default=0),
     }
-    extras = {
-        "matrix": source.matrices,
-        "network": source.layer_arrays,
-        "rules": source.rule_arrays,
-        "table": source.cell_arrays,
-    }
-    headers = ["fixed", *(header for header, arrays in extras.items() if arrays)]
+    headers = ["fixed", *sorted(file.headers)]
     files = {
         f"src/{name}{ending}": render(f"src/NAME{ending}", headers=headers, **context)
         for ending in (".h", ".c", "_units.h")

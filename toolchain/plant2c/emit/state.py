@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from plant2c.emit.text import Names, Statement
+from plant2c.emit.text import Identifiers, Statement
 from plant2c.fixed.program import Line, Past, Program
 
 _LONGEST_COPIED = 32
@@ -54,7 +54,7 @@ def suits_a_ring(depth: int, taps: int) -> bool:
 
 
 def fields_of(program: Program) -> list[Field]:
-    names = Names()
+    names = Identifiers(["newest", "unused"])
     fields = []
     for index, line in enumerate(program.lines):
         taps = sum(isinstance(op, Past) and op.line == index for op in program.nodes)

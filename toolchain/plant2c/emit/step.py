@@ -1,68 +1,59 @@
 """The bodies of a model's functions, as paragraphs of C statements."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import assert_never
 
-from plant2c.emit.lookups import CellArray, Lookups
-from plant2c.emit.matrices import rows_with
-from plant2c.emit.means import Means, RuleNumbers
+from plant2c.emit.lookups import Lookups
+from plant2c.emit.matrices import product_statements, rows_statements, rows_with
+from plant2c.emit.means import Means
 from plant2c.emit.networks import network_statements
+from plant2c.emit.scope import TYPES, FileScope, FunctionScope, Local, word_bits
 from plant2c.emit.state import Field, advance
-from plant2c.emit.sums import TYPES, Local, StraightLine, Tables, suits_a_loop, word_bits
-from plant2c.emit.text import Names, Statement, listed
+from plant2c.emit.sums import HornerTables, StraightLine, suits_a_loop
+from plant2c.emit.text import Statement
 from plant2c.fixed.program import (
     Clamp,
+    Divide,
     Element,
     Feedback,
     Lookup,
+    MatrixProduct,
     Mean,
     Network,
+    Normalise,
     Past,
-    Program,
     Read,
+    Select,
     Sum,
     Watch,
     operands,
 )
 from plant2c.fixed.proof import Range
-from plant2c.graph.layers import Layer
 from plant2c.graph.ops import Status
-from plant2c.targets.cores import Core
 
 Paragraph = list[Statement]
 
-_MOST_STRAIGHT_TERMS = 24
-
-
-@dataclass(frozen=True)
-class Source:
-    """What the functions of one C file share."""
-
-    program: Program
-    ranges: Sequence[Range]
-    fields: Sequence[Field]
-    tables: Tables
-    cell_arrays: dict[Lookup, CellArray]
-    rule_arrays: dict[RuleNumbers, str]
-    layer_arrays: dict[Layer[int], str]
-    matrices: dict[str, list[list[int]]]
-    name: str
-    core: Core
+_MOST_STRAIGHT_TERMS = 24  # a shorter sum takes less flash than its table and the call
 
 
 class Body:
     """One function. `resting` is `init_at`, which always has a measurement and reports no status."""
 
-    def __init__(self, source: Source, resting: bool) -> None:
-        program = self._program = source.program
-        self._ranges, self._fields, self._tables = source.ranges, source.fields, source.tables
-        self._name, self._core, self._resting = source.name, source.core, resting
-        self._names, self._size = Names(), program.size
-        self._locals: dict[int, Local] = {}
-        self._straight = StraightLine(self._locals, source.ranges, self._names, source.core)
-        self._lookups = Lookups(self._locals, self._names, source.cell_arrays, source.name)
-        self._means = Means(self._locals, self._names, source.rule_arrays, source.name)
-        self._layer_arrays, self._matrices = source.layer_arrays, source.matrices
+    def __init__(self, file: FileScope, fields: Sequence[Field], tables: HornerTables, resting: bool) -> None:
+        program = file.program
+        self._program = program
+        self._size = program.size
+        self._file = file
+        self._fields = fields
+        self._tables = tables
+        self._resting = resting
+        self._scope = FunctionScope(file)
+        self._locals = self._scope.values
+        self._straight = StraightLine(self._scope)
+        self._lookups = Lookups(self._scope)
+        self._means = Means(self._scope)
+        self._normalised: dict[int, str] = {}
+        self._in_matrices: set[int] = set()
         self.reads: set[str] = set()
         """Which of the arguments u and y_measured it uses."""
 
@@ -76,21 +67,23 @@ class Body:
             watched = [
                 node for node, op in enumerate(program.nodes) if isinstance(op, Clamp) and op.limits.flag
             ]
-        live = self._live = self._needed([*self._kept, *watched])
-        self._used = {operand for node in live for operand in self._operands(node)} | set(self._kept)
-        self.paragraphs = self._define_all(live)
+        self._live = self._needed([*self._kept, *watched])
+        self._used = {operand for node in self._live for operand in self._operands(node)} | set(self._kept)
+        self.paragraphs = self._define_all(self._live)
 
     def stored(self, node: int, bits: int, type_name: str | None = None) -> str:
         """The node's value, for a word of memory."""
         local = self._locals[node]
-        return local.text if local.bits <= bits != 16 else local.as_type(bits, type_name or f"int{bits}_t")
+        # A local of 16 bits is an int, which may be wider than the word.
+        needs_cast = local.bits > bits or bits == 16
+        return local.as_type(bits, type_name or f"int{bits}_t") if needs_cast else local.text
 
     def ending(self) -> list[Paragraph]:
         """Store the state and the outputs. They come last, so that the caller's arrays may overlap."""
         program = self._program
         entering = [self.stored(line.source, line.bits) for line in program.lines]
         results = [
-            self.stored(node, program.signal_bits, f"{self._name}_signal_t") for node in program.results
+            self.stored(node, program.signal_bits, f"{self._file.name}_signal_t") for node in program.results
         ]
         outputs = [Statement(f"y[{channel}] = {value};") for channel, value in enumerate(results)]
         return list(filter(None, [advance(self._fields, entering), outputs]))
@@ -146,8 +139,7 @@ class Body:
         ]
 
     def _feedback(self, node: int, op: Feedback, observed: Sequence[int]) -> Paragraph:
-        name, bits = self._names.claim(op.name), word_bits(self._ranges[node])
-        self._locals[node] = Local(name, bits)
+        name, bits = self._new_local(node)
         *block, end = self._when_observing(observed)
         return [
             Statement("/* Advance on the measurement if there is one, and otherwise on the prediction. */"),
@@ -157,86 +149,111 @@ class Body:
             end,
         ]
 
+    def _new_local(self, node: int, bits: int | None = None) -> tuple[str, int]:
+        """A variable's name and width: by default, the narrowest that holds the node."""
+        name = self._scope.claim(self._program.nodes[node].name)
+        bits = bits or word_bits(self._file.ranges[node])
+        self._locals[node] = Local(name, bits)
+        return name, bits
+
     def _define(self, node: int) -> Paragraph:
-        op = self._program.nodes[node]
-        if isinstance(op, Sum) and node in self._locals:  # a row of an earlier matrix
+        if node in self._in_matrices:
             return []
-        if isinstance(op, Read):
-            self.reads.add(op.source)
-            array = "y" if self._resting and op.source == "y_measured" else op.source
-            self._locals[node] = Local(f"{array}[{op.channel}]", self._program.signal_bits)
-            return []
-        if isinstance(op, Feedback):
-            self._locals[node] = self._locals[op.measured]
-            return []
-        if isinstance(op, Element):
-            self._locals[node] = Local(f"{self._locals[op.network].text}[{op.index}]", 32)
-            return []
-        name = self._names.claim(op.name)
-        if isinstance(op, Network):
-            self._locals[node] = Local(name, 32)
-            return network_statements(op, name, self._locals, self._names, self._layer_arrays, self._name)
-        if isinstance(op, Past):
-            field = self._fields[op.line]
-            self._locals[node] = Local(name, field.line.bits)
-            return [Statement(f"const {TYPES[field.line.bits]} {name} = {field.word(op.lag)};")]
-        heading = [Statement(f"/* {op.note} */")] if op.note else []
-        if isinstance(op, Clamp):
-            return heading + self._clamp(node, op, name)
-        if isinstance(op, Lookup):
-            self._locals[node] = Local(name, 32)
-            return heading + self._lookups.define(op, name)
-        if isinstance(op, Mean):
-            self._locals[node] = Local(name, 32)
-            return self._means.define(op, name)
-        if suits_a_loop(op, self._size, self._core):
+        statements = self._statements(node)
+        note = self._program.nodes[node].note
+        if note and statements and node not in self._in_matrices:
+            return [Statement.remark(note), *statements]
+        return statements
+
+    def _statements(self, node: int) -> Paragraph:
+        """Those that define the node. One that is just an expression needs none."""
+        match op := self._program.nodes[node]:
+            case Read():
+                self.reads.add(op.source)
+                array = "y" if self._resting and op.source == "y_measured" else op.source
+                self._locals[node] = Local(f"{array}[{op.channel}]", self._program.signal_bits)
+                return []
+            case Feedback():  # at rest, since a step has its own form
+                self._locals[node] = self._locals[op.measured]
+                return []
+            case Element():
+                vector = self._locals[op.vector]
+                self._locals[node] = Local(f"{vector.text}[{op.index}]", vector.bits)
+                return []
+            case Past():
+                field = self._fields[op.line]
+                name, bits = self._new_local(node, self._program.lines[op.line].bits)
+                return [Statement(f"const {TYPES[bits]} {name} = {field.word(op.lag)};")]
+            case Sum():
+                return self._sum(node, op)
+            case Clamp():
+                return self._clamp(node, op)
+            case Select():
+                return self._select(node, op)
+            case Divide():
+                return self._divide(node, op)
+            case Normalise():
+                return self._normalise(node, op)
+            case Lookup():
+                name, _ = self._new_local(node, 32)
+                return self._lookups.define(op, name)
+            case Mean():
+                name, _ = self._new_local(node, 32)
+                return self._means.define(op, name)
+            case Network():
+                name, _ = self._new_local(node, 32)
+                return network_statements(self._scope, op, name)
+            case MatrixProduct():
+                return product_statements(self._scope, node, op, self._scope.claim(op.name))
+            case _:
+                assert_never(op)
+
+    def _sum(self, node: int, op: Sum) -> Paragraph:
+        if suits_a_loop(op, self._size, self._file.core):
             pending = {other: self._program.nodes[other] for other in self._live if other not in self._locals}
             if rows := rows_with(node, pending, self._locals):
-                return self._from_matrix(rows)
+                self._in_matrices.update(rows)
+                return rows_statements(self._scope, rows)
             if sum(1 for _ in op.all_terms()) > _MOST_STRAIGHT_TERMS:
-                return heading + self._from_tables(node, op, name)
-        statements, self._locals[node] = self._straight.define(op, name)
-        return heading + statements
+                name, _ = self._new_local(node, op.accumulator)
+                return self._tables.define(self._scope, op, name)
+        statements, self._locals[node] = self._straight.define(op, self._scope.claim(op.name))
+        return statements
 
-    def _from_matrix(self, rows: dict[int, dict[int, int]]) -> Paragraph:
-        columns, ops = (
-            sorted({node for row in rows.values() for node in row}),
-            [self._program.nodes[node] for node in rows],
-        )
-        matrix, given, sums = (
-            f"{self._name}_matrix{len(self._matrices) + 1}",
-            self._names.claim("vector"),
-            self._names.claim("sums"),
-        )
-        biases = [op.bias for op in ops if isinstance(op, Sum)]
-        self._matrices[matrix] = [
-            [bias, *(row.get(node, 0) for node in columns)]
-            for bias, row in zip(biases, rows.values(), strict=True)
-        ]
-        self._locals |= {node: Local(f"{sums}[{place}]", 32) for place, node in enumerate(rows)}
-        lines = listed(f"const int32_t {given}", [self._locals[node].narrowed_to(32) for node in columns])
-        lines += [
-            f"int32_t {sums}[{len(rows)}];",
-            f"p2c_matrix({matrix}, {len(rows)}u, {given}, {len(columns)}u, {sums});",
-        ]
-        return list(map(Statement, lines))
+    def _select(self, node: int, op: Select) -> Paragraph:
+        name, bits = self._new_local(node)
+        test = self._locals[op.test].text
+        below = self._locals[op.below].narrowed_to(bits)
+        otherwise = self._locals[op.otherwise].narrowed_to(bits)
+        return [Statement(f"const {TYPES[bits]} {name} = ({test} < {op.threshold}) ? {below} : {otherwise};")]
 
-    def _from_tables(self, node: int, op: Sum, name: str) -> Paragraph:
-        table, function = self._tables.add(op, self._ranges)
-        self._locals[node], bits = Local(name, op.accumulator), table.reader.operand_bits
-        values = [self._locals[operand].narrowed_to(bits) for operand in table.operands]
-        arrays = ", ".join(f"{table.name}_{array}" for array in ("brackets", "weights", "positions"))
-        return [
-            *map(Statement, listed(f"const int{bits}_t {name}_operands", values)),
-            Statement(f"const {TYPES[op.accumulator]} {name} ="),
-            Statement(f"    {function}({arrays}, {name}_operands);"),
-        ]
+    def _divide(self, node: int, op: Divide) -> Paragraph:
+        self._file.headers.add("divide")
+        name, bits = self._new_local(node)
+        function = "p2c_divide64" if op.bits == 64 else "p2c_divide"
+        numerator = self._locals[op.numerator].narrowed_to(op.bits)
+        cast = f"({TYPES[bits]})" if bits < op.bits else ""
+        call = f"{function}({numerator}, {self._scope.int32(op.divisor)})"
+        return [Statement(f"const {TYPES[bits]} {name} = {cast}{call};")]
 
-    def _clamp(self, node: int, op: Clamp, name: str) -> Paragraph:
-        value, limits = self._locals[op.value], op.limits
+    def _normalise(self, node: int, op: Normalise) -> Paragraph:
+        """Both parts of a value come from one call."""
+        statements = []
+        if op.value not in self._normalised:
+            self._file.headers.add("normalise")
+            name = self._scope.claim(f"{self._program.nodes[op.value].name}_normal")
+            self._normalised[op.value] = name
+            call = f"p2c_normalise({self._scope.int32(op.value)})"
+            statements.append(Statement(f"const p2c_normal_t {name} = {call};"))
+        self._locals[node] = Local(f"{self._normalised[op.value]}.{op.part}", 32)
+        return statements
+
+    def _clamp(self, node: int, op: Clamp) -> Paragraph:
+        value = self._locals[op.value]
+        limits = op.limits
         # One more at each end, so that neither comparison is always false for the type.
-        bits = max(value.bits, word_bits(Range(limits.low - 1, limits.high + 1)))
-        self._locals[node] = Local(name, bits)
+        compared = word_bits(Range(limits.low - 1, limits.high + 1))
+        name, bits = self._new_local(node, max(value.bits, compared))
         held = [Statement(f"{name} = ({name} < {limits.low}) ? {limits.low} : {limits.high};")]
         statements = self._if_outside(name, limits, held if node in self._used else [])
         if op.familiar and not self._resting:
@@ -245,11 +262,8 @@ class Body:
         return [Statement(f"{qualifier}{TYPES[bits]} {name} = {value.text};"), *statements]
 
     def _if_outside(self, name: str, watch: Watch, then: Sequence[Statement]) -> Paragraph:
-        flags = (
-            []
-            if self._resting
-            else [Statement(f"status |= {self._name.upper()}_{f.name};") for f in Status(watch.flag)]
-        )
+        raised = Status(0 if self._resting else watch.flag)
+        flags = [Statement(f"status |= {self._file.name.upper()}_{flag.name};") for flag in raised]
         return [
             Statement(f"if (({name} < {watch.low}) || ({name} > {watch.high})) {{"),
             *(statement.indented() for statement in (*flags, *then)),

@@ -1,50 +1,32 @@
 """Sums in C: as straight-line code, or as tables that a loop reads. The bits are the same."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from plant2c.emit.text import Names, Statement
+from plant2c.emit.scope import TYPES, FileScope, FunctionScope, Local, word_bits
+from plant2c.emit.text import Statement, listed
 from plant2c.fixed.program import Sum, Term
 from plant2c.fixed.proof import Range, sum_range
 from plant2c.targets.cores import Core
 
-TYPES = {16: "p2c_fast16_t", 32: "int32_t", 64: "int64_t"}
+# Operations in a step, at which straight-line code passes about 1.5 kB.
+_MOST_STRAIGHT_OPERATIONS = 160
+_MOST_STRAIGHT_SLOW_OPERATIONS = 64
 
-
-@dataclass(frozen=True)
-class Local:
-    """An expression, and the width of its type."""
-
-    text: str
-    bits: int
-
-    def as_type(self, bits: int, name: str | None = None) -> str:
-        if bits == self.bits and name is None:
-            return self.text
-        return f"({name or TYPES[bits]}){f'({self.text})' if ' ' in self.text else self.text}"
-
-    def narrowed_to(self, bits: int) -> str:
-        return self.as_type(bits) if self.bits > bits else self.text
-
-
-def word_bits(values: Range) -> int:
-    return next(bits for bits in TYPES if values.bits <= bits)
+_ARRAYS = ("_brackets", "_weights", "_positions")
 
 
 def suits_a_loop(op: Sum, program_size: int, core: Core) -> bool:
-    """Whether the step as straight-line code would pass about 1.5 kB.
-
-    Tables take half that, and are slower.
-    """
+    """Whether the step is too large for straight-line code. Tables take half the flash, and are slower."""
     slow_products = (op.high_word or op.accumulator == 64) and not core.long_multiply
-    return program_size > (64 if slow_products else 160)
+    return program_size > (_MOST_STRAIGHT_SLOW_OPERATIONS if slow_products else _MOST_STRAIGHT_OPERATIONS)
 
 
 class StraightLine:
-    def __init__(
-        self, locals_: Mapping[int, Local], ranges: Sequence[Range], names: Names, core: Core
-    ) -> None:
-        self._locals, self._ranges, self._names, self._core = locals_, ranges, names, core
+    def __init__(self, scope: FunctionScope) -> None:
+        self._scope = scope
+        self._locals = scope.values
+        self._ranges = scope.file.ranges
         self._brackets = 0
 
     def define(self, op: Sum, name: str) -> tuple[list[Statement], Local]:
@@ -62,25 +44,25 @@ class StraightLine:
 
     def _expression(self, op: Sum) -> Local:
         """A sum that needs no commentary, such as a change of scale."""
-        parts, bits = [], int(op.accumulator)
-        if (op.bias, [term.weight for term in op.terms]) == (0, [1]) and op.shift < self._locals[
-            op.terms[0].node
-        ].bits:
-            parts, bits = ["+", self._locals[op.terms[0].node].text], self._locals[op.terms[0].node].bits
-        else:
-            for term in op.terms:
-                sign, product = self._signed_product(op, term)
-                widened = self._locals[term.node].as_type(bits)
-                parts += [sign, widened if term.weight in (1, -1) else product]
-            if op.bias or not parts:
-                parts += ["-" if op.bias < 0 else "+", str(abs(op.bias))]
+        if (op.bias, [term.weight for term in op.terms]) == (0, [1]):
+            operand = self._locals[op.terms[0].node]
+            if op.shift < operand.bits:  # it needs no wider type
+                return Local(self._shifted(operand.text, op.shift, operand.bits), operand.bits)
+
+        parts = []
+        for term in op.terms:
+            sign, product = self._signed_product(op, term)
+            widened = self._locals[term.node].as_type(op.accumulator)
+            parts += [sign, widened if term.weight in (1, -1) else product]
+        if op.bias or not parts:
+            parts += ["-" if op.bias < 0 else "+", str(abs(op.bias))]
         text = " ".join(parts[1:]) if parts[0] == "+" else "-" + " ".join(parts[1:])
-        return Local(
-            self._shifted(f"({text})" if len(parts) > 2 and op.shift else text, op.shift, bits), bits
-        )
+        if len(parts) > 2 and op.shift:
+            text = f"({text})"
+        return Local(self._shifted(text, op.shift, op.accumulator), op.accumulator)
 
     def _shifted(self, text: str, shift: int, bits: int) -> str:
-        if self._core.architecture == "avr" and bits == 32 and shift > 8 and shift % 8:
+        if self._scope.file.core.architecture == "avr" and bits == 32 and shift > 8 and shift % 8:
             return f"p2c_shift({text}, {shift}u)"
         return f"{text} >> {shift}" if shift else text
 
@@ -92,10 +74,11 @@ class StraightLine:
             (opening + op.bias_note.removeprefix("+ ")).rstrip(),
         )
         for term in op.terms:
-            note, weight = term.note, None
+            note = term.note
+            weight = None
             if isinstance(term.weight, Sum):
                 self._brackets += 1
-                inner = self._names.claim(f"b{self._brackets}")
+                inner = self._scope.claim(f"b{self._brackets}")
                 yield from self._accumulate(term.weight, inner, depth + 1)
                 shifted = Local(self._shifted(inner, term.weight.shift, op.accumulator), op.accumulator)
                 weight = shifted.narrowed_to(
@@ -153,7 +136,7 @@ class TableReader:
         return f"{total} += {_multiply(self.accumulator)}({weight}, {operand});"
 
 
-class Table:
+class HornerTable:
     """A sum as rows: its brackets, innermost first, and the constant-weight terms of each in that order."""
 
     def __init__(self, op: Sum, name: str, ranges: Sequence[Range]) -> None:
@@ -185,18 +168,28 @@ class Table:
         self.brackets.append(BracketRow(op.bias, len(plain), op.shift, depth, factor))
 
 
-class Tables:
-    """All the tables of one C file."""
+class HornerTables:
+    """All of those in one C file, by the loop that reads them."""
 
-    def __init__(self, model_name: str) -> None:
-        self._stem, self._names = f"{model_name}_horner", Names()
-        self.by_reader: dict[TableReader, tuple[str, list[Table]]] = {}
+    def __init__(self, file: FileScope) -> None:
+        self._file = file
+        self.by_reader: dict[TableReader, tuple[str, list[HornerTable]]] = {}
 
-    def add(self, op: Sum, ranges: Sequence[Range]) -> tuple[Table, str]:
-        """The table, and the name of the function that reads it."""
-        table = Table(op, self._names.claim(op.name), ranges)
+    def define(self, scope: FunctionScope, op: Sum, name: str) -> list[Statement]:
+        identifiers = self._file.identifiers
+        table = HornerTable(op, identifiers.claim(op.name, _ARRAYS), self._file.ranges)
         if table.reader not in self.by_reader:
-            self.by_reader[table.reader] = self._names.claim(self._stem), []
+            self.by_reader[table.reader] = identifiers.claim(f"{self._file.name}_horner"), []
         function, tables = self.by_reader[table.reader]
         tables.append(table)
-        return table, function
+
+        bits = table.reader.operand_bits
+        operands = scope.claim(f"{name}_operands")
+        words = [scope.values[node].narrowed_to(bits) for node in table.operands]
+        arrays = ", ".join(table.name + ending for ending in _ARRAYS)
+        lines = [
+            *listed(f"const int{bits}_t {operands}", words),
+            f"const {TYPES[op.accumulator]} {name} =",
+            f"    {function}({arrays}, {operands});",
+        ]
+        return list(map(Statement, lines))

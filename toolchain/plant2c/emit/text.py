@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -18,6 +18,16 @@ _SYSTEM_HEADERS = (
     "assert complex ctype endian errno features fenv float inttypes iso646 limits locale math setjmp signal "
     "stdalign stdarg stdatomic stdbool stddef stdint stdio stdlib "
     "string strings tgmath time unistd wchar wctype"
+)
+# Of C and C++ and their common dialects, with the lower-case macros that compilers define.
+_KEYWORDS = frozenset(
+    """alignas alignof and and_eq asm auto bit bitand bitor bool break case catch char class code compl
+    concept const const_cast consteval constexpr constinit continue data decltype default delete do double
+    dynamic_cast else enum explicit export extern false far float for friend goto i386 if inline int interrupt
+    linux long mutable namespace near new noexcept not not_eq nullptr offsetof operator or or_eq private
+    protected public register reinterpret_cast requires restrict return short signed sizeof static
+    static_assert static_cast struct switch template this thread_local throw true try typedef typeid typename
+    typeof union unix unsigned using virtual void volatile while xor xor_eq""".split()  # noqa: SIM905
 )
 _WIDEST_ALIGNED = 68
 
@@ -53,24 +63,73 @@ def single_literal(value: float) -> str:
 
 
 class Names:
-    """Hands out each identifier once."""
+    """Hands out each name once."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
 
-    def claim(self, wanted: str) -> str:
-        name, number = wanted, 1
-        while name in self._taken:
+    def claim(self, wanted: str, endings: Sequence[str] = ("",)) -> str:
+        """A stem that is free with each of these endings."""
+        stem = wanted
+        number = 1
+        while any(self._is_taken(stem + ending) for ending in endings):
             number += 1
-            name = f"{wanted}_{number}"
-        self._taken.add(name)
-        return name
+            stem = f"{wanted}_{number}"
+        self._take({stem + ending for ending in endings})
+        return stem
+
+    def _is_taken(self, name: str) -> bool:
+        return name in self._taken
+
+    def _take(self, names: set[str]) -> None:
+        self._taken |= names
+
+
+class Identifiers(Names):
+    """The C identifiers of a file, or of one function in it. Any text may be asked for.
+
+    A function's identifiers and those of its file stay apart, whichever are claimed first.
+    """
+
+    def __init__(self, reserved: Iterable[str] = (), file: "Identifiers | None" = None) -> None:
+        super().__init__()
+        self._file = file
+        self._in_functions: set[str] = set()
+        self._take(set(reserved))
+
+    def claim(self, wanted: str, endings: Sequence[str] = ("",)) -> str:
+        return super().claim(_identifier(wanted), endings)
+
+    def _is_taken(self, name: str) -> bool:
+        outside = self._file._taken if self._file else self._in_functions
+        return name in self._taken or name in outside
+
+    def _take(self, names: set[str]) -> None:
+        super()._take(names)
+        if self._file:
+            self._file._in_functions |= names
+
+
+def _identifier(text: str) -> str:
+    """A word that means nothing to C, C++, their standard headers or the runtime."""
+    word = re.sub(r"[^A-Za-z0-9_]+", "_", text).strip("_")
+    # With a number after it, "p2c" could be one of the runtime's names too.
+    if not word[:1].isalpha() or word.lower().partition("_")[0] == "p2c":
+        word = f"value_{word}".rstrip("_")
+    may_be_macro_or_type = word.isupper() or word.endswith("_t")
+    if may_be_macro_or_type or word in _KEYWORDS:
+        return f"{word}_value"
+    return word
 
 
 @dataclass(frozen=True)
 class Statement:
     code: str
     note: str = ""
+
+    @classmethod
+    def remark(cls, text: str) -> "Statement":
+        return cls(f"/* {comment(text)} */")
 
     def indented(self) -> "Statement":
         return Statement(f"    {self.code}" if self.code else "", self.note)
@@ -86,7 +145,7 @@ def paragraph(statements: Sequence[Statement]) -> str:
     """Lines of C, with their notes in a column."""
     column = min(max((len(line.code) for line in statements if line.note), default=0), _WIDEST_ALIGNED)
     return "\n".join(
-        f"{line.code:<{column}} /* {line.note} */" if line.note else line.code for line in statements
+        f"{line.code:<{column}} /* {comment(line.note)} */" if line.note else line.code for line in statements
     )
 
 

@@ -56,7 +56,7 @@ class Builder:
         self.variables: dict[int, Variable] = {}
 
     def range_of(self, op: Op) -> Range:
-        return node_range(op, self.ranges, self.line_ranges, self._signal_bits)
+        return node_range(op, self.nodes, self.ranges, self.line_ranges, self._signal_bits)
 
     def add(self, op: Op) -> int:
         if op not in self._shared:

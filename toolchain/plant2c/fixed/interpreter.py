@@ -6,6 +6,8 @@ It does not trust the proof. A value that its accumulator or its line could not 
 import copy
 from collections import deque
 from collections.abc import Sequence
+from itertools import accumulate
+from typing import assert_never
 
 import numpy as np
 
@@ -14,15 +16,20 @@ from plant2c.fixed.program import (
     CELL_FORMATS,
     DECAY,
     HIGH_WORD_SHIFT,
+    MANTISSA_BITS,
     Clamp,
+    Divide,
     Element,
     Feedback,
     Lookup,
+    MatrixProduct,
     Mean,
     Network,
+    Normalise,
     Past,
     Program,
     Read,
+    Select,
     Sum,
 )
 from plant2c.graph.layers import paired
@@ -76,46 +83,60 @@ class Interpreter:
         return [_fitting(values[node], program.signal_bits) for node in program.results], status
 
     def _evaluate(self, u: Sequence[int], y_measured: Sequence[int] | None) -> tuple[_Values, int]:
-        values, status, outputs = _Values(), 0, {}
+        values = _Values()
+        vectors: dict[int, list[int]] = {}
+        status = 0
         for node, op in enumerate(self._program.nodes):
             try:
-                if isinstance(op, Sum):
-                    values[node] = _add_up(op, values)
-                elif isinstance(op, Past):
-                    if self._lines:
-                        values[node] = self._lines[op.line][op.lag - 1]
-                elif isinstance(op, Lookup):
-                    values[node] = _interpolate(op, values)
-                elif isinstance(op, Mean):
-                    values[node] = _weighted_mean(op, values)
-                elif isinstance(op, Clamp):
-                    value = values[op.value]
-                    for watch in (op.limits, op.familiar):
-                        if watch and not watch.low <= value <= watch.high:
-                            status |= watch.flag
-                    values[node] = min(max(value, op.limits.low), op.limits.high)
-                elif isinstance(op, Read):
-                    if (words := u if op.source == "u" else y_measured) is not None:
-                        values[node] = words[op.channel]
-                elif isinstance(op, Network):
-                    outputs[node] = _convolve(op, values)
-                elif isinstance(op, Element):
-                    if op.network in outputs:
-                        values[node] = _fitting(outputs[op.network][op.index], 32)
-                elif isinstance(op, Feedback):
-                    values[node] = values[op.own if y_measured is None else op.measured]
+                match op:  # the commonest come first, for speed
+                    case Sum():
+                        values[node] = _add_up(op, values)
+                    case Past():
+                        if self._lines:
+                            values[node] = self._lines[op.line][op.lag - 1]
+                    case Clamp():
+                        value = values[op.value]
+                        for watch in (op.limits, op.familiar):
+                            if watch and not watch.low <= value <= watch.high:
+                                status |= watch.flag
+                        values[node] = min(max(value, op.limits.low), op.limits.high)
+                    case Lookup():
+                        values[node] = _interpolate(op, values)
+                    case Read():
+                        words = u if op.source == "u" else y_measured
+                        if words is not None:
+                            values[node] = words[op.channel]
+                    case Feedback():
+                        values[node] = values[op.own if y_measured is None else op.measured]
+                    case Element():
+                        if op.vector in vectors:
+                            values[node] = _fitting(vectors[op.vector][op.index], 32)
+                    case Select():
+                        values[node] = values[op.below if values[op.test] < op.threshold else op.otherwise]
+                    case Divide():
+                        values[node] = _divide(op, values)
+                    case Normalise():
+                        values[node] = _normalise(op, values)
+                    case Mean():
+                        values[node] = _weighted_mean(op, values)
+                    case Network():
+                        vectors[node] = _convolve(op, values)
+                    case MatrixProduct():
+                        vectors[node] = _multiply(op, values)
+                    case _:
+                        assert_never(op)
             except _UndefinedError:
                 continue
         return values, status
 
 
 def _add_up(op: Sum, values: _Values) -> int:
-    limit, dropped = 1 << (op.accumulator - 1), HIGH_WORD_SHIFT if op.high_word else 0
+    limit = 1 << (op.accumulator - 1)
+    dropped = HIGH_WORD_SHIFT if op.high_word else 0
     total = op.bias
     for term in op.terms:
-        weight, operand = term.weight, values[term.node]
-        if isinstance(weight, Sum):
-            weight = _add_up(weight, values)
+        weight = _add_up(term.weight, values) if isinstance(term.weight, Sum) else term.weight
+        operand = values[term.node]
         product = weight * operand >> dropped
         total += product
         factors_fit = -limit <= weight < limit and -limit <= operand < limit
@@ -124,8 +145,47 @@ def _add_up(op: Sum, values: _Values) -> int:
     return total >> op.shift
 
 
+def _multiply(op: MatrixProduct, values: _Values) -> list[int]:
+    vector = [_fitting(values[node], op.bits) for node in op.operands]
+    dropped = HIGH_WORD_SHIFT if op.high_word else 0
+    results = []
+    for row, bias in enumerate(op.biases):
+        weights = op.weights[row * len(vector) : (row + 1) * len(vector)]
+        products = [weight * word >> dropped for weight, word in zip(weights, vector, strict=True)]
+        partial_sums = list(accumulate(products, initial=bias))
+        _fitting(min(partial_sums), op.accumulator)
+        _fitting(max(partial_sums), op.accumulator)
+        result = _fitting(partial_sums[-1] >> op.shift, 32)
+        if op.activation:
+            table = op.activation.table
+            position = min(max(result, 0), table.axes[0].last_position)
+            result = _interpolate(table, _Values({0: position})) >> op.activation.shift
+        results.append(result)
+    return results
+
+
+def _divide(op: Divide, values: _Values) -> int:
+    numerator = _fitting(values[op.numerator], op.bits)
+    divisor = _fitting(values[op.divisor], 32)
+    if divisor == 0:
+        return 0
+    size = (2 * abs(numerator) + abs(divisor)) // (2 * abs(divisor))
+    return _fitting(size if (numerator < 0) == (divisor < 0) else -size, op.bits)
+
+
+def _normalise(op: Normalise, values: _Values) -> int:
+    value = _fitting(values[op.value], 32)
+    if value < 0:
+        raise CheckError(f"the integer model normalises {value}, which is negative")
+    if op.part == "exponent":
+        return value.bit_length()
+    return (value << (MANTISSA_BITS + 1 - value.bit_length())) % (1 << MANTISSA_BITS)
+
+
 def _interpolate(op: Lookup, values: _Values) -> int:
-    form, corners, fractions = CELL_FORMATS[op.cell_bits], [0], []
+    form = CELL_FORMATS[op.cell_bits]
+    corners = [0]
+    fractions = []
     for axis in op.axes:
         knot, fraction = divmod(values[axis.position], 1 << axis.fraction_bits)
         if not 0 <= knot < axis.knots - 1:
@@ -133,7 +193,8 @@ def _interpolate(op: Lookup, values: _Values) -> int:
         corners = [corner * axis.knots + knot + side for corner in corners for side in (0, 1)]
         fractions.append(fraction << form.fraction_bits >> axis.fraction_bits)
     heights = [op.cells[corner] * form.gain for corner in corners]
-    early, late = form.early_shift, form.fraction_bits - form.early_shift
+    early = form.early_shift
+    late = form.fraction_bits - form.early_shift
     for fraction in reversed(fractions):
         pairs = zip(heights[::2], heights[1::2], strict=True)
         heights = [a + (((b - a) >> early) * fraction >> late) for a, b in pairs]
@@ -150,14 +211,17 @@ def _weighted_mean(op: Mean, values: _Values) -> int:
     distances = [
         sum(t * t >> 16 for t in steps[first : first + count]) for first in range(0, len(steps), count)
     ]
-    least, total, strengths = min(distances), 0, 0
+    least = min(distances)
+    total = 0
+    strengths = 0
     for distance, node in zip(distances, op.values, strict=True):
         halvings, fraction = divmod(distance - least, 1 << 16)
         strength = 0
         for coefficient in DECAY:
             strength = coefficient + (strength * fraction >> 17)
         strength >>= min(10 + halvings, 31)
-        total, strengths = total + strength * _fitting(values[node], 32), strengths + strength
+        total += strength * _fitting(values[node], 32)
+        strengths += strength
     return (total + strengths // 2) // strengths
 
 

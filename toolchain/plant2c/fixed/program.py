@@ -1,13 +1,13 @@
 """The integer graph: one time step, exact to the bit. It is what `program.json` holds.
 
-Nodes are numbered by position, and each refers only to earlier ones. There is one rounding rule: a shift
-rounds down. Where the nearest value is wanted, the half is already in a bias.
+Nodes are numbered by position, and each refers only to earlier ones. Every shift rounds down; where the
+nearest value is wanted, the half is already in a bias. Every division rounds to the nearest.
 Names and notes are for the reader of the C, and change no result.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal, Protocol
+from typing import Annotated, ClassVar, Literal, Protocol, assert_never
 
 import msgspec
 import numpy as np
@@ -77,19 +77,24 @@ class Axis(msgspec.Struct, frozen=True):
     fraction_bits: Annotated[int, msgspec.Meta(ge=1, le=30)]
     knots: Annotated[int, msgspec.Meta(ge=2)]
 
+    @property
+    def last_position(self) -> int:
+        return ((self.knots - 1) << self.fraction_bits) - 1
+
 
 class Lookup(_Op, frozen=True):
     """Multilinear interpolation in a table, along the last axis first.
 
     Fractions are cut or padded to the format's bits, and cells multiplied by its gain. Between neighbours a
-    and b
-    the height is then a + (((b - a) >> early_shift) * fraction >> (fraction_bits - early_shift)).
+    and b the height is then a + (((b - a) >> early_shift) * fraction >> (fraction_bits - early_shift)).
     """
 
     axes: Annotated[tuple[Axis, ...], msgspec.Meta(min_length=1, max_length=MAX_AXES)]
     cell_bits: CellBits
     cells: tuple[int, ...]
     """In C order."""
+    cells_note: str = ""
+    """What the table is, if other nodes may read it too."""
 
 
 @dataclass(frozen=True)
@@ -142,9 +147,88 @@ class Network(_Op, frozen=True):
         lengths(self.layers, len(self.operands))
 
 
+class Activation(msgspec.Struct, frozen=True):
+    """What a row of a matrix product goes through: table(row) >> shift.
+
+    The table has one axis, whose position is node 0 and stands for the row. A row beyond it stops at its end.
+    """
+
+    table: Lookup
+    shift: Annotated[int, msgspec.Meta(ge=0, lt=32)]
+
+    def __post_init__(self) -> None:
+        if [axis.position for axis in self.table.axes] != [0]:
+            raise ValueError("an activation's table needs one axis")
+
+
+class MatrixProduct(_Op, frozen=True):
+    """A constant matrix times the operands. Each row is a Sum, and Element nodes read the results."""
+
+    operands: Annotated[tuple[Node, ...], msgspec.Meta(min_length=1)]
+    weights: tuple[int, ...]
+    """Row by row."""
+    biases: Annotated[tuple[int, ...], msgspec.Meta(min_length=1)]
+    shift: Annotated[int, msgspec.Meta(ge=0)]
+    bits: SignalBits
+    """Of the weights and the operands. The accumulator is twice as wide, unless it adds high words."""
+    high_word: bool = False
+    activation: Activation | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.weights) != len(self.biases) * len(self.operands):
+            raise ValueError("a matrix does not fit its operands and its biases")
+        if self.high_word and self.bits != HIGH_WORD_SHIFT:
+            raise ValueError("only 32-bit products have high words")
+
+    @property
+    def accumulator(self) -> Literal[32, 64]:
+        return 64 if self.bits == 32 and not self.high_word else 32
+
+    def row(self, index: int) -> Sum:
+        columns = len(self.operands)
+        weights = self.weights[index * columns : (index + 1) * columns]
+        terms = tuple(map(Term, weights, self.operands))
+        return Sum(self.biases[index], terms, self.shift, self.accumulator, self.high_word, name=self.name)
+
+
 class Element(_Op, frozen=True):
-    network: Node
+    """One result of a Network or a MatrixProduct."""
+
+    vector: Node = msgspec.field(name="network")
     index: Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Select(_Op, frozen=True):
+    """`below` if test < threshold, and else `otherwise`."""
+
+    test: Node
+    threshold: int
+    below: Node
+    otherwise: Node
+
+
+class Divide(_Op, frozen=True):
+    """numerator / divisor to the nearest, with ties away from zero. A divisor of 0 gives 0."""
+
+    numerator: Node
+    divisor: Node
+    """It has at most 32 bits."""
+    bits: Literal[32, 64]
+    """Of the numerator and the quotient."""
+
+
+MANTISSA_BITS = 30
+
+
+class Normalise(_Op, frozen=True):
+    """One part of a value that is not negative, as floating point would split it.
+
+    The exponent is the value's length in bits. The mantissa is the MANTISSA_BITS that follow its leading 1.
+    Both are 0 for a value of 0.
+    """
+
+    value: Node
+    part: Literal["exponent", "mantissa"]
 
 
 class Watch(msgspec.Struct, frozen=True):
@@ -156,7 +240,7 @@ class Watch(msgspec.Struct, frozen=True):
 
 
 class Clamp(_Op, frozen=True):
-    """The value, held within `limits`. This is the only place where anything saturates."""
+    """The value, saturated at `limits`."""
 
     value: Node
     limits: Watch
@@ -171,26 +255,54 @@ class Feedback(_Op, frozen=True):
     measured: Node
 
 
-Op = Read | Past | Sum | Lookup | Mean | Network | Element | Clamp | Feedback
+Op = (
+    Read
+    | Past
+    | Sum
+    | Lookup
+    | Mean
+    | Network
+    | MatrixProduct
+    | Element
+    | Select
+    | Divide
+    | Normalise
+    | Clamp
+    | Feedback
+)
 
 
 def operands(op: Op) -> list[Node]:
     match op:
+        case Read() | Past():
+            return []
         case Sum():
             return [term.node for term in op.all_terms()]
-        case Lookup(axes):
-            return [axis.position for axis in axes]
-        case Mean(premises, _, _, values):
-            return [*premises, *values]
-        case Network():
+        case Lookup():
+            return [axis.position for axis in op.axes]
+        case Mean():
+            return [*op.premises, *op.values]
+        case Network() | MatrixProduct():
             return list(op.operands)
-        case Element(network):
-            return [network]
-        case Clamp(value):
-            return [value]
-        case Feedback(own, measured):
-            return [own, measured]
-    return []
+        case Element():
+            return [op.vector]
+        case Select():
+            return [op.test, op.below, op.otherwise]
+        case Divide():
+            return [op.numerator, op.divisor]
+        case Normalise() | Clamp():
+            return [op.value]
+        case Feedback():
+            return [op.own, op.measured]
+        case _:
+            assert_never(op)
+
+
+def _elements(op: Op) -> int:
+    """How many results Element nodes may read. An operation that has any has no value of its own."""
+    if isinstance(op, Network):
+        return len(op.layers[-1].biases)
+    return len(op.biases) if isinstance(op, MatrixProduct) else 0
 
 
 class Line(msgspec.Struct, frozen=True):
@@ -276,9 +388,8 @@ class Program(Document, frozen=True):
 
     def _exists(self, op: Op) -> bool:
         if isinstance(op, Element):
-            network = self.nodes[op.network]
-            return isinstance(network, Network) and op.index < len(network.layers[-1].biases)
-        if any(isinstance(self.nodes[operand], Network) for operand in operands(op)):
+            return op.index < _elements(self.nodes[op.vector])
+        if any(_elements(self.nodes[operand]) for operand in operands(op)):
             return False
         if isinstance(op, Read):
             return op.channel < len(self.inputs if op.source == "u" else self.outputs)
@@ -295,8 +406,17 @@ class Program(Document, frozen=True):
 
 
 def _size(op: Op) -> int:
-    if isinstance(op, Network):
-        return 100 * len(op.layers) + products(op.layers, len(op.operands)) // 8
-    if isinstance(op, Lookup):
-        return 1 << len(op.axes)
-    return len(operands(op)) + (len(op.gains) if isinstance(op, Mean) else 0) or 1
+    """In terms of a Sum. The reference runs a network in numpy, which has a price for each layer."""
+    match op:
+        case Network():
+            return 100 * len(op.layers) + products(op.layers, len(op.operands)) // 8
+        case MatrixProduct():
+            return len(op.weights)
+        case Lookup():
+            return 1 << len(op.axes)
+        case Mean():
+            return len(operands(op)) + len(op.gains)
+        case Read() | Past() | Sum() | Element() | Select() | Divide() | Normalise() | Clamp() | Feedback():
+            return max(len(operands(op)), 1)
+        case _:
+            assert_never(op)

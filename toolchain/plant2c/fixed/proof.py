@@ -6,7 +6,7 @@ line lies in its range again. `init_at` starts the induction, since what it stor
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, assert_never
 
 import numpy as np
@@ -16,16 +16,21 @@ from plant2c.fixed.networks import passed_on, sum_bounds
 from plant2c.fixed.program import (
     CELL_FORMATS,
     HIGH_WORD_SHIFT,
+    MANTISSA_BITS,
     Clamp,
+    Divide,
     Element,
     Feedback,
     Lookup,
+    MatrixProduct,
     Mean,
     Network,
+    Normalise,
     Op,
     Past,
     Program,
     Read,
+    Select,
     Sum,
     operands,
 )
@@ -57,6 +62,11 @@ class Range(NamedTuple):
         return self.low <= other.low and other.high <= self.high
 
 
+def hull(ranges: Iterable[Range]) -> Range:
+    lows, highs = zip(*ranges, strict=True)
+    return Range(min(lows), max(highs))
+
+
 def sum_range(op: Sum, ranges: Sequence[Range], name: str = "") -> Range:
     """The range of a sum, given those of earlier nodes. Raises ProofError if it could overflow."""
     name = name or op.name
@@ -82,14 +92,16 @@ def sum_range(op: Sum, ranges: Sequence[Range], name: str = "") -> Range:
         ]
         parts.append(Range(min(corners), max(corners)))
     # This bounds the sum of any subset, so the C may add the terms in any order.
-    lowest, highest = sum(min(part.low, 0) for part in parts), sum(max(part.high, 0) for part in parts)
+    lowest = sum(min(part.low, 0) for part in parts)
+    highest = sum(max(part.high, 0) for part in parts)
     require_fit("a partial sum", Range(lowest, highest))
     return Range(sum(part.low for part in parts) >> op.shift, sum(part.high for part in parts) >> op.shift)
 
 
 def _lookup_range(op: Lookup, ranges: Sequence[Range]) -> Range:
     """Within a format's limits heights differ by under 2**30, and so does any share of a difference."""
-    cells, limits = op.cells, CELL_FORMATS[op.cell_bits]
+    cells = op.cells
+    limits = CELL_FORMATS[op.cell_bits]
     if (
         len(cells) != math.prod(axis.knots for axis in op.axes)
         or min(cells) < 0
@@ -97,7 +109,7 @@ def _lookup_range(op: Lookup, ranges: Sequence[Range]) -> Range:
     ):
         raise ProofError(f"the cells of {op.name!r} do not fit its shape and its width")
     for axis in op.axes:
-        inside = Range(0, ((axis.knots - 1) << axis.fraction_bits) - 1)
+        inside = Range(0, axis.last_position)
         if inside.bits > 32:
             raise ProofError(f"a position in {op.name!r} has too many bits")
         if not inside.covers(ranges[axis.position]):
@@ -117,7 +129,7 @@ def _mean_range(op: Mean, ranges: Sequence[Range]) -> Range:
         words = values, offset, Range(centre, centre), Range(gain, gain)
         if max(word.bits for word in words) > 32:
             raise ProofError(f"a distance in {op.name!r} does not fit 32 bits")
-    mean = Range(min(ranges[node].low for node in op.values), max(ranges[node].high for node in op.values))
+    mean = hull(ranges[node] for node in op.values)
     if mean.bits > 32:
         raise ProofError(f"a value in {op.name!r} needs {mean.bits} bits, and has 32")
     return mean
@@ -143,12 +155,76 @@ def _network_range(op: Network, ranges: Sequence[Range]) -> Range:
     return result
 
 
-def node_range(op: Op, ranges: Sequence[Range], lines: Sequence[Range], signal_bits: int) -> Range:
+def _row_range(op: MatrixProduct, index: int, ranges: Sequence[Range]) -> Range:
+    row = sum_range(op.row(index), ranges)
+    if row.bits > 32:
+        raise ProofError(f"a row of {op.name!r} needs {row.bits} bits, and has 32")
+    if not op.activation:
+        return row
+    table = op.activation.table
+    heights = _lookup_range(table, [Range(0, table.axes[0].last_position)])
+    return Range(heights.low >> op.activation.shift, heights.high >> op.activation.shift)
+
+
+def _matrix_range(op: MatrixProduct, ranges: Sequence[Range]) -> Range:
+    words = hull([Range(min(op.weights), max(op.weights)), *(ranges[node] for node in op.operands)])
+    if words.bits > op.bits:
+        raise ProofError(f"a weight or an operand of {op.name!r} needs {words.bits} bits, and has {op.bits}")
+    return hull(_row_range(op, index, ranges) for index in range(len(op.biases)))
+
+
+def _select_range(op: Select, ranges: Sequence[Range]) -> Range:
+    test = ranges[op.test]
+    if not test.low < op.threshold <= test.high:
+        raise ProofError(f"the threshold of {op.name!r} is outside the range of what it tests")
+    # A branch that is the tested value itself is taken only on its own side of the threshold.
+    below = Range(test.low, op.threshold - 1) if op.below == op.test else ranges[op.below]
+    otherwise = Range(op.threshold, test.high) if op.otherwise == op.test else ranges[op.otherwise]
+    return hull([below, otherwise])
+
+
+def _quotient_range(op: Divide, ranges: Sequence[Range]) -> Range:
+    """On each side of zero, a quotient is monotonic in both of its operands."""
+    numerator = ranges[op.numerator]
+    divisor = ranges[op.divisor]
+    # The most negative numerator is ruled out, since dividing it by -1 would overflow.
+    if Range(0, numerator.peak).bits > op.bits or divisor.bits > 32:
+        raise ProofError(f"the operands of {op.name!r} do not fit a division of {op.bits} bits by 32")
+    divisors = [end for end in (*divisor, -1, 1) if end != 0 and divisor.low <= end <= divisor.high]
+    quotients = [0] if divisor.low <= 0 <= divisor.high else []
+    for top in numerator:
+        for bottom in divisors:
+            size = (abs(top) + abs(bottom) // 2) // abs(bottom)
+            quotients.append(size if top * bottom > 0 else -size)
+    return Range(min(quotients), max(quotients))
+
+
+def _normalised_range(op: Normalise, ranges: Sequence[Range]) -> Range:
+    value = ranges[op.value]
+    if value.low < 0 or value.bits > 32:
+        raise ProofError(f"what {op.name!r} normalises can be negative, or does not fit 32 bits")
+    if op.part == "exponent":
+        return Range(value.low.bit_length(), value.high.bit_length())
+    return Range(0, (1 << MANTISSA_BITS) - 1)
+
+
+def _clamp_range(op: Clamp) -> Range:
+    limits = Range(op.limits.low, op.limits.high)
+    inner = op.familiar or op.limits
+    if not limits.low <= inner.low <= inner.high <= limits.high or limits.bits > 64:
+        raise ProofError(f"the limits of {op.name!r} are not a range")
+    return limits
+
+
+def node_range(
+    op: Op, nodes: Sequence[Op], ranges: Sequence[Range], lines: Sequence[Range], signal_bits: int
+) -> Range:
+    """Given the earlier nodes and their ranges. Raises ProofError if the operation could overflow."""
     match op:
         case Read():
             return Range.of_word(signal_bits)
-        case Past(line):
-            return lines[line]
+        case Past():
+            return lines[op.line]
         case Sum():
             return sum_range(op, ranges)
         case Lookup():
@@ -157,17 +233,23 @@ def node_range(op: Op, ranges: Sequence[Range], lines: Sequence[Range], signal_b
             return _mean_range(op, ranges)
         case Network():
             return _network_range(op, ranges)
-        case Element(network):
-            return ranges[network]
-        case Clamp(_, limits, familiar):
-            held, inner = Range(limits.low, limits.high), familiar or limits
-            if not limits.low <= inner.low <= inner.high <= limits.high or held.bits > 64:
-                raise ProofError(f"the limits of {op.name!r} are not a range")
-            return held
-        case Feedback(own, measured):
-            return Range(
-                min(ranges[own].low, ranges[measured].low), max(ranges[own].high, ranges[measured].high)
-            )
+        case MatrixProduct():
+            return _matrix_range(op, ranges)
+        case Element():
+            vector = nodes[op.vector]
+            if isinstance(vector, MatrixProduct):
+                return _row_range(vector, op.index, ranges)
+            return ranges[op.vector]
+        case Select():
+            return _select_range(op, ranges)
+        case Divide():
+            return _quotient_range(op, ranges)
+        case Normalise():
+            return _normalised_range(op, ranges)
+        case Clamp():
+            return _clamp_range(op)
+        case Feedback():
+            return hull([ranges[op.own], ranges[op.measured]])
         case _:
             assert_never(op)
 
@@ -179,8 +261,9 @@ def prove(program: Program) -> list[Range]:
     needs_state: list[bool] = []  # when observing
     needs_measurement: list[bool] = []  # in free run
     for op in program.nodes:
-        ranges.append(node_range(op, ranges, lines, program.signal_bits))
-        observing, free = ([op.measured], [op.own]) if isinstance(op, Feedback) else [operands(op)] * 2
+        ranges.append(node_range(op, program.nodes, ranges, lines, program.signal_bits))
+        observing = [op.measured] if isinstance(op, Feedback) else operands(op)
+        free = [op.own] if isinstance(op, Feedback) else operands(op)
         needs_state.append(isinstance(op, Past) or any(needs_state[node] for node in observing))
         is_measurement = isinstance(op, Read) and op.source == "y_measured"
         needs_measurement.append(is_measurement or any(needs_measurement[node] for node in free))
