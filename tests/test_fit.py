@@ -186,8 +186,10 @@ def test_a_structure_that_can_only_diverge_is_refused():
         y[k + 1] = 1.3 * y[k] + u[k]
     y += noise(400, 1e-3)
     for model in (Narx(equation="y[k] = 1.3*y[k-1] + u[k-1]"), Arx(y_lags=1, u_lags=1, delay=1, ahead=1)):
-        with pytest.raises(CheckError, match="diverges"):
+        with pytest.raises(InputError, match="would run away"):
             model.fit(u, y)
+        with pytest.raises(CheckError, match="diverges"):
+            model.set_params(open_loop=True).fit(u, y)
 
 
 def test_a_search_too_large_is_refused_at_once_with_its_size():
