@@ -32,7 +32,7 @@ def _scored(record, tests, init, seed):
             if file.startswith("src/")
         }
     errors = []
-    with on_host(result.program, "model", sources) as c:
+    with on_host(result.model, sources) as c:
         for test in tests:
             schedule = Schedule.of(test, init)
             predicted = decode(result.program.outputs, c.run(Vectors.of(result.program, test, schedule)).y)

@@ -10,14 +10,14 @@ from plant2c.data import metrics
 from plant2c.data.record import Record
 from plant2c.data.signals import Signal
 from plant2c.emit.source import source_files
-from plant2c.emit.vectors import standard_vectors
 from plant2c.fixed.arithmetic import cheapest_first
 from plant2c.fixed.encoding import Encoding
 from plant2c.fixed.lower import lower
 from plant2c.graph import ops
 from plant2c.graph.layers import Layer
+from plant2c.parts.integer import IntegerModel
 from plant2c.targets.cores import CORES
-from plant2c.verification.check import check_sources
+from plant2c.verification.check import Expected, check_sources
 from plant2c.verification.compiled import drafted
 from sklearn.neural_network import MLPRegressor
 
@@ -166,8 +166,8 @@ def workload_c(_data):
             graph, kind, *([Encoding.of(signal, bits) for signal in side] for side in (inputs, outputs))
         )
         with drafted(source_files(program, "model", core)) as sources:
-            (result,) = check_sources(
-                program, "model", sources, [core], "arm-none-eabi-gcc", standard_vectors(program, record)
-            )
+            part = IntegerModel("model", program)
+            expected = Expected(part, part.standard_vectors(record))
+            (result,) = check_sources(expected, sources, [core], "arm-none-eabi-gcc")
         assert result.fault is None, result.fault
         yield core.name, kind, result.cost.instructions, result.cost.flash, result.cost.stack

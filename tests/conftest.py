@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 from plant2c.cli.main import main
-from plant2c.emit.vectors import _REFERENCE_OPERATIONS
+from plant2c.parts.base import _REFERENCE_OPERATIONS
 from plant2c.report.page import report_page
 from plants import WORKLOAD_N, workload_n, write_csv
 
@@ -61,7 +61,7 @@ def records():
 def exporting(page, operations):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys.modules["plant2c.workflow.export"], "report_page", page)
-        patch.setattr("plant2c.emit.vectors._REFERENCE_OPERATIONS", operations)
+        patch.setattr("plant2c.parts.base._REFERENCE_OPERATIONS", operations)
         yield
 
 

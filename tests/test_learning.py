@@ -9,11 +9,10 @@ import pytest
 import scipy.signal
 from plant2c import Arx, CheckError, InputError, Learner, Narx, Observer, Status, Tsk
 from plant2c.data.record import Record
-from plant2c.emit.folder import ExportFolder
-from plant2c.emit.vectors import played
 from plant2c.fixed.program import decode
 from plant2c.learning.twin import Twin
 from plant2c.models.learner import for_device
+from plant2c.parts.folder import ExportFolder
 from plant2c.targets.compilers import bundled_compiler
 from plant2c.targets.cores import HOST
 from plant2c.verification.compiled import compiled
@@ -57,14 +56,14 @@ def exported(tmp_path_factory, _quick_exports):
 @contextmanager
 def on_the_host(folder):
     """A function from u and y to the C's answers while it learns, and to the model that it is left with."""
-    manifest, program, _ = ExportFolder(folder).open()
-    with compiled(program, manifest.name, [folder / f"src/{manifest.name}.c"], HOST, bundled_compiler()) as c:
+    part = ExportFolder(folder).open().model
+    with compiled(part, [folder / f"src/{part.name}.c"], HOST, bundled_compiler()) as c:
 
         def learn(u, y):
             record = Record(u[:, None], y[:, None], np.array([0]), ("u",), ("y",))
-            answers, learner = c.run(played(program, record, "", observing=True)), Learner(folder)
+            answers, learner = c.run(part.played(record, "", observing=True)), Learner(folder)
             learner.restore(answers.saved)
-            return decode(program.outputs, answers.y)[:, 0], answers.status, learner
+            return decode(part.outputs, answers.y)[:, 0], answers.status, learner
 
         yield learn
 
@@ -134,7 +133,7 @@ def test_a_model_without_its_own_data_gets_the_same_dead_zone(exported, tmp_path
 
     with on_the_host(exported("narx")) as learn:
         learnt = learn(*log(12_000, 2, gain=1.4))[2].model()
-    usual = ExportFolder(exported("narx")).open()[1].calm[0]
+    usual = ExportFolder(exported("narx")).open().model.program.calm[0]
     found = calm(exported("narx", data=False) / "model.json", "no data"), calm(learnt, "learnt")
     assert found == pytest.approx((usual, usual), rel=0.3)
 
@@ -151,14 +150,14 @@ def test_the_twin_has_the_bits_of_the_c_for_100_000_steps(exported):
     u, y = log(100_000, 4)
     u[50_000:] *= 1.8  # where there are no rules yet
     y[50_000:] = response(u)[50_000:] + 0.5
-    _, program, _ = ExportFolder(folder).open()
-    vectors = played(program, Record.from_arrays(u, y), "", observing=True)
-    with compiled(program, "observer", [folder / "src/observer.c"], HOST, bundled_compiler()) as c:
-        got, expected = c.run(vectors), vectors.answers(program)
+    part = ExportFolder(folder).open().model
+    vectors = part.played(Record.from_arrays(u, y), "", observing=True)
+    with compiled(part, [folder / "src/observer.c"], HOST, bundled_compiler()) as c:
+        got, expected = c.run(vectors), part.answers(vectors)
     assert (
         (got.y == expected.y).all() and (got.status == expected.status).all() and got.saved == expected.saved
     )
-    assert int.from_bytes(got.saved[12:16], "little") > len(program.rules)
+    assert int.from_bytes(got.saved[12:16], "little") > len(part.program.rules)
 
 
 def test_a_full_rule_table_is_flagged(tmp_path):

@@ -10,7 +10,6 @@ from plant2c.data.record import Record
 from plant2c.data.schedule import Schedule
 from plant2c.data.signals import describe
 from plant2c.emit.source import source_files
-from plant2c.emit.vectors import standard_vectors
 from plant2c.fixed import arithmetic
 from plant2c.fixed.program import Network
 from plant2c.fixed.proof import ProofError, prove
@@ -18,8 +17,9 @@ from plant2c.graph.simulate import Simulator
 from plant2c.models.cnn.network import Structure
 from plant2c.models.cnn.training import Training
 from plant2c.models.polynomial import Factor
+from plant2c.parts.integer import IntegerModel
 from plant2c.targets.cores import CORES
-from plant2c.verification.check import check_sources
+from plant2c.verification.check import Expected, check_sources
 from plant2c.verification.compiled import drafted
 from plants import first_order, noise, simulate, steps, write_csv
 from random_graphs import lowered
@@ -113,15 +113,14 @@ def test_it_beats_a_line_and_exports_as_c_and_onnx(settings, tmp_path):
 def test_the_arm_kernels_have_the_same_bits_under_gcc(flags):
     training, record = untrained(KINDS[2])
     program = lowered(training.form().graph(*describe(record)), arithmetic.DELTA_16)
-    suite = [vectors.first(100) for vectors in standard_vectors(program, record)]
+    part = IntegerModel("model", program)
+    suite = [vectors.first(100) for vectors in part.standard_vectors(record)]
     with drafted(source_files(program, "model", CORES["cortex-m0"])) as sources:
         results = check_sources(
-            program,
-            "model",
+            Expected(part, suite),
             sources,
             [CORES["cortex-m0"], CORES["cortex-m4f"]],
             f"arm-none-eabi-gcc {flags}",
-            suite,
         )
     assert [result.fault for result in results] == [None, None]
 

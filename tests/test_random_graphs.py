@@ -11,15 +11,16 @@ from plant2c.emit.onnx_float import float_model
 from plant2c.emit.onnx_integer import integer_model
 from plant2c.emit.selftest import selftest_files
 from plant2c.emit.source import source_files
-from plant2c.emit.vectors import Vectors, extreme_words, standard_vectors
+from plant2c.emit.vectors import Vectors
 from plant2c.errors import CheckError
 from plant2c.fixed import arithmetic
 from plant2c.fixed.program import Program, decode
 from plant2c.fixed.proof import ProofError
 from plant2c.graph.ops import Blend
 from plant2c.graph.simulate import Simulator
+from plant2c.parts.integer import IntegerModel
 from plant2c.targets.cores import BUNDLED_CORES, CORES
-from plant2c.verification.check import check_sources
+from plant2c.verification.check import Expected, check_sources
 from plant2c.verification.compiled import drafted
 from plant2c.verification.onnx_check import Session
 from plants import STRICT, run
@@ -51,7 +52,8 @@ def random_program(seed, kind, bits):
 @given(seeds, arithmetics, widths)
 def test_what_is_proved_never_overflows_in_the_interpreter(seed, kind, bits):
     program, _ = random_program(seed, kind, bits)
-    answers = extreme_words(program, 150, np.random.default_rng(seed)).answers(program)
+    part = IntegerModel("model", program)
+    answers = part.answers(part.extreme_words(150, np.random.default_rng(seed)))
     for port, words in zip(program.outputs, answers.y.T, strict=True):
         assert port.low <= words.min() and words.max() <= port.high
 
@@ -65,7 +67,7 @@ def test_the_integer_graph_computes_what_the_real_graph_does(seed, kind):
     assume(not any(graph.symbol_of(line.source) == "x" for line in graph.lines))  # its errors may grow
     program, record = random_program(seed, kind, None)
     schedule = Schedule.of(record, 1, ahead=1)
-    words = Vectors.of(program, record, schedule).answers(program).y[schedule.scored]
+    words = IntegerModel("model", program).answers(Vectors.of(program, record, schedule)).y[schedule.scored]
     errors = np.abs(decode(program.outputs, words) - Simulator(graph).run(record, schedule).y).mean(axis=0)
     # Digits go to the worst case of each polynomial, which for hundreds of terms is far above its range.
     lost = 2 ** ((4 if program.size < 30 else 10) + 6 * kind.high_word)
@@ -95,12 +97,12 @@ def test_a_program_reads_back_as_it_was_written(tmp_path_factory, seed, kind, bi
 @given(seeds, arithmetics, widths)
 def test_the_integer_onnx_has_the_references_bits(seed, kind, bits):
     program, _ = random_program(seed, kind, bits)
-    vectors = extreme_words(program, 100, np.random.default_rng(seed))
+    part = IntegerModel("model", program)
+    vectors = part.extreme_words(100, np.random.default_rng(seed))
     vectors.schedule.actions[1:] &= 1
     session = Session(integer_model(program, "model", {}).SerializeToString())
     assert (
-        session.play(vectors.u, vectors.y_measured, vectors.schedule.actions & 1)
-        == vectors.answers(program).y
+        session.play(vectors.u, vectors.y_measured, vectors.schedule.actions & 1) == part.answers(vectors).y
     ).all()
 
 
@@ -125,9 +127,10 @@ def test_the_float_onnx_computes_what_the_real_graph_does(seed):
 @given(seeds, arithmetics, widths, st.sampled_from(list(BUNDLED_CORES)))
 def test_the_c_matches_the_reference_on_every_core(seed, kind, bits, core):
     program, record = random_program(seed, kind, bits)
-    suite = [vectors.first(400) for vectors in standard_vectors(program, record)]
+    part = IntegerModel("model", program)
+    suite = [vectors.first(400) for vectors in part.standard_vectors(record)]
     with drafted(source_files(program, "model", core)) as sources:
-        results = check_sources(program, "model", sources, list(BUNDLED_CORES), (), suite)
+        results = check_sources(Expected(part, suite), sources, BUNDLED_CORES)
     assert [(result.fault, result.matched > 800) for result in results] == [(None, True)] * len(BUNDLED_CORES)
 
 

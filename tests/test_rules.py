@@ -65,7 +65,7 @@ def test_frozen_it_is_integer_c_with_a_result_far_from_every_rule(model, tmp_pat
 
     far = model.fitted_.record().part((0, 2))
     far.u[:], far.y[:] = 39, 0
-    answers = Vectors.of(result.program, far, Schedule.of(far, 1, 1)).answers(result.program)
+    answers = result.model.answers(Vectors.of(result.program, far, Schedule.of(far, 1, 1)))
     form = model.fitted_.form
     point = [39 * (factor.kind == "u") for factor in form.premises]
     nearest = min(form.rules, key=lambda r: np.sum(((np.array(point) - r.centre) / r.width) ** 2))

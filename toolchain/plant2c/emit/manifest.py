@@ -1,13 +1,15 @@
 """manifest.json: what an export holds, what it costs, and how near it is to the float model."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 
 from plant2c.data.signals import Span
+from plant2c.emit.vectors import AnyPort
 from plant2c.files import Document
-from plant2c.fixed.program import Port
-from plant2c.learning.program import FloatPort
+
+REVISION = 2
+"""Of the C's behaviour. Raise it when a reference would no longer agree with the C of the last release."""
 
 # No part starts with a dot, so a manifest cannot name a file outside its folder.
 _RelativePath = Annotated[str, msgspec.Meta(pattern=r"\A(\w[\w.-]*/)*\w[\w.-]*\Z")]
@@ -75,18 +77,30 @@ class Channel(msgspec.Struct, frozen=True):
     range: Span
 
     @classmethod
-    def of(cls, port: Port | FloatPort) -> "Channel":
+    def of(cls, port: AnyPort) -> "Channel":
         return cls(port.name, port.unit, port.encoding.offset, port.encoding.scale, port.limits)
+
+
+def _from_version_1(fields: dict[str, Any]) -> None:
+    fields["revision"] = 1
+    # Only a learner had float signals then.
+    fields["parts"] = ["learner" if fields["signal_type"] == "float" else "model"]
+    if "controller.json" in fields["files"]:
+        fields["parts"].append("controller")
 
 
 class Manifest(Document, frozen=True):
     FORMAT: ClassVar[str] = "plant2c export"
-    VERSION: ClassVar[int] = 1
+    VERSION: ClassVar[int] = 2
+    MIGRATIONS: ClassVar = {1: _from_version_1}
 
     plant2c_version: str
+    revision: Annotated[int, msgspec.Meta(ge=1, le=REVISION)]
     name: Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z][A-Za-z0-9_]*\Z")]
     fingerprint: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
     """Of the C. A board gives it when the link opens."""
+    parts: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    """The kind of each, with the model first."""
     recipe: Recipe
     target: str
     arithmetic: str
@@ -103,3 +117,13 @@ class Manifest(Document, frozen=True):
     """The files that carry an excerpt of the log."""
     files: dict[_RelativePath, str]
     """Each file that the export wrote, and its SHA-256 with LF line ends."""
+
+    @property
+    def is_current(self) -> bool:
+        """Whether this release's references describe its C."""
+        return self.revision == REVISION
+
+    @property
+    def knows_missing(self) -> bool:
+        """Whether its C has NAME_MISSING. The first revision reads a NaN as the lowest value."""
+        return self.revision > 1

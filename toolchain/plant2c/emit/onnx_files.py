@@ -2,6 +2,7 @@
 
 import msgspec
 
+from plant2c.emit.vectors import Ports
 from plant2c.fixed.program import Program
 from plant2c.graph.ops import Graph
 from plant2c.models.fitted import Fitted
@@ -11,7 +12,7 @@ def onnx_names(name: str) -> tuple[str, str]:
     return f"{name}.onnx", f"{name}_int.onnx"
 
 
-def exported_graph(fitted: Fitted, program: Program) -> Graph:
+def exported_graph(fitted: Fitted, program: Ports) -> Graph:
     """The float model, within the export's ranges."""
     inputs, outputs = (
         [

@@ -1,10 +1,9 @@
-"""The files that fit an export into a firmware project, and its link to the host."""
+"""The files that fit an export into a firmware project."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from plant2c.emit.parts import Part
-from plant2c.emit.text import render, runtime_files
+from plant2c.emit.text import render
 
 _FILES = (
     "CMakeLists.txt",
@@ -14,7 +13,6 @@ _FILES = (
     "zephyr/CMakeLists.txt",
 )
 _CMAKE_TARGETS = ("all", "clean", "help", "install", "package", "test")
-_FRAME_BYTES = 7 + 8 + 4
 
 
 def project_files(name: str, sources: Mapping[str, str]) -> dict[str, str]:
@@ -29,11 +27,3 @@ def project_files(name: str, sources: Mapping[str, str]) -> dict[str, str]:
 
 def fingerprint_of(sources: Mapping[str, str]) -> str:
     return hashlib.sha256("".join(text for _, text in sorted(sources.items())).encode()).hexdigest()[:16]
-
-
-def link_files(parts: Sequence[Part], fingerprint: str) -> dict[str, str]:
-    name, size = parts[0].name, parts[0].subject.signal_bits // 8
-    least = _FRAME_BYTES + 2 + size * (parts[-1].inputs + parts[-1].outputs)
-    context = {"parts": parts, "size": size, "least": least, "fingerprint": fingerprint}
-    header = render("src/NAME_link.h", name=name, NAME=name.upper(), **context)
-    return {f"src/{name}_link.h": header} | runtime_files("bytes", "link")

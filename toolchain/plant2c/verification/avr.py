@@ -1,7 +1,7 @@
 """Running an export on an AVR, under simavr.
 
-The simulator takes no input, so vectors go into flash, a part at a time. That needs room beside the model, so
-they run on an ATmega644P: the same core and timings, with twice the memory. Sizes are checked against the
+The simulator takes no input, so vectors go into flash, a batch at a time. That needs room beside the model,
+so they run on an ATmega644P: the same core and timings, with twice the memory. Sizes are checked against the
 ATmega328P's.
 """
 
@@ -17,57 +17,64 @@ import numpy as np
 from elftools.elf.elffile import ELFFile
 
 from plant2c.emit.manifest import Cost
-from plant2c.emit.parts import Part
 from plant2c.emit.text import render
 from plant2c.emit.vectors import Answers, Vectors
 from plant2c.errors import CheckError, InputError
+from plant2c.parts.base import EXTREME_WORDS, AnyPart
 from plant2c.targets.compilers import Compiler
 from plant2c.targets.cores import Core
 
 _ROOMY_CHIP = "atmega644p"
-_SCRIPT_BYTES = 24_000
+_SCRIPT_BYTES = 24_000  # what its flash holds beside a model of 32 kB and the harness
+_UNLIMITED_REGIONS = {"TEXT": 1 << 20, "DATA": 0xFF00}
+_DEPTH_BYTES = 2  # the harness prints the stack's depth between the replies and the state
+_START_SECONDS = 20
+_SECONDS_PER_OPERATION = 2e-4
+_TIMED_ROWS = 100
 
 
 class Avr:
     def __init__(
-        self, part: Part, sources: Sequence[Path], core: Core, compiler: Compiler, scratch: Path
+        self, part: AnyPart, sources: Sequence[Path], core: Core, compiler: Compiler, scratch: Path
     ) -> None:
         if not shutil.which("simavr"):
             raise InputError(f"{core.name} needs simavr on PATH (Debian: simavr)")
-        self._part, self._sources, self._core, self._compiler, self._scratch = (
-            part,
-            sources,
-            core,
-            compiler,
-            scratch,
-        )
+        self._part = part
+        self._sources = sources
+        self._core = core
+        self._compiler = compiler
+        self._scratch = scratch
         self._stack = 0
         self._cycles: dict[str, np.ndarray] = {}
-        # The functions alone, with one state. The linker is told of a chip that anything fits.
+        sizes = self._section_sizes()
+        self._flash = sizes.get(".data", 0) + sizes.get(".text", 0)
+        self._ram = sizes.get(".data", 0) + sizes.get(".bss", 0)
+        self._require_fit()
+
+    def _section_sizes(self) -> dict[str, int]:
+        """Of the functions alone, with one state. The linker is told of a chip that anything fits."""
+        part = self._part
         kept = [f"-Wl,-u,{symbol}" for symbol in (*part.functions, "p2c_state")]
         roomy = [
             f"-Wl,--defsym=__{region}_REGION_LENGTH__=0x{size:x}"
-            for region, size in (("TEXT", 1 << 20), ("DATA", 0xFF00))
+            for region, size in _UNLIMITED_REGIONS.items()
         ]
-        image = self._built(
-            f'#include "{part.header}"\n{part.state} p2c_state = {{0}};\n', ["-nostartfiles", *kept, *roomy]
-        )
-        with image.open("rb") as file:
-            sizes = {section.name: section["sh_size"] for section in ELFFile(file).iter_sections()}
-        self._flash, self._ram = (sizes.get(".data", 0) + sizes.get(name, 0) for name in (".text", ".bss"))
-        self._require_fit()
+        one_state = f'#include "{part.header}"\n{part.state} p2c_state = {{0}};\n'
+        with self._built(one_state, ["-nostartfiles", *kept, *roomy]).open("rb") as file:
+            return {section.name: section["sh_size"] for section in ELFFile(file).iter_sections()}
 
     def _require_fit(self) -> None:
         if self._flash > self._core.flash or self._ram + self._stack > self._core.ram:
-            stack = f" and {self._stack:,} of stack" * bool(self._stack)
+            stack = f" and {self._stack:,} of stack" if self._stack else ""
             raise CheckError(
-                f"the {self._part.title} does not fit the {self._core.name}: "
+                f"the {self._part.TITLE} does not fit the {self._core.name}: "
                 f"it takes {self._flash:,} bytes of flash, {self._ram:,} of RAM{stack}, "
                 f"and the chip has {self._core.flash:,} and {self._core.ram:,}"
             )
 
     def _built(self, harness: str, flags: Sequence[str] = ()) -> Path:
-        source, image = self._scratch / "p2c_harness.c", self._scratch / "model.elf"
+        source = self._scratch / "p2c_harness.c"
+        image = self._scratch / "model.elf"
         source.write_text(harness, encoding="utf-8")
         include = f"-I{self._sources[0].absolute().parent}"
         self._compiler.firmware(
@@ -76,45 +83,56 @@ class Avr:
         return image
 
     def run(self, vectors: Vectors) -> Answers:
-        part, state, tables = self._part, b"", []
-        rows = part.packed(vectors.schedule.actions, np.hstack([vectors.u, vectors.y_measured]))
-        reply = np.dtype([("status", "<u2"), ("cycles", "<u4"), ("words", part.word, (part.replies,))])
-        for first in range(0, len(rows), count := _SCRIPT_BYTES // rows.itemsize):
-            script = rows[first : first + count]
+        part = self._part
+        rows = part.packed(vectors.schedule.actions, vectors.words)
+        reply = part.reply_type(("cycles", "<u4"))
+        batch = _SCRIPT_BYTES // rows.itemsize
+        state = b""
+        tables = []
+        for first in range(0, len(rows), batch):
+            script = rows[first : first + batch]
             image = self._built(render("avr_harness.c", part=part, script=script.tobytes(), resumed=state))
-            printed, end = (
-                _printed(image, 20 + 2e-4 * part.subject.size * len(script)),
-                len(script) * reply.itemsize,
-            )
-            self._stack = max(self._stack, int.from_bytes(printed[end : end + 2], "little"))
-            if len(printed) < end + 3:
+            printed = _printed(image, _START_SECONDS + _SECONDS_PER_OPERATION * part.size * len(script))
+            end = len(script) * reply.itemsize
+            state = printed[end + _DEPTH_BYTES :]
+            if not state:
                 raise CheckError(
                     f"the C crashed on the emulated {self._core.name}, or did not finish; "
                     "it may have run out of stack"
                 )
+            self._stack = max(self._stack, int.from_bytes(printed[end : end + _DEPTH_BYTES], "little"))
             self._require_fit()
             tables.append(np.frombuffer(printed[:end], reply))
-            state = printed[end + 2 :]
         table = np.concatenate(tables)
         self._cycles[vectors.title] = table["cycles"]
-        return Answers(table["words"].astype(np.int64), table["status"].astype(np.int64))
+        return Answers.unpacked(table)
+
+    def check_headers(self) -> None:
+        """They are checked on the host, whose doubles can hold their values."""
 
     def cost(self, suite: Sequence[Vectors]) -> Cost:
-        ordinary, extreme = suite[self._part.learns], suite[3]
-        for vectors in (ordinary, extreme):
+        part = self._part
+        typical = suite[part.TYPICAL]
+        for vectors in (typical, suite[EXTREME_WORDS]):
             if vectors.title not in self._cycles:
-                self.run(vectors.first(self._part.subject.memory + 100))
-        usual = self._cycles[ordinary.title][min(self._part.subject.memory, len(ordinary) - 1) :]
-        most = max(int(cycles.max()) for cycles in self._cycles.values())
-        where = self._core.name, self._compiler.description
+                self.run(vectors.first(part.memory + _TIMED_ROWS))
+        usual = self._cycles[typical.title][min(part.memory, len(typical) - 1) :]
         return Cost(
-            *where, self._flash, self._ram, self._stack, round(float(usual.mean())), most, unit="cycles"
+            self._core.name,
+            self._compiler.description,
+            flash=self._flash,
+            ram=self._ram,
+            stack=self._stack,
+            instructions=round(float(usual.mean())),
+            most_instructions=max(int(cycles.max()) for cycles in self._cycles.values()),
+            unit="cycles",
         )
 
 
 def _printed(image: Path, seconds: float) -> bytes:
     """After a crash simavr would wait for a debugger, so it is stopped at its first complaint."""
-    command, lines = ["simavr", "-v", "-m", _ROOMY_CHIP, "-f", "16000000", str(image)], []
+    command = ["simavr", "-v", "-m", _ROOMY_CHIP, "-f", "16000000", str(image)]
+    lines = []
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     ) as process:

@@ -15,12 +15,12 @@ from plant2c.data.metrics import rmse
 from plant2c.data.record import Record
 from plant2c.data.schedule import Action, Schedule
 from plant2c.emit.onnx_files import exported_graph
-from plant2c.emit.parts import AnyProgram
-from plant2c.emit.vectors import Answers, standard_vectors
+from plant2c.emit.vectors import Answers
 from plant2c.errors import CheckError
-from plant2c.fixed.program import Program
 from plant2c.graph.simulate import Simulator
 from plant2c.models.fitted import Fitted
+from plant2c.parts.base import AnyModel
+from plant2c.verification.check import Reference
 from plant2c.verification.results import TargetResult, first_mismatch
 
 _ROWS = 500
@@ -69,7 +69,8 @@ class Session:
 
 
 def check_onnx(
-    program: Program,
+    part: AnyModel,
+    reference: Reference,
     fitted: Fitted,
     tolerance: Sequence[float],
     floating: bytes | None = None,
@@ -83,9 +84,9 @@ def check_onnx(
             )
             try:
                 found = (
-                    _integer(Session(model), program, fitted.record())
+                    _integer(Session(model), part, reference, fitted.record())
                     if result.exact
-                    else _float(Session(model), program, fitted, tolerance)
+                    else _float(Session(model), part, fitted, tolerance)
                 )
             except CheckError as error:
                 found = {"fault": str(error)}
@@ -100,26 +101,24 @@ def _from_init(actions: NDArray[np.uint8]) -> Schedule:
     return Schedule(plain, np.ones(len(plain), dtype=bool))
 
 
-def _integer(session: Session, program: AnyProgram, excerpt: Record) -> dict[str, Any]:
+def _integer(session: Session, part: AnyModel, reference: Reference, excerpt: Record) -> dict[str, Any]:
     matched = 0
-    for whole in standard_vectors(program, excerpt):
-        vectors = whole.first(program.memory + _ROWS)
+    for whole in part.standard_vectors(excerpt):
+        vectors = whole.first(part.memory + _ROWS)
         vectors = replace(vectors, schedule=_from_init(vectors.schedule.actions))
-        expected, y = (
-            vectors.answers(program),
-            session.play(vectors.u, vectors.y_measured, vectors.schedule.actions & 1),
-        )
-        if mismatch := first_mismatch(program, vectors, Answers(y, expected.status), expected):
+        expected = reference.answers(vectors)
+        y = session.play(vectors.u, vectors.y_measured, vectors.schedule.actions & Action.OBSERVE)
+        if mismatch := first_mismatch(part, vectors, Answers(y, expected.status), expected):
             fault = str(mismatch).replace("the C gives", "the file gives")
             return {"matched": matched + mismatch.sample, "fault": fault, "mismatch": mismatch}
         matched += len(vectors)
     return {"matched": matched}
 
 
-def _float(session: Session, program: Program, fitted: Fitted, tolerance: Sequence[float]) -> dict[str, Any]:
-    record = fitted.record().part((0, program.memory + _ROWS))
+def _float(session: Session, part: AnyModel, fitted: Fitted, tolerance: Sequence[float]) -> dict[str, Any]:
+    record = fitted.record().part((0, part.memory + _ROWS))
     schedule = _from_init((np.arange(len(record)) % (5 * _FREE_SPELL) < 4 * _FREE_SPELL).astype(np.uint8))
-    simulator, rng = Simulator(exported_graph(fitted, program)), np.random.default_rng(0)
+    simulator, rng = Simulator(exported_graph(fitted, part)), np.random.default_rng(0)
     expected = simulator.run(record, schedule).y
     # The signals' own rounding to float32 is no fault of the file's.
     u, y = (

@@ -3,12 +3,12 @@
 import msgspec
 import numpy as np
 
-from plant2c.control.program import Loop
 from plant2c.data.schedule import Action
 from plant2c.emit.manifest import Cost, Verified
-from plant2c.emit.parts import Subject
 from plant2c.emit.vectors import Answers, Vectors
-from plant2c.learning.program import Learning
+from plant2c.parts.base import AnyPart
+
+BOARD = "board"
 
 
 class Mismatch(msgspec.Struct, frozen=True):
@@ -71,8 +71,9 @@ class TargetResult(msgspec.Struct, frozen=True):
 
 
 def place_of(check: Verified | TargetResult) -> str:
-    part = f" for the {check.part}" * (check.part != "model")
-    return f"{check.target} ({'emulated; ' * check.emulated}{check.compiler}){part}"
+    how = f"emulated; {check.compiler}" if check.emulated else check.compiler
+    part = "" if check.part == "model" else f" for the {check.part}"
+    return f"{check.target} ({how}){part}"
 
 
 class Verification(msgspec.Struct, frozen=True):
@@ -81,7 +82,8 @@ class Verification(msgspec.Struct, frozen=True):
     edited: tuple[str, ...]
     """Files that are no longer as the export wrote them."""
     checks: tuple[Check, ...] = ()
-    """Of the budgets."""
+    """Of the budgets, and of an earlier release's stored answers."""
+    notes: tuple[str, ...] = ()
 
     @property
     def faults(self) -> list[str]:
@@ -98,17 +100,15 @@ class Verification(msgspec.Struct, frozen=True):
         return self.passed
 
 
-def first_mismatch(program: Subject, vectors: Vectors, got: Answers, expected: Answers) -> Mismatch | None:
-    c, reference = (np.column_stack([answers.y, answers.status]) for answers in (got, expected))
-    for sample, column in np.argwhere(c != reference)[:1].tolist():
-        action = vectors.schedule.actions[sample]
-        call = "learn" if action & Action.LEARN else "observe" if action & Action.OBSERVE else "step"
-        call, ports = (
-            ("mpc_step", program.plant.inputs) if isinstance(program, Loop) else (call, program.outputs)
-        )
-        channel, signal = (column, ports[column].name) if column < len(ports) else (None, "status")
-        words = np.array([c[sample, column], reference[sample, column]])
-        are_floats = isinstance(program, Learning) and channel is not None
-        values = program.outputs[0].encoding.decode(words) if are_floats else words
-        return Mismatch(vectors.title, sample, call, channel, signal, *values.tolist())
-    return None
+def first_mismatch(part: AnyPart, vectors: Vectors, got: Answers, expected: Answers) -> Mismatch | None:
+    c = np.column_stack([got.y, got.status])
+    reference = np.column_stack([expected.y, expected.status])
+    differences = np.argwhere(c != reference)
+    if not len(differences):
+        return None
+    sample, column = differences[0].tolist()
+    call = part.call_for(Action(int(vectors.schedule.actions[sample])))
+    words = [int(c[sample, column]), int(reference[sample, column])]
+    if column == part.n_replies:
+        return Mismatch(vectors.title, sample, call, None, "status", *words)
+    return Mismatch(vectors.title, sample, call, column, part.replies[column].name, *map(part.shown, words))

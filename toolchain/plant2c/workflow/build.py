@@ -4,10 +4,11 @@ from typing import Any
 
 from plant2c.data.logs import Logs, read_like
 from plant2c.data.record import Record
-from plant2c.emit.folder import MODEL, PROGRAM, REPORT
 from plant2c.errors import InputError
 from plant2c.files import PathLike
 from plant2c.models.base import Model, schedule_for
+from plant2c.parts.base import ModelPart
+from plant2c.parts.folder import MODEL, REPORT
 from plant2c.workflow.auto import Auto
 from plant2c.workflow.destination import Destination, ExportOptions
 from plant2c.workflow.export import Export, write_export
@@ -31,7 +32,7 @@ def build(
     options["target"] = options.get("target") or getattr(model, "target", None)
     destination = Destination.of(folder, ExportOptions(**options))
     destination.folder.check_free(
-        [MODEL, PROGRAM, REPORT, f"src/{destination.name}.c", f"src/{destination.name}.h"]
+        [MODEL, ModelPart.FILE, REPORT, f"src/{destination.name}.c", f"src/{destination.name}.h"]
     )
     destination.options.tolerances(len(record.output_names))
     if destination.options.learn and not model.CAN_LEARN:

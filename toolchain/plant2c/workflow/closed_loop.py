@@ -7,8 +7,8 @@ import numpy as np
 
 from plant2c.control.design import Design
 from plant2c.data.record import Floats
-from plant2c.emit.parts import Part
 from plant2c.graph.linear import equilibrium
+from plant2c.parts.base import AnyPart
 from plant2c.report.control import Trial
 from plant2c.verification.board import HostPort
 from plant2c.verification.compiled import drafted
@@ -26,7 +26,7 @@ class _Scenario:
 
 
 def closed_loops(
-    design: Design, parts: Sequence[Part], sources: Mapping[str, str], fingerprint: str
+    design: Design, parts: Sequence[AnyPart], sources: Mapping[str, str], fingerprint: str
 ) -> list[Trial]:
     survey, request = design.survey, design.survey.request
     simulator, u_rest = survey.simulator, survey.inputs_at(0)

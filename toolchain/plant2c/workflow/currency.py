@@ -12,12 +12,12 @@ import msgspec
 import numpy as np
 
 from plant2c.control.request import ControlOptions
-from plant2c.emit.folder import CONTROLLER, PROGRAM, ExportFolder
 from plant2c.emit.manifest import Recipe
 from plant2c.errors import CheckError
 from plant2c.files import PathLike
 from plant2c.models.families import ModelLike, fitted_of
 from plant2c.models.fitted import Fitted
+from plant2c.parts.folder import ExportFolder
 from plant2c.workflow.destination import ExportOptions
 
 _NOT_IN_THE_FILES = ("cc", "new_interface")
@@ -51,12 +51,6 @@ def check_export(model: ModelLike, folder: PathLike, **options: Any) -> None:
         for name, value in wanted.options.items()
         if had.get(name) != value
     ]
-    code = [
-        file
-        for file in manifest.files
-        if file.startswith("src/") or file in (PROGRAM, CONTROLLER) or file.endswith((".onnx", ".fmu"))
-    ]
-    reasons += [f"{file} has been edited" for file in export.edited(manifest) if file in code]
-    reasons += [f"{file} is missing" for file in code if not (export.path / file).is_file()]
+    reasons += export.changed_code(manifest)
     if reasons:
         raise CheckError(f"{folder} is out of date: {'; '.join(reasons)}")

@@ -9,14 +9,16 @@ import numpy as np
 
 from plant2c.data.record import Floats
 from plant2c.data.signals import Span
-from plant2c.emit.folder import CONTROLLER, ExportFolder
 from plant2c.emit.manifest import Manifest
-from plant2c.emit.parts import AnyProgram
 from plant2c.emit.text import check_name
 from plant2c.errors import CheckError, InputError
 from plant2c.files import PathLike
 from plant2c.fixed.encoding import SignalBits
 from plant2c.models.lags import real_number, whole_number
+from plant2c.parts.base import AnyModel
+from plant2c.parts.controller import PredictiveController
+from plant2c.parts.folder import ExportFolder
+from plant2c.parts.learner import LearningModel
 from plant2c.targets.compilers import compilers_for
 from plant2c.targets.cores import DEFAULT_CORE, HOST, Core, core_named
 from plant2c.workflow.signals import NEW_INTERFACE, Ranges
@@ -84,7 +86,7 @@ class Destination:
     name: str
     core: Core
     bits: SignalBits | None
-    kept: AnyProgram | None
+    kept: AnyModel | None
     """The export that is there already, whose interface must stay."""
     needs_slopes: bool
     """The C will be differenced, which coarse words would spoil."""
@@ -105,7 +107,7 @@ class Destination:
         bits, kept = _WIDTHS[str(options.bits)], None
         if previous and not options.new_interface:
             options = _with_extras_of(previous, options)
-            if CONTROLLER in previous.files and not controls:
+            if PredictiveController.KIND in previous.parts and not controls:
                 raise CheckError(
                     f"this export would remove the folder's controller: use `plant2c mpc`. {NEW_INTERFACE}"
                 )
@@ -117,7 +119,7 @@ class Destination:
             bits = 32
         if previous and not options.new_interface:
             try:
-                kept = folder.program(previous)
+                kept = folder.model(previous)
             except InputError as error:
                 raise InputError(
                     f"{error}. So the folder's interface cannot be kept. {NEW_INTERFACE}"
@@ -127,7 +129,7 @@ class Destination:
                     f"this export would change the name from {previous.name} to {name}. {NEW_INTERFACE}"
                 )
             wanted = "float" if options.learn else f"int{bits}_t" if bits else "an integer"
-            if wanted != previous.signal_type and (bits or options.learn or previous.signal_type == "float"):
+            if wanted != previous.signal_type and (bits or options.learn or not kept.scaled_ports):
                 change = f"from {previous.signal_type} to {wanted}"
                 raise CheckError(f"this export would change the signal type {change}. {NEW_INTERFACE}")
         return cls(folder, options, name, core, bits, kept, needs_slopes)
@@ -135,7 +137,7 @@ class Destination:
 
 def _with_extras_of(previous: Manifest, options: ExportOptions) -> ExportOptions:
     """What the folder has is written again, so that it is neither lost nor left stale."""
-    frozen = previous.signal_type != "float" and not options.learn
+    frozen = LearningModel.KIND not in previous.parts and not options.learn
     return replace(
         options,
         onnx=options.onnx or (frozen and f"{previous.name}.onnx" in previous.files),

@@ -11,7 +11,6 @@ import numpy as np
 
 from plant2c.data.record import Record
 from plant2c.emit.manifest import Cost
-from plant2c.emit.vectors import standard_vectors
 from plant2c.errors import Plant2cError
 from plant2c.graph.simulate import Simulator
 from plant2c.models.families import model_named
@@ -98,6 +97,6 @@ def _cost(fitted: Fitted, destination: Destination) -> Cost | None:
     compiler = compilers_for([core], destination.options.cc, others=True)[0]
     with (
         drafted(code.sources) as sources,
-        compiled(code.program, destination.name, sources, core, compiler) as model,
+        compiled(code.model, sources, core, compiler) as model,
     ):
-        return model.cost(standard_vectors(code.program, fitted.record()))
+        return model.cost(code.model.standard_vectors(fitted.record()))

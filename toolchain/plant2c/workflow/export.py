@@ -10,16 +10,13 @@ import msgspec
 import numpy as np
 
 from plant2c.control.design import Design
-from plant2c.control.program import Controller, Loop
+from plant2c.control.program import Controller
 from plant2c.data.excitation import random_steps
 from plant2c.data.metrics import rmse
 from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
-from plant2c.emit.folder import CONTROLLER, MODEL, PROGRAM, REPORT, digest
-from plant2c.emit.manifest import Channel, Manifest, Verified
-from plant2c.emit.parts import AnyProgram
+from plant2c.emit.manifest import REVISION, Channel, Manifest, Verified
 from plant2c.emit.project import project_files
-from plant2c.emit.selftest import selftest_files
 from plant2c.emit.text import render
 from plant2c.emit.vectors import Vectors
 from plant2c.errors import InputError
@@ -30,6 +27,10 @@ from plant2c.models.base import schedule_for
 from plant2c.models.evaluate import Score, as_numbers, evaluate
 from plant2c.models.families import ModelLike, fitted_of
 from plant2c.models.fitted import Excerpt, Fitted
+from plant2c.parts.base import AnyModel, AnyPart
+from plant2c.parts.controller import PredictiveController
+from plant2c.parts.folder import MODEL, REPORT, digest
+from plant2c.parts.selftest import selftest_files
 from plant2c.report.control import ControlReport
 from plant2c.report.errors import Run
 from plant2c.report.page import report_page
@@ -49,11 +50,21 @@ class Export:
     folder: Path
     fitted: Fitted
     manifest: Manifest
-    program: AnyProgram
+    model: AnyModel
+    parts: tuple[AnyPart, ...]
     scores: tuple[Score, ...]
     """In free run, and then at the model's horizon if it has one."""
     notes: tuple[str, ...]
-    controller: Controller | None
+
+    @property
+    def program(self) -> Any:
+        """The model as the C computes it."""
+        return self.model.program
+
+    @property
+    def controller(self) -> Controller | None:
+        controllers = (part for part in self.parts if part.KIND == PredictiveController.KIND)
+        return next((part.program.controller for part in controllers), None)
 
 
 def export(model: ModelLike, folder: PathLike, **options: Any) -> Export:
@@ -87,7 +98,7 @@ def write_export(
     It decides nothing.
     """
     code, name, options = code_for(fitted, destination), destination.name, destination.options
-    program, stored = code.program, fitted if options.data else _without_data(fitted)
+    program, stored = code.model.program, fitted if options.data else _without_data(fitted)
     contents = Contents.of(fitted, code, destination, design)
     log: Log = (
         "test" if is_test else "synthetic" if scored is None and fitted.excerpt.synthetic else "training"
@@ -109,12 +120,14 @@ def write_export(
     costs = {result.part: result.cost for result in results if result.cost}
     manifest = Manifest(
         version("plant2c"),
+        REVISION,
         name,
         contents.fingerprint,
+        tuple(part.KIND for part in contents.parts),
         recipe_of(fitted, options, vars(design.survey.request.options) if design else {}),
         destination.core.name,
         code.arithmetic,
-        "float" if options.learn else f"int{program.signal_bits}_t",
+        code.model.signal_type,
         program.sample_time,
         tuple(map(Channel.of, program.inputs)),
         tuple(map(Channel.of, program.outputs)),
@@ -126,12 +139,9 @@ def write_export(
         files={},
     )
     usage = render("mpc/usage.c" if design else "usage.c", name=name, program=program, learns=options.learn)
-    files = contents.sources | selftest_files(
-        contents.parts[-1].subject, name, stored.record(), stored.excerpt.synthetic
-    )
-    files |= {MODEL: stored.to_json(), PROGRAM: program.to_json()}
-    controller = loop.controller if isinstance(loop := contents.parts[-1].subject, Loop) else None
-    files |= {CONTROLLER: controller.to_json()} if controller else {}
+    files = contents.sources | selftest_files(contents.parts, stored.record(), stored.excerpt.synthetic)
+    files[MODEL] = stored.to_json()
+    files |= {part.FILE: part.document.to_json() for part in contents.parts}
     files[REPORT] = report_page(stored, manifest, scores, shown, usage, control)
     # These give way to the user's own.
     optional = project_files(name, contents.sources)
@@ -148,15 +158,17 @@ def write_export(
         *(control.warnings if control else ()),
         *destination.folder.write(written, manifest),
     ]
-    return Export(destination.folder.path, fitted, manifest, program, scores, tuple(notes), controller)
+    return Export(
+        destination.folder.path, fitted, manifest, code.model, tuple(contents.parts), scores, tuple(notes)
+    )
 
 
 def _scores(
     fitted: Fitted, stored: Fitted, code: Code, name: str, scored: Record, log: Log, init: int | None
 ) -> tuple[tuple[Score, ...], Run]:
     """The C's errors, and the run that the report may show."""
-    program, scores = code.program, []
-    with on_host(program, name, code.sources) as model:
+    program, scores = code.model, []
+    with on_host(program, code.sources) as model:
 
         def predict(record: Record, primed: int, ahead: int | None = None) -> Floats:
             return decode(

@@ -10,8 +10,7 @@ from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
 from plant2c.data.signals import training_ends
 from plant2c.emit.manifest import Difference
-from plant2c.emit.parts import AnyProgram
-from plant2c.emit.vectors import Vectors
+from plant2c.emit.vectors import Ports, Vectors
 from plant2c.errors import CheckError
 from plant2c.fixed.program import decode
 from plant2c.graph.ops import LIMITED
@@ -46,7 +45,7 @@ class Fidelity:
         self._record = fitted.record()
         self._trials = list(self._make_trials())
 
-    def measure(self, program: AnyProgram, model: Compiled) -> tuple[Difference, ...]:
+    def measure(self, program: Ports, model: Compiled) -> tuple[Difference, ...]:
         """Raises CheckError if the C is too far from the float model, or saturates on the stored data."""
         differences = []
         observed = Vectors.of(program, self._record, Schedule.of(self._record, program.memory, 1))

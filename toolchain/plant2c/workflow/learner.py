@@ -9,18 +9,17 @@ import numpy as np
 
 from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
-from plant2c.emit.folder import ExportFolder
-from plant2c.emit.learner_source import learner_files
 from plant2c.errors import CheckError, InputError
 from plant2c.files import PathLike
 from plant2c.graph.ops import Status
 from plant2c.graph.simulate import Simulator
-from plant2c.learning.program import Learning
 from plant2c.learning.twin import Twin
 from plant2c.models.base import Model
 from plant2c.models.families import model_of
 from plant2c.models.fitted import LEARNT_SINCE, Fitted
 from plant2c.models.learner import Standardised, for_device
+from plant2c.parts.folder import ExportFolder
+from plant2c.parts.learner import LearningModel
 from plant2c.verification.compiled import on_host
 from plant2c.workflow.destination import Destination
 from plant2c.workflow.fidelity import Fidelity
@@ -40,19 +39,21 @@ def learner_code(fitted: Fitted, destination: Destination) -> Code:
         limited.form, signals, _usual_data(limited), wants_instruments, options.memory, options.dead_zone
     )
     program = msgspec.structs.replace(program, sample_time=fitted.origin.sample_time).stamped()
-    sources = learner_files(program, destination.name, description(fitted, ARITHMETIC))
-    with on_host(program, destination.name, sources) as model:
+    model = LearningModel(destination.name, program)
+    sources = model.sources(destination.core, description(fitted, ARITHMETIC))
+    with on_host(model, sources) as build:
         try:
-            differences = Fidelity(limited, options.tolerances(len(fitted.outputs))).measure(program, model)
+            differences = Fidelity(limited, options.tolerances(len(fitted.outputs))).measure(model, build)
         except CheckError as error:
             raise CheckError(
                 f"float32 does not stay within the tolerance, so nothing was written: {error}. "
                 "Try a lower sampling rate, or a larger --tolerance"
             ) from error
-    notes = interface.changed_ranges(program)
-    if isinstance(destination.kept, Learning) and destination.kept.fingerprint != program.fingerprint:
+    notes = interface.changed_ranges(model)
+    kept = destination.kept
+    if kept and kept.LEARNS and kept.program.fingerprint != program.fingerprint:
         notes.append("States saved by the last export will be rejected by this one.")
-    return Code(ARITHMETIC, program, sources, differences, tuple(notes))
+    return Code(ARITHMETIC, model, sources, differences, tuple(notes))
 
 
 def _usual_data(fitted: Fitted) -> Record:
@@ -73,10 +74,11 @@ class Learner:
     """The Python twin of a folder exported with `learn`. It has the C's calls, and gives the same bits."""
 
     def __init__(self, folder: PathLike) -> None:
-        _, program, self._fitted = ExportFolder(Path(folder)).open()
-        if not isinstance(program, Learning):
+        export = ExportFolder(Path(folder)).open()
+        if not export.model.LEARNS:
             raise InputError(f"{folder} was not exported with --learn")
-        self._twin = Twin(program)
+        self._fitted = export.fitted
+        self._twin = Twin(export.model.program)
 
     def init(self) -> None:
         self._twin.init()

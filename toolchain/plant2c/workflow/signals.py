@@ -10,17 +10,19 @@ import numpy as np
 from plant2c.data.record import Record
 from plant2c.data.sampling import in_words, same_rate
 from plant2c.data.signals import MIN_SPAN, Signal, Span, describe, roundest
-from plant2c.emit.parts import AnyProgram
 from plant2c.errors import CheckError, InputError
 from plant2c.fixed.centres import recentred
 from plant2c.fixed.encoding import Encoding, SignalBits
-from plant2c.fixed.program import Port, Program
+from plant2c.fixed.program import Port
 from plant2c.models.fitted import Fitted
+from plant2c.parts.base import AnyModel
 
 Ranges = Sequence[float] | Sequence[Sequence[float]] | None
 """(low, high) for every channel, or one such pair per channel."""
 
 NEW_INTERFACE = "If the firmware can change with it, add --new-interface"
+
+_ROUNDING = 1e-6  # of a range: a smaller change is not worth a note
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Interface:
     """The model, with the limits that the export will have."""
     pinned: tuple[bool, ...]
     """For each input, and then each output."""
-    kept: AnyProgram | None
+    kept: AnyModel | None
 
     @classmethod
     def of(
@@ -37,7 +39,7 @@ class Interface:
         fitted: Fitted,
         u_range: Ranges,
         y_range: Ranges,
-        kept: AnyProgram | None,
+        kept: AnyModel | None,
         reach: Sequence[Span] = (),
     ) -> "Interface":
         """`reach` is how far a controller can drive each output."""
@@ -48,9 +50,9 @@ class Interface:
         if kept:
             _require_same_signals(fitted, kept)
             _require_same_rate(fitted.origin.sample_time, kept.sample_time)
-        ports: Sequence[Port | None] = (
-            (*kept.inputs, *kept.outputs) if isinstance(kept, Program) else [None] * len(signals)
-        )
+        ports: Sequence[Port | None] = [None] * len(signals)
+        if kept and kept.scaled_ports:
+            ports = kept.scaled_ports
         limited = tuple(map(_limited, signals, needs, spans, ports))
         split = len(fitted.inputs)
         fitted = msgspec.structs.replace(fitted, inputs=limited[:split], outputs=limited[split:])
@@ -63,27 +65,33 @@ class Interface:
         return [self] if moved == self else [moved, self]
 
     def encodings(self, bits: SignalBits) -> tuple[list[Encoding], list[Encoding]]:
-        if isinstance(self.kept, Program):
-            return [port.encoding for port in self.kept.inputs], [port.encoding for port in self.kept.outputs]
-        encodings = []
-        for signal, pinned in zip((*self.fitted.inputs, *self.fitted.outputs), self.pinned, strict=True):
-            # A pinned range decides the encoding alone, so that it stays the same whatever the training data.
-            centre = roundest(signal.limits.widened(0.5), signal.whole) if pinned else signal.centre
-            encodings.append(Encoding.of(msgspec.structs.replace(signal, centre=centre), bits))
-        return encodings[: len(self.fitted.inputs)], encodings[len(self.fitted.inputs) :]
+        if self.kept and self.kept.scaled_ports:
+            encodings = [port.encoding for port in self.kept.scaled_ports]
+        else:
+            signals = (*self.fitted.inputs, *self.fitted.outputs)
+            encodings = [
+                _encoding(signal, pinned, bits) for signal, pinned in zip(signals, self.pinned, strict=True)
+            ]
+        split = len(self.fitted.inputs)
+        return encodings[:split], encodings[split:]
 
-    def changed_ranges(self, program: AnyProgram) -> list[str]:
-        before = (
-            [port.limits for side in (self.kept.inputs, self.kept.outputs) for port in side]
-            if self.kept
-            else []
-        )
-        now = [(port.name, port.limits) for side in (program.inputs, program.outputs) for port in side]
-        return [
-            f"The range of {name!r} is now {new}; it was {old}."
-            for old, (name, new) in zip(before, now, strict=False)
-            if max(abs(old.low - new.low), abs(old.high - new.high)) > 1e-6 * old.width
-        ]
+    def changed_ranges(self, model: AnyModel) -> list[str]:
+        if not self.kept:
+            return []
+        notes = []
+        pairs = zip((*self.kept.inputs, *self.kept.outputs), (*model.inputs, *model.outputs), strict=True)
+        for old, new in pairs:
+            moved = max(abs(old.limits.low - new.limits.low), abs(old.limits.high - new.limits.high))
+            if moved > _ROUNDING * old.limits.width:
+                notes.append(f"The range of {new.name!r} is now {new.limits}; it was {old.limits}.")
+        return notes
+
+
+def _encoding(signal: Signal, pinned: bool, bits: SignalBits) -> Encoding:
+    if pinned:
+        # A pinned range decides the encoding alone, so that it stays the same whatever the training data.
+        signal = msgspec.structs.replace(signal, centre=roundest(signal.limits.widened(0.5), signal.whole))
+    return Encoding.of(signal, bits)
 
 
 def check_ranges(record: Record, u_range: Ranges, y_range: Ranges) -> None:
@@ -107,7 +115,7 @@ def _spans(letter: str, ranges: Any, signals: Sequence[Signal]) -> list[Span | N
     return [Span(low, high) for low, high in np.resize(ends, (len(signals), 2)).tolist()]
 
 
-def _require_same_signals(fitted: Fitted, kept: AnyProgram) -> None:
+def _require_same_signals(fitted: Fitted, kept: AnyModel) -> None:
     for side, signals, ports in (
         ("inputs", fitted.inputs, kept.inputs),
         ("outputs", fitted.outputs, kept.outputs),

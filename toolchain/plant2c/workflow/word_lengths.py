@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import msgspec
 
 from plant2c.emit.manifest import Difference
-from plant2c.emit.parts import AnyProgram
-from plant2c.emit.source import source_files
 from plant2c.errors import CheckError
 from plant2c.fixed.arithmetic import cheapest_first
 from plant2c.fixed.lower import lower
 from plant2c.models.fitted import Fitted
+from plant2c.parts.base import AnyModel
+from plant2c.parts.integer import IntegerModel
 from plant2c.progress import track
 from plant2c.verification.compiled import on_host
 from plant2c.workflow.destination import Destination
@@ -23,7 +23,7 @@ _LONGEST_DESCRIPTION = 60
 @dataclass(frozen=True)
 class Code:
     arithmetic: str
-    program: AnyProgram
+    model: AnyModel
     sources: dict[str, str]
     differences: tuple[Difference, ...]
     notes: tuple[str, ...]
@@ -55,15 +55,15 @@ def choose_code(fitted: Fitted, destination: Destination) -> Code:
         except CheckError as error:
             failures[str(arithmetic)] = error
             continue
-        program = msgspec.structs.replace(program, sample_time=fitted.origin.sample_time)
-        sources = source_files(
-            program, destination.name, destination.core, description(fitted, str(arithmetic))
+        model = IntegerModel(
+            destination.name, msgspec.structs.replace(program, sample_time=fitted.origin.sample_time)
         )
-        with on_host(program, destination.name, sources) as model:
+        sources = model.sources(destination.core, description(fitted, str(arithmetic)))
+        with on_host(model, sources) as build:
             try:
-                differences = fidelity.measure(program, model)
+                differences = fidelity.measure(model, build)
                 return Code(
-                    str(arithmetic), program, sources, differences, tuple(interface.changed_ranges(program))
+                    str(arithmetic), model, sources, differences, tuple(interface.changed_ranges(model))
                 )
             except CheckError as error:
                 failures[str(arithmetic)] = error

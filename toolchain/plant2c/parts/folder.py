@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from plant2c.control.program import Controller, Loop
 from plant2c.emit.manifest import Manifest
-from plant2c.emit.parts import AnyProgram, Part
 from plant2c.errors import InputError
 from plant2c.files import write_files
-from plant2c.fixed.program import Program
-from plant2c.learning.program import Learning
 from plant2c.models.fitted import Fitted
+from plant2c.parts.base import AnyModel, AnyPart
+from plant2c.parts.kinds import COMPANIONS, MODELS
 
-MANIFEST, PROGRAM, MODEL, REPORT = "manifest.json", "program.json", "model.json", "report.html"
-CONTROLLER = "controller.json"
+MANIFEST = "manifest.json"
+MODEL = "model.json"
+REPORT = "report.html"
+
+_DOCUMENTS = {kind.FILE for kinds in (MODELS, COMPANIONS) for kind in kinds.values()}
 
 
 def digest(content: bytes) -> str:
@@ -35,37 +36,40 @@ class ExportFolder:
         Manifest.check_replaceable(self.path / MANIFEST)
         return Manifest.read(self.path / MANIFEST) if (self.path / MANIFEST).exists() else None
 
-    def program(self, manifest: Manifest) -> AnyProgram:
-        path = self.path / PROGRAM
-        return Learning.read(path) if manifest.signal_type == "float" else Program.read(path)
+    def model(self, manifest: Manifest) -> AnyModel:
+        kind = MODELS.get(manifest.parts[0])
+        if kind is None:
+            raise InputError(f"{self.path / MANIFEST} lists no kind of model that this plant2c knows")
+        return kind.read(manifest.name, self.path / kind.FILE, [])
 
-    def open(self) -> tuple[Manifest, AnyProgram, Fitted]:
+    def open(self) -> "SavedExport":
         if not (self.path / MANIFEST).is_file():
             raise InputError(f"{self.path} is not an export folder: it has no {MANIFEST}")
         manifest = Manifest.read(self.path / MANIFEST)
-        program, fitted = self.program(manifest), Fitted.read(self.path / MODEL)
+        model = self.model(manifest)
+        parts: list[AnyPart] = [model]
+        for listed in manifest.parts[1:]:
+            if listed not in COMPANIONS:
+                raise InputError(f"{self.path / MANIFEST} lists a part that this plant2c does not know")
+            kind = COMPANIONS[listed]
+            parts.append(kind.read(manifest.name, self.path / kind.FILE, parts))
+        fitted = Fitted.read(self.path / MODEL)
         if f"src/{manifest.name}.c" not in manifest.files:
             raise InputError(f"{self.path / MANIFEST} does not list src/{manifest.name}.c")
-        if (len(fitted.inputs), len(fitted.outputs)) != (len(program.inputs), len(program.outputs)):
+        if (len(fitted.inputs), len(fitted.outputs)) != (model.n_inputs, model.n_outputs):
             raise InputError(f"{self.path / MODEL} has other signals than the export: export it again")
-        return manifest, program, fitted
+        return SavedExport(self, manifest, model, tuple(parts), fitted)
 
-    def parts(self) -> tuple[Manifest, list[Part], Fitted]:
-        """The model, and the controller if there is one."""
-        manifest, program, fitted = self.open()
-        parts = [Part(manifest.name, program)]
-        if CONTROLLER in manifest.files and isinstance(program, Program):
-            parts.append(Part(manifest.name, Loop(program, Controller.read(self.path / CONTROLLER))))
-        return manifest, parts, fitted
-
-    def sources(self, manifest: Manifest) -> list[Path]:
-        """The files to compile."""
-        sources = [
-            self.path / file for file in manifest.files if file.startswith("src/") and file.endswith(".c")
-        ]
-        for missing in (source for source in sources if not source.is_file()):
-            raise InputError(f"{missing} is missing")
-        return sources
+    def changed_code(self, manifest: Manifest) -> list[str]:
+        """What has happened to the C, the parts' documents and the other forms of the model."""
+        changes = []
+        for file, written in manifest.files.items():
+            if not (file.startswith("src/") or file in _DOCUMENTS or file.endswith((".onnx", ".fmu"))):
+                continue
+            found = self._digest(file)
+            if found != written:
+                changes.append(f"{file} is missing" if found is None else f"{file} has been edited")
+        return changes
 
     def edited(self, manifest: Manifest) -> list[str]:
         return [file for file, written in manifest.files.items() if self._digest(file) not in (written, None)]
@@ -103,3 +107,23 @@ class ExportFolder:
     def _spare_name(self, file: str) -> str:
         names = (f"{file}.edited{number if number > 1 else ''}" for number in count(1))
         return next(name for name in names if not (self.path / name).exists())
+
+
+@dataclass(frozen=True)
+class SavedExport:
+    folder: ExportFolder
+    manifest: Manifest
+    model: AnyModel
+    parts: tuple[AnyPart, ...]
+    """The model, and then the parts built on it."""
+    fitted: Fitted
+
+    @property
+    def sources(self) -> list[Path]:
+        """The files to compile."""
+        files = [file for file in self.manifest.files if file.startswith("src/") and file.endswith(".c")]
+        sources = [self.folder.path / file for file in files]
+        for source in sources:
+            if not source.is_file():
+                raise InputError(f"{source} is missing")
+        return sources

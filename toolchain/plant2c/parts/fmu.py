@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from plant2c.emit.parts import Part
 from plant2c.emit.text import Names, render
 from plant2c.files import write_files
 from plant2c.models.fitted import Fitted
+from plant2c.parts.base import AnyModel
 from plant2c.targets.compilers import bundled_compiler
 
 _BINARIES = {"win32": "win64/{}.dll", "darwin": "darwin64/{}.dylib"}
@@ -24,7 +24,7 @@ class _Variable(NamedTuple):
     start: float
 
 
-def fmu_file(part: Part, fitted: Fitted, sources: Mapping[str, str], fingerprint: str) -> bytes:
+def fmu_file(part: AnyModel, fitted: Fitted, sources: Mapping[str, str], fingerprint: str) -> bytes:
     name, names = part.name, Names()
 
     def plain(text: str) -> str:

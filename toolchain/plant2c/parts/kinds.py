@@ -1,0 +1,14 @@
+"""The kinds of part that a manifest may list."""
+
+from plant2c.parts.base import AnyModel, AnyPart
+from plant2c.parts.controller import PredictiveController
+from plant2c.parts.integer import IntegerModel
+from plant2c.parts.learner import LearningModel
+
+_MODELS: list[type[AnyModel]] = [IntegerModel, LearningModel]
+_COMPANIONS: list[type[AnyPart]] = [PredictiveController]
+
+MODELS = {kind.KIND: kind for kind in _MODELS}
+"""An export's first part is one of these."""
+COMPANIONS = {kind.KIND: kind for kind in _COMPANIONS}
+"""These are built on the parts before them."""
