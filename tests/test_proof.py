@@ -13,6 +13,7 @@ from plant2c.fixed.interpreter import Interpreter
 from plant2c.fixed.program import Clamp, Port, Program, Read, Sum, Term, Watch
 from plant2c.fixed.proof import ProofError, prove
 from plant2c.graph.ops import Status
+from plant2c.parts.integer import IntegerModel
 from plant2c.targets.compilers import bundled_compiler
 from plant2c.targets.cores import CORES
 from plant2c.verification.compiled import compiled, drafted
@@ -33,10 +34,11 @@ def everywhere(program, rows):
     """The outputs, which the reference and every 32-bit core must agree on."""
     schedule = Schedule(np.full(len(rows), Action.RESET, dtype=np.uint8), np.ones(len(rows), dtype=bool))
     vectors = Vectors("rows", np.array(rows), np.zeros((len(rows), 1), dtype=int), schedule)
-    expected = vectors.answers(program)
+    part = IntegerModel("model", program)
+    expected = part.answers(vectors)
     with drafted(source_files(program, "model", CORES["cortex-m0"])) as sources:
         for core in (core for core in CORES.values() if core.architecture != "avr"):
-            with compiled(program, "model", sources, core, bundled_compiler()) as model:
+            with compiled(part, sources, core, bundled_compiler()) as model:
                 got = model.run(vectors)
                 assert (got.y.tolist(), got.status.tolist()) == (
                     expected.y.tolist(),

@@ -7,11 +7,11 @@ import msgspec
 
 from plant2c.data.sampling import in_words
 from plant2c.data.signals import symbols
-from plant2c.emit.folder import REPORT
 from plant2c.emit.manifest import Cost, Verified
 from plant2c.models.evaluate import Evaluation
 from plant2c.models.fitted import Fitted, Leaderboard
 from plant2c.models.verdict import verdicts
+from plant2c.parts.folder import REPORT
 from plant2c.verification.results import TargetResult, Verification, place_of
 from plant2c.workflow.excite import Excitation
 from plant2c.workflow.export import Export
@@ -43,7 +43,7 @@ def build(result: Export) -> None:
     _model(result.fitted)
     for score in result.scores:
         _say("")
-        code = "float32 C" if result.manifest.signal_type == "float" else "integer C"
+        code = f"{result.model.NUMBERS} C"
         _scores(score.evaluation, {code: score.integer_rmse}, f" of the {score.log} log")
     last = result.scores[-1]
     _say(*(note for note in last.evaluation.notes if note not in result.fitted.notes))
@@ -54,7 +54,7 @@ def build(result: Export) -> None:
 def export(result: Export) -> None:
     manifest = result.manifest
     _say(f"C in {result.folder / 'src'}: {manifest.arithmetic}, {manifest.signal_type} signals")
-    rows = [] if manifest.signal_type == "float" else [["proved", "no overflow, for any input words"]]
+    rows = [["proved", result.model.PROVED]] if result.model.PROVED else []
     for difference in manifest.differences:
         pairs = zip(difference.measured, difference.allowed, strict=True)
         figures = ", ".join(f"{measured:.3g} (allowed {allowed:.3g})" for measured, allowed in pairs)
@@ -93,6 +93,7 @@ def verification(result: Verification) -> None:
         )
         _say(*([f"  {target.retries:,} frames had to be sent again"] if target.retries else []))
     _say(*(f"The {check.name} is {check.detail}" for check in result.checks if check.passed), *result.faults)
+    _say(*result.notes)
     if result.edited:
         _say(f"Edited since the export: {', '.join(result.edited)}")
     for target in result.targets:
