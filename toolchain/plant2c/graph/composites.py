@@ -1,4 +1,4 @@
-"""What each composite operation means, in primitives."""
+"""What each composite operation means, in simpler operations."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -54,10 +54,8 @@ def network(given: Value, layers: Sequence[Layer[Any]], weights: Sequence[tuple[
     zero = build.constant(0)
     activations = given
     for number, (layer, (matrix, biases)) in enumerate(zip(layers, weights, strict=True), start=1):
-        rows = [tuple(row) for row in matrix.array.tolist()]
-        windows = [tuple(window) for window in layer.windows(activations.array.ravel(), zero).tolist()]
-        sums = [folded(build, ops.Dot(row, window)) for window in windows for row in rows]
-        activations = Value(build, sums, (len(windows), len(rows))) + biases
+        windows = Value.from_array(build, layer.windows(activations.array.ravel(), zero))
+        activations = windows @ matrix.T + biases
         if number < len(layers):
             activations = (activations > 0).select(activations, 0)
         if layer.pooled:

@@ -9,7 +9,7 @@ from plant2c.graph.ops import Graph
 from plant2c.graph.responses import settle
 from plant2c.graph.simulate import Simulator
 
-_NUDGE = 1e-6
+_STILLNESS = 1e-6  # of an output's deviation: one that moves less has come to rest
 
 
 def state_sizes(graph: Graph) -> Floats:
@@ -35,24 +35,19 @@ class Linearisation:
 
     @classmethod
     def at(cls, simulator: Simulator, state: Floats, u: Floats) -> "Linearisation":
-        """By central differences, which are good to about nine digits."""
-        graph, n = simulator.graph, len(state)
-        sizes = np.r_[state_sizes(graph), [signal.limits.width for signal in graph.inputs]]
-
-        def moved(change: Floats) -> Floats:
-            return np.concatenate(simulator.step(state + change[:n], u + change[n:])[::-1])
-
-        slopes = np.transpose([moved(change) - moved(-change) for change in np.diag(_NUDGE * sizes)]).reshape(
-            n + len(graph.outputs), -1
-        )
-        slopes /= 2 * _NUDGE * sizes
-        return cls(slopes[:n, :n], slopes[:n, n:], slopes[n:, :n], slopes[n:, n:])
+        outputs = len(simulator.graph.outputs)
+        of_outputs, of_state = np.split(simulator.step_jacobian(state, u), [outputs])
+        a, b = np.split(of_state, [len(state)], axis=1)
+        c, d = np.split(of_outputs, [len(state)], axis=1)
+        return cls(a, b, c, d)
 
     def step_response(self, length: int) -> Floats:
         """By sample, output and input."""
-        x, response = np.zeros_like(self.b), np.empty((length, *self.d.shape))
+        x = np.zeros_like(self.b)
+        response = np.empty((length, *self.d.shape))
         for sample in response:
-            sample[:], x = self.c @ x + self.d, self.a @ x + self.b
+            sample[:] = self.c @ x + self.d
+            x = self.a @ x + self.b
         return response
 
 
@@ -62,7 +57,7 @@ def equilibrium(simulator: Simulator, u: Floats, y: Floats) -> Floats:
     If it never does, the state at `u` and `y`.
     """
     graph = simulator.graph
-    response = settle(simulator, u, y, 1e-6 * np.array([signal.deviation for signal in graph.outputs]))
+    response = settle(simulator, u, y, _STILLNESS * np.array([signal.deviation for signal in graph.outputs]))
     state = simulator.rest(u, y)
     for _ in range(0 if response is None else len(response)):
         state = simulator.step(state, u)[1]

@@ -239,6 +239,14 @@ def is_trainable(op: Op) -> bool:
     return isinstance(op, Parameter) or (isinstance(op, Polynomial | Table) and op.trainable)
 
 
+def parameters_of(op: Op) -> Sequence[float] | Floats:
+    """Of a trainable node."""
+    if isinstance(op, Parameter):
+        return (op.value,)
+    assert isinstance(op, Polynomial | Table)
+    return op.coefficients if isinstance(op, Polynomial) else op.cells.ravel()
+
+
 def operands_of(op: Op) -> tuple[Node, ...]:
     match op:
         case Polynomial() | Table() | Network():

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from plant2c.data.record import Floats
 from plant2c.graph import ops
 from plant2c.graph.composites import as_polynomial, expansion
@@ -83,20 +85,20 @@ def frozen(graph: Graph, parameters: Floats | None = None) -> Graph:
     """With nothing left to train, and the constants folded. `parameters` are a Simulator's."""
     taken = 0
 
-    def numbers(own: Sequence[float]) -> Sequence[float]:
+    def numbers(op: ops.Op) -> Floats:
         nonlocal taken
+        own = ops.parameters_of(op)
         taken += len(own)
-        return own if parameters is None else parameters[taken - len(own) : taken].tolist()
+        return np.array(own if parameters is None else parameters[taken - len(own) : taken], float)
 
     def rule(step: Step, op: ops.Op) -> Sequence[Node]:
         match op:
             case ops.Parameter():
-                op = ops.constant(numbers([op.value])[0])
+                op = ops.constant(numbers(op).item())
             case ops.Polynomial(trainable=True):
-                op = replace(op, coefficients=tuple(numbers(op.coefficients)), trainable=False)
+                op = replace(op, coefficients=tuple(numbers(op).tolist()), trainable=False)
             case ops.Table(trainable=True):
-                cells = op.cells.copy()
-                cells.flat = numbers(cells.ravel().tolist())
+                cells = op.cells if parameters is None else numbers(op).reshape(op.cells.shape)
                 op = replace(op, cells=cells, trainable=False)
         return [folded(step, op)]
 
