@@ -4,6 +4,7 @@ import msgspec
 
 from plant2c.emit.vectors import Ports
 from plant2c.fixed.program import Program
+from plant2c.floating.program import FloatProgram
 from plant2c.graph.ops import Graph
 from plant2c.models.fitted import Fitted
 
@@ -24,20 +25,27 @@ def exported_graph(fitted: Fitted, program: Ports) -> Graph:
     return fitted.form.graph(inputs, outputs)
 
 
-def onnx_models(fitted: Fitted, program: Program, name: str) -> tuple[bytes, bytes]:
+def float_onnx(fitted: Fitted, program: Program | FloatProgram, name: str) -> bytes:
     from plant2c.emit.onnx_float import float_model
+
+    return float_model(exported_graph(fitted, program), name, _facts(program)).SerializeToString()
+
+
+def onnx_models(fitted: Fitted, program: Program, name: str) -> tuple[bytes, bytes]:
+    """The float model and the integer one."""
     from plant2c.emit.onnx_integer import integer_model
 
+    return float_onnx(fitted, program, name), integer_model(
+        program, name, _facts(program)
+    ).SerializeToString()
+
+
+def _facts(program: Program | FloatProgram) -> dict[str, object]:
+    """For the files' metadata."""
     facts: dict[str, object] = {"sample_time": program.sample_time}
     for side, ports in (("input", program.inputs), ("output", program.outputs)):
-        facts[f"{side}_names"], facts[f"{side}_units"] = (
-            [port.name for port in ports],
-            [port.unit for port in ports],
-        )
+        facts[f"{side}_names"] = [port.name for port in ports]
+        facts[f"{side}_units"] = [port.unit for port in ports]
         facts[f"{side}_offsets"] = [port.encoding.offset for port in ports]
         facts[f"{side}_scales"] = [port.encoding.scale for port in ports]
-    floating, integer = (
-        float_model(exported_graph(fitted, program), name, facts),
-        integer_model(program, name, facts),
-    )
-    return floating.SerializeToString(), integer.SerializeToString()
+    return facts

@@ -11,8 +11,10 @@ from plant2c.data.record import Integers, Record
 from plant2c.data.schedule import Action, Schedule
 from plant2c.fixed.program import Clamp, Port, Program, Read, encode
 from plant2c.fixed.proof import Range
-from plant2c.learning.program import FloatPort
+from plant2c.floating import program as floating
+from plant2c.learning import program as learning
 
+FloatPort = learning.FloatPort | floating.Port
 AnyPort = Port | FloatPort
 
 _WALK_REACH = 1.1  # of a signal's range, so that a walk sometimes passes the limits

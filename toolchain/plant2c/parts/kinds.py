@@ -2,10 +2,11 @@
 
 from plant2c.parts.base import AnyModel, AnyPart
 from plant2c.parts.controller import PredictiveController
+from plant2c.parts.float32 import Float32Model
 from plant2c.parts.integer import IntegerModel
 from plant2c.parts.learner import LearningModel
 
-_MODELS: list[type[AnyModel]] = [IntegerModel, LearningModel]
+_MODELS: list[type[AnyModel]] = [IntegerModel, Float32Model, LearningModel]
 _COMPANIONS: list[type[AnyPart]] = [PredictiveController]
 
 MODELS = {kind.KIND: kind for kind in _MODELS}

@@ -22,11 +22,11 @@ class Core:
     ram: int = 1 << 30
     """Stated only for a core that is one chip."""
 
-    def require_room(self, cells: int) -> None:
-        if 2 * cells > self.flash:
+    def require_room(self, cells: int, cell_bytes: int = 2) -> None:
+        if cell_bytes * cells > self.flash:
             raise InputError(
                 f"the tables are too large for {self.name}: "
-                f"{cells:,} cells take {2 * cells:,} bytes, and the limit is "
+                f"{cells:,} cells take {cell_bytes * cells:,} bytes, and the limit is "
                 f"{self.flash:,}. Use fewer sets or lags, or a structure with smaller tables"
             )
 
