@@ -2,11 +2,17 @@
 
 from dataclasses import dataclass
 
+import msgspec
+
+from plant2c.data.findings import Finding
 from plant2c.models.evaluate import Evaluation
 from plant2c.models.fitted import Fitted
 
 _CLEAR_GAIN = 0.95
 _POOR = 0.5
+
+_FAILED_TEST = "failed test"
+_POOR_TEST = "poor test"
 
 
 @dataclass(frozen=True)
@@ -79,3 +85,21 @@ def warnings_of(fitted: Fitted) -> list[str]:
     """What travels with a model into every later command, its header and its folder's README."""
     poor = [str(verdict) for verdict in verdicts(fitted) if verdict.is_warning]
     return [*poor, *map(str, fitted.findings), *fitted.notes]
+
+
+def rejections(fitted: Fitted) -> list[str]:
+    """Why the model must not be used. Empty if it may be."""
+    held_out = [str(verdict) for verdict in verdicts(fitted) if verdict.rejects]
+    return [*held_out, *(str(finding) for finding in fitted.findings if finding.kind == _FAILED_TEST)]
+
+
+def with_test_warnings(fitted: Fitted, test: Evaluation) -> Fitted:
+    """The same model, remembering a bad result on a test log, which later commands will not see."""
+    findings = [
+        Finding(
+            _FAILED_TEST if verdict.rejects else _POOR_TEST, verdict.output, "On its test log:", str(verdict)
+        )
+        for verdict in verdicts(fitted, test)
+        if verdict.is_warning
+    ]
+    return msgspec.structs.replace(fitted, findings=(*fitted.findings, *findings))
