@@ -14,6 +14,7 @@ from plant2c.errors import Plant2cError
 from plant2c.models.evaluate import evaluate
 from plant2c.models.fitted import Fitted
 from plant2c.models.fuzzy.rules import rules
+from plant2c.paths import require_writable
 from plant2c.progress import show_progress
 from plant2c.targets.cores import CORES
 from plant2c.targets.link import DEFAULT_BAUD
@@ -67,12 +68,11 @@ def build_command(
     logs: Paths, tests: Paths, init: int | None, kind: str, folder: str, hold_missing: bool, **given: Any
 ) -> None:
     """Fit a model, export it as verified C, and write a report."""
-    u, y, timing = given.pop("u"), given.pop("y"), options.take(given, "time", "sample_time")
-    exporting = options.take(given, *options.EXPORTING)
-    model, record = (
-        make_model(kind, **options.stated(given)),
-        read_logs(logs, u, y, hold_missing=hold_missing, **timing),
-    )
+    columns = options.take(given, "u", "y")
+    timing = options.take(given, "time", "sample_time")
+    exporting = options.typed(options.take(given, *options.EXPORTING))
+    model = make_model(kind, **options.stated(given))
+    record = read_logs(logs, hold_missing=hold_missing, **columns, **timing)
     test = read_like(record, tests, **timing) if tests else None
     show.build(build(model, record, folder, test=test, init=init, **exporting))
 
@@ -86,6 +86,7 @@ def build_command(
 @click.option("-o", "--output", metavar="MODEL.json", required=True, help="The model file.")
 def fit_command(logs: Paths, kind: str, target: str | None, output: str, **given: Any) -> None:
     """Fit a model. Whatever is not given is chosen by the error on held-out training data."""
+    require_writable(Path(output).resolve().parent)
     Fitted.check_replaceable(Path(output))
     reading = options.take(given, "u", "y", "time", "sample_time", "hold_missing")
     model = make_model(kind, **options.stated(given)).fit_record(read_logs(logs, **reading), target)
@@ -122,9 +123,9 @@ def rules_command(model: str, every: bool) -> None:
 def export_command(model: str, folder: str, check: bool, **given: Any) -> None:
     """Write a model as fixed-point C, proved free of overflow and verified, with a report."""
     if check:
-        _check(model, folder, given)
+        _check(model, folder, options.typed(given))
     else:
-        show.export(export(model, folder, **given))
+        show.export(export(model, folder, **options.typed(given)))
 
 
 @main.command("mpc")
@@ -136,9 +137,9 @@ def export_command(model: str, folder: str, check: bool, **given: Any) -> None:
 def mpc_command(model: str, folder: str, check: bool, **given: Any) -> None:
     """Export a model with a predictive controller that keeps within these limits."""
     if check:
-        _check(model, folder, options.stated(given))
+        _check(model, folder, options.typed(given))
     else:
-        show.export(mpc(model, folder, **options.stated(given)))
+        show.export(mpc(model, folder, **options.typed(given)))
 
 
 def _check(model: str, folder: str, given: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from plant2c.data.clock import SECONDS_IN
 from plant2c.data.table import plain
@@ -194,6 +195,7 @@ exporting = _together(
     click.option(
         "--new-interface", is_flag=True, help="Let an existing export's type, scales and offsets change."
     ),
+    click.option("--reset-options", is_flag=True, help="Forget the options that the folder was made with."),
     click.option("--onnx", is_flag=True, help="Also write the float and the integer model as ONNX."),
     click.option("--fmu", is_flag=True, help="Also wrap the C as an FMI co-simulation unit."),
     click.option("--jacobians", is_flag=True, help="Also write C for Jacobians and rollouts."),
@@ -213,8 +215,10 @@ exporting = _together(
 check = click.option("--check", is_flag=True, help="Write nothing, and fail if the folder is out of date.")
 
 controlling = _together(
-    click.option("--u-min", type=Numbers(float), required=True, help="The lowest value of each input."),
-    click.option("--u-max", type=Numbers(float), required=True, help="The highest."),
+    click.option(
+        "--u-min", type=Numbers(float), help="The lowest value of each input. A new folder needs it."
+    ),
+    click.option("--u-max", type=Numbers(float), help="The highest, likewise."),
     click.option("--rate", type=Numbers(float), help="The largest change per sample."),
     click.option("--y-min", type=Numbers(float), help="Soft limits on the outputs; -inf for none."),
     click.option("--y-max", type=Numbers(float), help="Likewise."),
@@ -267,3 +271,9 @@ def take(given: dict[str, Any], *names: str) -> dict[str, Any]:
 
 def stated(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def typed(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that are on the command line. A default must not replace an option that a folder keeps."""
+    source_of = click.get_current_context().get_parameter_source
+    return {name: value for name, value in settings.items() if source_of(name) == ParameterSource.COMMANDLINE}

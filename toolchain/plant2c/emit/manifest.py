@@ -1,5 +1,6 @@
 """manifest.json: what an export holds, what it costs, and how near it is to the float model."""
 
+import re
 from typing import Annotated, Any, ClassVar
 
 import msgspec
@@ -7,12 +8,27 @@ import msgspec
 from plant2c.data.signals import Span
 from plant2c.emit.vectors import AnyPort
 from plant2c.files import Document
+from plant2c.transaction import RelativePath
 
 REVISION = 2
 """Of the C's behaviour. Raise it when a reference would no longer agree with the C of the last release."""
 
-# No part starts with a dot, so a manifest cannot name a file outside its folder.
-_RelativePath = Annotated[str, msgspec.Meta(pattern=r"\A(\w[\w.-]*/)*\w[\w.-]*\Z")]
+Setting = bool | int | float | str | list[int | float | str]
+"""The value of an option. An infinity is the word "inf" or "-inf"."""
+
+_VERSION_1_CONTROL = (
+    "u_min",
+    "u_max",
+    "rate",
+    "y_min",
+    "y_max",
+    "disturbance",
+    "horizon",
+    "y_weight",
+    "move_weight",
+    "iterations",
+    "float32",
+)
 
 
 class Cost(msgspec.Struct, frozen=True):
@@ -64,7 +80,10 @@ class Recipe(msgspec.Struct, frozen=True):
 
     model: str
     """A hash of its form and its signals."""
-    options: dict[str, str]
+    options: dict[str, Setting]
+    """Of the export. Those that were left at their defaults are not listed."""
+    control: dict[str, Setting] = {}
+    """Likewise of the controller."""
 
 
 class Channel(msgspec.Struct, frozen=True):
@@ -87,6 +106,31 @@ def _from_version_1(fields: dict[str, Any]) -> None:
     fields["parts"] = ["learner" if fields["signal_type"] == "float" else "model"]
     if "controller.json" in fields["files"]:
         fields["parts"].append("controller")
+
+    # The options were text, and the controller's were among the export's.
+    recipe = fields["recipe"]
+    input_names = [channel["name"] for channel in fields["inputs"]]
+    settings = {name: _version_1_setting(name, text, input_names) for name, text in recipe["options"].items()}
+    recipe["options"] = {name: value for name, value in settings.items() if name not in _VERSION_1_CONTROL}
+    recipe["control"] = {name: value for name, value in settings.items() if name in _VERSION_1_CONTROL}
+
+
+def _version_1_setting(name: str, text: str, input_names: list[str]) -> Setting:
+    if name in ("target", "name", "bits"):
+        return text
+    if name in ("data", "onnx", "fmu", "jacobians", "learn", "float32"):
+        return text == "1"
+    if name in ("memory", "horizon", "iterations"):
+        return int(text)
+    if name == "dead_zone":
+        return float(text)
+    if name == "disturbance":
+        # A list of names was joined by spaces, which a name may hold too.
+        known = map(re.escape, sorted(input_names, key=len, reverse=True))
+        words = re.findall("|".join([*known, r"[^\s,]+"]), text)
+        is_list = "," not in text and all(word in input_names or word.isdigit() for word in words)
+        return words if is_list else text
+    return [word if word.endswith("inf") else float(word) for word in text.split()]
 
 
 class Manifest(Document, frozen=True):
@@ -115,7 +159,7 @@ class Manifest(Document, frozen=True):
     verified: tuple[Verified, ...]
     data_files: tuple[str, ...]
     """The files that carry an excerpt of the log."""
-    files: dict[_RelativePath, str]
+    files: dict[RelativePath, str]
     """Each file that the export wrote, and its SHA-256 with LF line ends."""
 
     @property

@@ -2,22 +2,26 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
 from plant2c.emit.manifest import Manifest
 from plant2c.errors import InputError
-from plant2c.files import write_files
 from plant2c.models.fitted import Fitted
 from plant2c.parts.base import AnyModel, AnyPart
 from plant2c.parts.kinds import COMPANIONS, MODELS
+from plant2c.paths import require_writable
+from plant2c.transaction import change_files, locked, loose_drafts, recover
 
 MANIFEST = "manifest.json"
 MODEL = "model.json"
 REPORT = "report.html"
 
 _DOCUMENTS = {kind.FILE for kinds in (MODELS, COMPANIONS) for kind in kinds.values()}
+_SUBFOLDERS = ("src", "test", "zephyr")
+_INTERRUPTED = b'#error "An export was cut short. Run it again, or undo it with plant2c verify."\n'
 
 
 def digest(content: bytes) -> str:
@@ -33,6 +37,7 @@ class ExportFolder:
         """None if nothing has been exported here."""
         if not next(path for path in (self.path, *self.path.absolute().parents) if path.exists()).is_dir():
             raise InputError(f"{self.path} is not a folder")
+        recover(self.path)
         Manifest.check_replaceable(self.path / MANIFEST)
         return Manifest.read(self.path / MANIFEST) if (self.path / MANIFEST).exists() else None
 
@@ -43,6 +48,7 @@ class ExportFolder:
         return kind.read(manifest.name, self.path / kind.FILE, [])
 
     def open(self) -> "SavedExport":
+        recover(self.path)
         if not (self.path / MANIFEST).is_file():
             raise InputError(f"{self.path} is not an export folder: it has no {MANIFEST}")
         manifest = Manifest.read(self.path / MANIFEST)
@@ -76,29 +82,83 @@ class ExportFolder:
 
     def is_taken(self, file: str) -> bool:
         """Whether something that no export wrote has this name."""
-        manifest, path = self.manifest(), self.path / file
-        return path.exists() and not (path.is_file() and manifest is not None and file in manifest.files)
+        path = self.path / file
+        if not path.is_file():
+            return path.exists()
+        manifest = self.manifest()
+        return manifest is None or file not in manifest.files
 
     def check_free(self, files: Iterable[str]) -> None:
         for file in filter(self.is_taken, files):
             raise InputError(f"{self.path / file} exists and no export wrote it, so it will not be replaced")
 
-    def write(self, files: Mapping[str, bytes], manifest: Manifest) -> list[str]:
-        """Replace the last export. Returns what became of its edited files."""
+    def check_writable(self) -> None:
+        require_writable(self.path)
+        for name in _SUBFOLDERS:
+            if (self.path / name).exists():
+                require_writable(self.path / name)
+
+    def write(
+        self, files: Mapping[str, bytes], manifest: Manifest, cleaned: Mapping[str, bytes]
+    ) -> list[str]:
+        """Replace the last export, wholly or not at all. Returns what became of its edited files.
+
+        `cleaned` is what to keep of some edited files, or of earlier copies, in place of their contents.
+        """
+        new_folders = [path for path in (self.path, *self.path.parents) if not path.exists()]
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            with locked(self.path):
+                return self._replace(files, manifest, cleaned)
+        except OSError as error:
+            raise InputError(f"cannot write {error.filename or self.path}: {error.strerror}") from error
+        finally:
+            for folder in new_folders:
+                with suppress(OSError):  # it stays unless the export failed and left it empty
+                    folder.rmdir()
+
+    def _replace(
+        self, files: Mapping[str, bytes], manifest: Manifest, cleaned: Mapping[str, bytes]
+    ) -> list[str]:
         previous = self.manifest()
+        old_files = previous.files if previous else {}
         # Untouched files keep their dates, so that firmware is not rebuilt for nothing.
         changed = {file: content for file, content in files.items() if self._digest(file) != digest(content)}
         self.check_free(changed)
-        edited = self.edited(previous) if previous else []
-        copies = {file: self._spare_name(file) for file in edited if file in changed}
-        contents = {copy: (self.path / file).read_bytes() for file, copy in copies.items()}
-        contents |= changed | {MANIFEST: manifest.to_json().encode()}
-        write_files({self.path / file: content for file, content in contents.items()})
-        for file in previous.files.keys() - files.keys() - set(edited) if previous else ():
-            # Where case does not matter, Model.c is the model.c that was just written.
-            if previous and self._digest(file) == previous.files[file] not in manifest.files.values():
-                (self.path / file).unlink()
-        return [f"{file} had been edited: that version is now {copy}." for file, copy in copies.items()]
+        stale = [file for file in old_files if self._is_stale(file, files)]
+
+        contents: dict[str, bytes | None] = {}
+        notes = []
+        for file in self.edited(previous) if previous else ():
+            if file in changed or file in stale:
+                copy = self._spare_name(file)
+                contents[copy] = cleaned.get(file) or (self.path / file).read_bytes()
+                without = ", without its measurements" if file in cleaned else ""
+                notes.append(f"{file} had been edited: that version is now {copy}{without}.")
+        for copy in sorted(cleaned.keys() - old_files.keys()):
+            contents[copy] = cleaned[copy]
+            notes.append(f"The measurements have been taken out of {copy}.")
+        contents |= changed
+        contents |= dict.fromkeys(stale)
+        contents[MANIFEST] = manifest.to_json().encode()
+
+        # Old C beside new C could compile, and run with the wrong scales.
+        code = [file for file in (*changed, *stale) if file in old_files and file.startswith("src/")]
+        change_files(self.path, contents, dict.fromkeys(code, _INTERRUPTED))
+        for name in (".", *_SUBFOLDERS):
+            for draft in loose_drafts(self.path / name):
+                with suppress(OSError):  # the export is complete, whatever becomes of these
+                    draft.unlink()
+        return notes
+
+    def _is_stale(self, file: str, files: Mapping[str, bytes]) -> bool:
+        """Whether a file of the last export is there, and should go."""
+        path = self.path / file
+        if file in files or not path.is_file() or path.is_symlink():
+            return False
+        # Where case does not matter, Model.c is the new export's model.c.
+        namesakes = [self.path / new for new in files if new.lower() == file.lower()]
+        return not any(namesake.exists() and namesake.samefile(path) for namesake in namesakes)
 
     def _digest(self, file: str) -> str | None:
         path = self.path / file

@@ -13,6 +13,7 @@ from pathlib import Path
 import ziglang
 
 from plant2c.errors import CheckError, InputError
+from plant2c.paths import flag_without_folders, without_folders
 from plant2c.targets.cores import Architecture, Core
 
 _TIME_LIMIT_SECONDS = 600
@@ -51,7 +52,7 @@ class Compiler:
         files = [str(source.absolute()) for source in sources]
         result = _call([*self.command, *_COMMON_FLAGS, *files, *flags, *self.own_flags, "-o", str(output)])
         if result.returncode != 0:
-            lines = result.stderr.strip().splitlines()
+            lines = [without_folders(line) for line in result.stderr.strip().splitlines()]
             errors = [line for line in lines if "error" in line or "undefined" in line] or lines
             raise CheckError("\n  ".join([f"{self.description} could not build the C:", *errors[:5]]))
 
@@ -88,7 +89,9 @@ def user_compiler(command: str) -> Compiler:
     else:
         raise InputError(f"{command!r} builds for {triple}, which plant2c cannot run")
     release = _call([*program, "-dumpversion"]).stdout.strip()
-    return Compiler(program, " ".join([Path(program[-1]).name, release, "-O2", *flags]), architecture, flags)
+    # The description is saved with the results, so it names no folder of this computer.
+    description = " ".join([Path(program[-1]).name, release, "-O2", *map(flag_without_folders, flags)])
+    return Compiler(program, description, architecture, flags)
 
 
 def compilers_for(
@@ -128,4 +131,4 @@ def _call(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
             timeout=_TIME_LIMIT_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise CheckError(f"cannot run {command[0]}: {error}") from error
+        raise CheckError(without_folders(f"cannot run {command[0]}: {error}")) from error

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from plant2c.errors import CheckError
+from plant2c.paths import without_folders
 from plant2c.targets.compilers import Compiler
 
 
@@ -36,7 +37,7 @@ class Host:
         except subprocess.TimeoutExpired as error:
             raise CheckError(f"the C did not finish on the host within {seconds:.0f} s") from error
         if result.returncode != 0:
-            said = result.stderr.decode(errors="replace").strip().splitlines()[-1:]
+            said = without_folders(result.stderr.decode(errors="replace")).strip().splitlines()[-1:]
             killed = [signal.strsignal(-result.returncode) or ""] if result.returncode < 0 else []
             raise CheckError(f"the C failed on the host: {'; '.join(killed + said)}")
         return reply.read_bytes()

@@ -5,12 +5,14 @@ from xml.etree import ElementTree
 
 from plant2c.errors import InputError
 from plant2c.files import write_files
+from plant2c.paths import require_writable, without_folders
 from plant2c.verification.results import Verification
 
 _OPENING = b'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="plant2c"'
 
 
 def check_replaceable(path: Path) -> None:
+    require_writable(path.parent)
     if path.exists():
         with path.open("rb") as file:
             if (start := file.read(len(_OPENING))) and start != _OPENING:
@@ -43,4 +45,4 @@ def write_junit(result: Verification, path: Path) -> None:
 
 
 def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
+    return "".join(character if character.isprintable() else " " for character in without_folders(text))

@@ -10,7 +10,7 @@ from plant2c.models.base import Model, schedule_for
 from plant2c.parts.base import ModelPart
 from plant2c.parts.folder import MODEL, REPORT
 from plant2c.workflow.auto import Auto
-from plant2c.workflow.destination import Destination, ExportOptions
+from plant2c.workflow.destination import Destination
 from plant2c.workflow.export import Export, write_export
 from plant2c.workflow.signals import check_ranges
 
@@ -30,19 +30,19 @@ def build(
     """
     # What can be refused is refused before the fit.
     options["target"] = options.get("target") or getattr(model, "target", None)
-    destination = Destination.of(folder, ExportOptions(**options))
-    destination.folder.check_free(
-        [MODEL, ModelPart.FILE, REPORT, f"src/{destination.name}.c", f"src/{destination.name}.h"]
-    )
-    destination.options.tolerances(len(record.output_names))
-    if destination.options.learn and not model.CAN_LEARN:
-        raise InputError(f"{model.KIND} models cannot learn on the device: leave out --learn")
-    check_ranges(record, destination.options.u_range, destination.options.y_range)
+    destination = Destination.with_kept_options(folder, options)
+    name = destination.name
+    destination.folder.check_free([MODEL, ModelPart.FILE, REPORT, f"src/{name}.c", f"src/{name}.h"])
+    with destination.naming_kept_options():
+        destination.options.tolerances(len(record.output_names))
+        if destination.options.learn and not model.CAN_LEARN:
+            raise InputError(f"{model.KIND} models cannot learn on the device: leave out --learn")
+        check_ranges(record, destination.options.u_range, destination.options.y_range)
     scored = record if test is None else read_like(record, test)
     schedule_for(scored, init or 0, None)
-    fitted = (
+
+    if isinstance(model, Auto):
         model.fit_for(record, destination)
-        if isinstance(model, Auto)
-        else model.fit_record(record, destination.core.name)
-    ).fitted_
-    return write_export(fitted, destination, scored, test is not None, init)
+    else:
+        model.fit_record(record, destination.core.name)
+    return write_export(model.fitted_, destination, scored, test is not None, init)

@@ -3,54 +3,62 @@
 Nothing is generated, so the answer is the same on every machine.
 """
 
-import hashlib
-from dataclasses import fields
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
-import numpy as np
-
 from plant2c.control.request import ControlOptions
-from plant2c.emit.manifest import Recipe
+from plant2c.emit.manifest import Manifest, Setting
 from plant2c.errors import CheckError
 from plant2c.files import PathLike
 from plant2c.models.families import ModelLike, fitted_of
 from plant2c.models.fitted import Fitted
-from plant2c.parts.folder import ExportFolder
+from plant2c.parts.folder import MODEL, ExportFolder
 from plant2c.workflow.destination import ExportOptions
-
-_NOT_IN_THE_FILES = ("cc", "new_interface")
-
-
-def recipe_of(fitted: Fitted, options: ExportOptions, control: dict[str, Any]) -> Recipe:
-    """`control` holds fields of `ControlOptions`."""
-    model = msgspec.json.encode([fitted.form, fitted.inputs, fitted.outputs, fitted.origin.sample_time])
-    defaults: dict[str, Any] = {f.name: f.default for f in (*fields(ExportOptions), *fields(ControlOptions))}
-    stated = {
-        name: " ".join(f"{x:.12g}" if isinstance(x, int | float) else x for x in np.ravel(value).tolist())
-        for name, value in (vars(options) | control).items()
-        if name not in _NOT_IN_THE_FILES and value is not None and not np.array_equal(value, defaults[name])
-    }
-    return Recipe(hashlib.sha256(model).hexdigest(), stated)
+from plant2c.workflow.recipe import flag, model_digest, recalled, settings_of, spelling, stated
 
 
 def check_export(model: ModelLike, folder: PathLike, **options: Any) -> None:
     """Raise CheckError unless the folder is an unedited export of this model, with any given options.
 
-    The keywords are those of `export` or of `mpc`.
+    The keywords are those of `export` or of `mpc`. With `reset_options`, it must have no other options.
     """
-    export, control = ExportFolder(Path(folder)), ControlOptions.taken_from(options)
-    wanted = recipe_of(fitted_of(model), ExportOptions(**options), control)
-    if (manifest := export.manifest()) is None:
+    export = ExportFolder(Path(folder))
+    fitted = fitted_of(model)
+    manifest = export.manifest()
+    if manifest is None:
         raise CheckError(f"{folder} holds no export")
-    had = manifest.recipe.options | {"name": manifest.name, "target": manifest.target}
-    reasons = ["it was exported from another model"] * (manifest.recipe.model != wanted.model)
-    reasons += [
-        f"it was not exported with this --{name.replace('_', '-')}"
-        for name, value in wanted.options.items()
-        if had.get(name) != value
-    ]
+    recipe = manifest.recipe
+    given = stated(options)
+    control = ControlOptions.taken_from(given)
+    if not recipe.control:
+        # A name that both records have is then the export's.
+        given |= {name: control.pop(name) for name in control.keys() & vars(ExportOptions()).keys()}
+    is_reset = ExportOptions(**recalled(ExportOptions, recipe.options, given) | given).reset_options
+
+    reasons = []
+    if not is_export_of(fitted, export, manifest):
+        reasons.append("it was exported from another model")
+    had = recipe.options | {"name": manifest.name, "target": manifest.target}
+    reasons += _differences(settings_of(ExportOptions, given), had)
+    reasons += _differences(settings_of(ControlOptions, control), recipe.control)
+    if is_reset:
+        others = (recipe.options.keys() - given.keys() - {"name"}) | (recipe.control.keys() - control.keys())
+        reasons += [f"it was exported with {flag(name)}" for name in sorted(others)]
     reasons += export.changed_code(manifest)
     if reasons:
         raise CheckError(f"{folder} is out of date: {'; '.join(reasons)}")
+
+
+def is_export_of(fitted: Fitted, folder: ExportFolder, manifest: Manifest) -> bool:
+    if manifest.recipe.model == model_digest(fitted):
+        return True
+    # An earlier release took its digest of fewer fields, so its copy of the model is compared instead.
+    has_true_copy = (folder.path / MODEL).is_file() and MODEL not in folder.edited(manifest)
+    return has_true_copy and model_digest(Fitted.read(folder.path / MODEL)) == model_digest(fitted)
+
+
+def _differences(wanted: Mapping[str, Setting], had: Mapping[str, Setting]) -> Iterator[str]:
+    for name, value in wanted.items():
+        if name not in had or spelling(had[name]) != spelling(value):
+            yield f"it was not exported with this {flag(name)}"

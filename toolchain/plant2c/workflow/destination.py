@@ -1,26 +1,30 @@
 """An export's options and its folder, checked against each other before any long work."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
+from plant2c.control.request import ControlOptions
 from plant2c.data.record import Floats
 from plant2c.data.signals import Span
-from plant2c.emit.manifest import Manifest
+from plant2c.emit.manifest import Manifest, Recipe
 from plant2c.emit.text import check_name
-from plant2c.errors import CheckError, InputError
+from plant2c.errors import CheckError, InputError, Plant2cError
 from plant2c.files import PathLike
 from plant2c.fixed.encoding import SignalBits
+from plant2c.models.fitted import Fitted
 from plant2c.models.lags import real_number, whole_number
 from plant2c.parts.base import AnyModel
 from plant2c.parts.controller import PredictiveController
 from plant2c.parts.folder import ExportFolder
-from plant2c.parts.learner import LearningModel
 from plant2c.targets.compilers import compilers_for
 from plant2c.targets.cores import DEFAULT_CORE, HOST, Core, core_named
+from plant2c.workflow.privacy import cleaned_files
+from plant2c.workflow.recipe import ONCE, command_line, model_digest, recalled, settings_of, stated
 from plant2c.workflow.signals import NEW_INTERFACE, Ranges
 
 DEAD_ZONE = 1.25
@@ -30,6 +34,8 @@ _WIDTHS: dict[str, SignalBits | None] = {"auto": None, "16": 16, "32": 32}
 
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions:
+    """A folder keeps these from one export to the next, except those that are marked `ONCE`."""
+
     target: str | None = None
     """The core that word lengths and forms are chosen for. By default the folder's, or cortex-m0."""
     bits: Literal["auto", "16", "32", 16, 32] = "auto"
@@ -41,10 +47,12 @@ class ExportOptions:
     y_range: Ranges = None
     data: bool = True
     """Whether the folder may carry an excerpt of the log. If not, it gets synthetic signals."""
-    new_interface: bool = False
+    new_interface: bool = field(default=False, metadata=ONCE)
     """Allow the names, signal type, scales and offsets of an existing export to change."""
-    cc: str | Sequence[str] = ()
-    """The user's compilers, to verify and to measure with."""
+    reset_options: bool = field(default=False, metadata=ONCE)
+    """Forget the options that the folder was made with."""
+    cc: str | Sequence[str] = field(default=(), metadata=ONCE)
+    """The user's compilers, to verify and to measure with. A command is never taken from a folder."""
 
     onnx: bool = False
     """Also write the float and the integer model as ONNX. A network always does."""
@@ -60,6 +68,8 @@ class ExportOptions:
     """A learner adapts once its RMS error is this many times the worst in training. With 0 it always does."""
 
     def __post_init__(self) -> None:
+        if str(self.bits) not in _WIDTHS:
+            raise InputError(f"bits must be auto, 16 or 32, not {self.bits!r}")
         real_number("the dead zone", self.dead_zone, 0, 1e3)
         if self.memory is not None:
             whole_number("the memory", self.memory, 10, 1_000_000)
@@ -92,55 +102,144 @@ class Destination:
     """The C will be differenced, which coarse words would spoil."""
     reach: tuple[Span, ...] = ()
     """Of each output, under a controller."""
+    control: ControlOptions | None = None
+    kept_options: Mapping[str, Any] = field(default_factory=dict)
+    """Those that came from the folder, and not from this command."""
+    drops_controller: bool = False
 
     @classmethod
-    def of(cls, path: PathLike, options: ExportOptions, controls: bool = False) -> "Destination":
+    def with_kept_options(cls, path: PathLike, given: Mapping[str, Any], controls: bool = False) -> Self:
+        """The options that are not given are as the folder's last export had them."""
+        previous = ExportFolder(Path(path)).manifest()
+        given = stated(given)
+        control_given = ControlOptions.taken_from(given) if controls else {}
+        kept: dict[str, Any] = {}
+        control_kept: dict[str, Any] = {}
+        if previous and not given.get("reset_options"):
+            kept = recalled(ExportOptions, previous.recipe.options, given)
+            if controls:
+                control_kept = recalled(ControlOptions, previous.recipe.control, control_given)
+            if f"{previous.name}.onnx" in previous.files and "onnx" not in given and not given.get("learn"):
+                kept["onnx"] = True  # a network has these files unasked, and something may rely on them
+
+        with _naming(kept | control_kept):
+            control = _control_options(control_kept | control_given) if controls else None
+            destination = cls.of(path, ExportOptions(**kept | given), control)
+        destination.folder.check_writable()
+        destination.cleaned_files()
+        return replace(destination, kept_options=kept | control_kept)
+
+    @classmethod
+    def of(cls, path: PathLike, options: ExportOptions, control: ControlOptions | None = None) -> Self:
         folder = ExportFolder(Path(path))
         previous = folder.manifest()
-        name = check_name(
-            options.name if options.name is not None else previous.name if previous else "model"
-        )
-        core = core_named(options.target or (previous.target if previous else DEFAULT_CORE))
+        name = _name(options, previous)
+        usual_core = previous.target if previous and not options.reset_options else DEFAULT_CORE
+        core = core_named(options.target or usual_core)
         compilers_for(list(dict.fromkeys([HOST, core])), options.cc)
-        if str(options.bits) not in _WIDTHS:
-            raise InputError(f"bits must be auto, 16 or 32, not {options.bits!r}")
-        bits, kept = _WIDTHS[str(options.bits)], None
-        if previous and not options.new_interface:
-            options = _with_extras_of(previous, options)
-            if PredictiveController.KIND in previous.parts and not controls:
-                raise CheckError(
-                    f"this export would remove the folder's controller: use `plant2c mpc`. {NEW_INTERFACE}"
-                )
-        if needs_slopes := controls or options.jacobians:
+
+        had_controller = previous is not None and PredictiveController.KIND in previous.parts
+        drops_controller = had_controller and control is None
+        if drops_controller and not options.new_interface:
+            raise CheckError(
+                f"this export would remove the folder's controller: use `plant2c mpc`. {NEW_INTERFACE}"
+            )
+        bits = _WIDTHS[str(options.bits)]
+        needs_slopes = control is not None or options.jacobians
+        if needs_slopes:
             if bits == 16 or options.learn:
                 raise InputError(
                     "controllers and Jacobians take frozen 32-bit models: leave out --bits and --learn"
                 )
             bits = 32
+        kept = None
         if previous and not options.new_interface:
-            try:
-                kept = folder.model(previous)
-            except InputError as error:
-                raise InputError(
-                    f"{error}. So the folder's interface cannot be kept. {NEW_INTERFACE}"
-                ) from error
-            if name != previous.name:
-                raise CheckError(
-                    f"this export would change the name from {previous.name} to {name}. {NEW_INTERFACE}"
-                )
-            wanted = "float" if options.learn else f"int{bits}_t" if bits else "an integer"
-            if wanted != previous.signal_type and (bits or options.learn or not kept.scaled_ports):
-                change = f"from {previous.signal_type} to {wanted}"
-                raise CheckError(f"this export would change the signal type {change}. {NEW_INTERFACE}")
-        return cls(folder, options, name, core, bits, kept, needs_slopes)
+            kept = _model_in(folder, previous)
+            _require_same_name(kept, name)
+            _require_same_type(kept, options, bits)
+        return cls(
+            folder,
+            options,
+            name,
+            core,
+            bits,
+            kept,
+            needs_slopes,
+            control=control,
+            drops_controller=drops_controller,
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if self.kept_options:
+            notes.append(f"{_kept(self.kept_options)}.")
+        if self.drops_controller:
+            notes.append("The folder's controller has been removed, and its limits forgotten.")
+        return notes
+
+    def naming_kept_options(self) -> AbstractContextManager[None]:
+        """For work that an option can make fail, since the user may not know that it is in force."""
+        return _naming(self.kept_options)
+
+    def cleaned_files(self) -> dict[str, bytes]:
+        """Raises InputError if the folder would keep measurements that it must not."""
+        return {} if self.options.data else cleaned_files(self.folder)
+
+    def recipe(self, fitted: Fitted) -> Recipe:
+        control = settings_of(ControlOptions, vars(self.control)) if self.control else {}
+        return Recipe(model_digest(fitted), settings_of(ExportOptions, vars(self.options)), control)
 
 
-def _with_extras_of(previous: Manifest, options: ExportOptions) -> ExportOptions:
-    """What the folder has is written again, so that it is neither lost nor left stale."""
-    frozen = LearningModel.KIND not in previous.parts and not options.learn
-    return replace(
-        options,
-        onnx=options.onnx or (frozen and f"{previous.name}.onnx" in previous.files),
-        jacobians=options.jacobians or (frozen and f"src/{previous.name}_slopes.c" in previous.files),
-        fmu=options.fmu or f"{previous.name}.fmu" in previous.files,
-    )
+def _kept(options: Mapping[str, Any]) -> str:
+    return f"The folder keeps {command_line(options)} from its last export, until --reset-options"
+
+
+@contextmanager
+def _naming(kept_options: Mapping[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except Plant2cError as error:
+        if not kept_options:
+            raise
+        raise type(error)(f"{error}\n{_kept(kept_options)}") from error
+
+
+def _control_options(values: Mapping[str, Any]) -> ControlOptions:
+    if not {"u_min", "u_max"} <= values.keys():
+        raise InputError("a controller needs the limits of its inputs: give --u-min and --u-max")
+    return ControlOptions(**values)
+
+
+def _name(options: ExportOptions, previous: Manifest | None) -> str:
+    if options.name is not None:
+        return check_name(options.name)
+    # The name is a part of the interface too, so it takes both options to forget it.
+    if previous is None or (options.reset_options and options.new_interface):
+        return "model"
+    return check_name(previous.name)
+
+
+def _model_in(folder: ExportFolder, manifest: Manifest) -> AnyModel:
+    try:
+        return folder.model(manifest)
+    except InputError as error:
+        raise InputError(f"{error}. So the folder's interface cannot be kept. {NEW_INTERFACE}") from error
+
+
+def _require_same_name(kept: AnyModel, name: str) -> None:
+    if name != kept.name:
+        raise CheckError(f"this export would change the name from {kept.name} to {name}. {NEW_INTERFACE}")
+
+
+def _require_same_type(kept: AnyModel, options: ExportOptions, bits: SignalBits | None) -> None:
+    if options.learn:
+        wanted = "float"
+    elif bits:
+        wanted = f"int{bits}_t"
+    else:
+        wanted = kept.signal_type if kept.scaled_ports else "an integer"
+    if wanted != kept.signal_type:
+        raise CheckError(
+            f"this export would change the signal type from {kept.signal_type} to {wanted}. {NEW_INTERFACE}"
+        )

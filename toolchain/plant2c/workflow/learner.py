@@ -8,11 +8,9 @@ import msgspec
 import numpy as np
 
 from plant2c.data.record import Floats, Record
-from plant2c.data.schedule import Schedule
 from plant2c.errors import CheckError, InputError
 from plant2c.files import PathLike
 from plant2c.graph.ops import Status
-from plant2c.graph.simulate import Simulator
 from plant2c.learning.twin import Twin
 from plant2c.models.base import Model
 from plant2c.models.families import model_of
@@ -22,8 +20,9 @@ from plant2c.parts.folder import ExportFolder
 from plant2c.parts.learner import LearningModel
 from plant2c.verification.compiled import on_host
 from plant2c.workflow.destination import Destination
-from plant2c.workflow.fidelity import Fidelity
+from plant2c.workflow.fidelity import Fidelity, SaturationError, ToleranceError
 from plant2c.workflow.signals import Interface
+from plant2c.workflow.synthetic import own_response
 from plant2c.workflow.word_lengths import Code, description
 
 ARITHMETIC = "float32 learning form"
@@ -44,7 +43,9 @@ def learner_code(fitted: Fitted, destination: Destination) -> Code:
     with on_host(model, sources) as build:
         try:
             differences = Fidelity(limited, options.tolerances(len(fitted.outputs))).measure(model, build)
-        except CheckError as error:
+        except SaturationError as error:
+            raise CheckError(f"{error}, so nothing was written. {error.remedy}") from error
+        except ToleranceError as error:
             raise CheckError(
                 f"float32 does not stay within the tolerance, so nothing was written: {error}. "
                 "Try a lower sampling rate, or a larger --tolerance"
@@ -65,7 +66,7 @@ def _usual_data(fitted: Fitted) -> Record:
     record = fitted.record()
     if not (fitted.excerpt.synthetic or LEARNT_SINCE in fitted.notes):
         return record
-    y = Simulator(fitted.graph()).run(record, Schedule.of(record, 0)).y
+    y = own_response(fitted, record)
     errors = fitted.validation.ahead_rmse or fitted.validation.rmse
     return replace(record, y=y + np.random.default_rng(0).normal(0, errors, y.shape))
 

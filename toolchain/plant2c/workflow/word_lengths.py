@@ -1,23 +1,26 @@
 """Choosing an export's arithmetic: the cheapest whose compiled C stays near the float model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import msgspec
 
 from plant2c.emit.manifest import Difference
 from plant2c.errors import CheckError
-from plant2c.fixed.arithmetic import cheapest_first
+from plant2c.fixed.arithmetic import Arithmetic, cheapest_first
+from plant2c.fixed.encoding import SignalBits
 from plant2c.fixed.lower import lower
+from plant2c.graph.ops import Graph
 from plant2c.models.fitted import Fitted
 from plant2c.parts.base import AnyModel
 from plant2c.parts.integer import IntegerModel
 from plant2c.progress import track
 from plant2c.verification.compiled import on_host
 from plant2c.workflow.destination import Destination
-from plant2c.workflow.fidelity import Fidelity
+from plant2c.workflow.fidelity import Fidelity, SaturationError, ToleranceError
 from plant2c.workflow.signals import NEW_INTERFACE, Interface
 
-_LONGEST_DESCRIPTION = 60
+_LONGEST_DESCRIPTION = 60  # lines of equations at the head of the C
 
 
 @dataclass(frozen=True)
@@ -30,53 +33,70 @@ class Code:
 
 
 def choose_code(fitted: Fitted, destination: Destination) -> Code:
-    options, kept = destination.options, destination.kept
+    options = destination.options
     graph = fitted.graph()
     destination.core.require_room(graph.table_cells + graph.weights)
-    interface = Interface.of(fitted, options.u_range, options.y_range, kept, destination.reach)
+    interface = Interface.of(fitted, options.u_range, options.y_range, destination.kept, destination.reach)
     fidelity = Fidelity(interface.fitted, options.tolerances(len(fitted.outputs)))
+
+    failures = {}
+    for centred, arithmetic, bits in track(_candidates(graph, interface, destination), "Word lengths"):
+        title = str(arithmetic)
+        try:
+            program = lower(centred.fitted.graph(), arithmetic, *centred.encodings(bits))
+        except CheckError as error:
+            failures[title] = error
+            continue
+        program = msgspec.structs.replace(program, sample_time=fitted.origin.sample_time)
+        model = IntegerModel(destination.name, program)
+        sources = model.sources(destination.core, description(fitted, title))
+        with on_host(model, sources) as build:
+            try:
+                differences = fidelity.measure(model, build)
+            except CheckError as error:
+                failures[title] = error
+                continue
+        return Code(title, model, sources, differences, tuple(interface.changed_ranges(model)))
+    raise _refusal(failures, destination)
+
+
+def _candidates(
+    graph: Graph, interface: Interface, destination: Destination
+) -> list[tuple[Interface, Arithmetic, SignalBits]]:
+    """The cheapest first."""
+    kept = destination.kept
     widths = dict.fromkeys(
         (arithmetic, kept.signal_bits if kept else bits)
         for arithmetic, bits in cheapest_first(destination.core, destination.bits)
     )
-    choices = [
-        (centred, variant, bits)
-        for centred in interface.centrings()
-        for arithmetic, bits in widths
-        for variant in arithmetic.variants(graph)
-        if not (destination.needs_slopes and (variant.cell_bits == 8 or variant.network_bits == 16))
-    ]
-    failures = {}
-    for centred, arithmetic, bits in track(
-        sorted(choices, key=lambda choice: choice[1].operand_bits), "Word lengths"
-    ):
-        try:
-            program = lower(centred.fitted.graph(), arithmetic, *centred.encodings(bits))
-        except CheckError as error:
-            failures[str(arithmetic)] = error
-            continue
-        model = IntegerModel(
-            destination.name, msgspec.structs.replace(program, sample_time=fitted.origin.sample_time)
-        )
-        sources = model.sources(destination.core, description(fitted, str(arithmetic)))
-        with on_host(model, sources) as build:
-            try:
-                differences = fidelity.measure(model, build)
-                return Code(
-                    str(arithmetic), model, sources, differences, tuple(interface.changed_ranges(model))
-                )
-            except CheckError as error:
-                failures[str(arithmetic)] = error
+    candidates = []
+    for centred in interface.centrings():
+        for arithmetic, bits in widths:
+            for variant in arithmetic.variants(graph):
+                is_coarse = variant.cell_bits == 8 or variant.network_bits == 16
+                if not (is_coarse and destination.needs_slopes):
+                    candidates.append((centred, variant, bits))
+    return sorted(candidates, key=lambda candidate: candidate[1].operand_bits)
 
-    reasons = "".join(f"\n  {name}: {error}" for name, error in failures.items())
-    if kept:
-        remedy = f"The folder's int{kept.signal_bits}_t signals and their scales were kept. {NEW_INTERFACE}"
+
+def _refusal(failures: Mapping[str, CheckError], destination: Destination) -> CheckError:
+    """The tolerance is blamed only if a larger one would have let some arithmetic pass."""
+    saturations = [error for error in failures.values() if isinstance(error, SaturationError)]
+    wider = "--bits auto, or " if destination.bits == 16 else ""
+    if any(isinstance(error, ToleranceError) for error in failures.values()):
+        cause = "stays within the tolerance"
+        remedy = f"Try {wider}other ranges, or a larger --tolerance"
+    elif saturations:
+        cause = "runs this model without saturating"
+        remedy = saturations[-1].remedy
     else:
-        remedy = f"Try {'--bits auto, ' if destination.bits else ''}other ranges, or a larger --tolerance"
+        cause = "can compute this model"
+        remedy = f"Try {wider}other ranges"
+    if kept := destination.kept:
+        remedy += f".\nThe folder's {kept.signal_type} signals and their scales were kept. {NEW_INTERFACE}"
     width = f"{destination.bits}-bit " if destination.bits else ""
-    raise CheckError(
-        f"no {width}arithmetic stays within the tolerance, so nothing was written:{reasons}\n{remedy}"
-    )
+    reasons = "".join(f"\n  {title}: {error}" for title, error in failures.items())
+    return CheckError(f"no {width}arithmetic {cause}, so nothing was written:{reasons}\n{remedy}")
 
 
 def description(fitted: Fitted, arithmetic: str) -> list[str]:
