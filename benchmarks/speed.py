@@ -15,12 +15,12 @@ import plant2c
 import scipy.signal
 from plant2c.data.schedule import Schedule
 from plant2c.data.signals import describe
+from plant2c.fit.lags import Lags
+from plant2c.fit.objective import Objective, refine
 from plant2c.graph.simulate import Simulator
-from plant2c.models.lags import Lags
 from plant2c.models.least_squares import Template
+from plant2c.models.narx.structure import Basis, Library, Ranking, Shape, lagged_factors
 from plant2c.models.polynomial import Equations
-from plant2c.models.refine import Objective, refine
-from plant2c.models.structure import Basis, Library, Ranking, Shape, lagged_factors
 
 LAGS, DEGREE, TERMS = 10, 3, 30
 

@@ -8,8 +8,8 @@ import plant2c
 import pytest
 from plant2c import Arx, CheckError, InputError, Narx
 from plant2c.data.record import Record
+from plant2c.fit.gate import failed_probe
 from plant2c.graph.simulate import Simulator
-from plant2c.models.stability import failed_probe
 from plants import first_order, noise, simulate, steps, write_csv
 from sklearn.base import clone
 

@@ -3,7 +3,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from plant2c.models.selection import ForwardSelection
+from plant2c.models.narx.selection import ForwardSelection
 
 
 def column(signals, term):

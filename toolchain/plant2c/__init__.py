@@ -12,7 +12,7 @@ from plant2c.models.evaluate import evaluate
 from plant2c.models.families import load
 from plant2c.models.fuzzy.family import Dcfs, Wm
 from plant2c.models.fuzzy.rules import rules
-from plant2c.models.narx import Arx, Narx
+from plant2c.models.narx.family import Arx, Narx
 from plant2c.models.rules.observer import Observer
 from plant2c.models.rules.tsk import Tsk
 from plant2c.models.states.family import StateSpace

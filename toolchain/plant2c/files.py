@@ -53,7 +53,8 @@ class Document(msgspec.Struct, frozen=True):
                 )
             if stamp.version < cls.VERSION:
                 text = cls._migrated(text, stamp.version)
-            return msgspec.json.decode(text, type=cls)
+            # A field whose type is an open set of classes decodes itself.
+            return msgspec.json.decode(text, type=cls, dec_hook=lambda kind, value: kind.from_json(value))
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

@@ -8,7 +8,7 @@ import numpy as np
 from plant2c.data.record import Record
 from plant2c.data.signals import describe, symbols
 from plant2c.errors import InputError
-from plant2c.models.narx import Narx
+from plant2c.models.narx.family import Narx
 
 _Term = tuple[int, float, Sequence[tuple[int, int]]]
 """The output, the coefficient, and each factor's signal and lag.

@@ -8,15 +8,22 @@ import msgspec
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from plant2c.data.findings import of_training_record
+from plant2c.data.findings import Finding, of_training_record
 from plant2c.data.record import Floats, Record, as_columns, numbered
 from plant2c.data.schedule import Schedule
-from plant2c.data.signals import describe
 from plant2c.errors import InputError
 from plant2c.files import PathLike
+from plant2c.fit.candidate import Candidate, Choice
+from plant2c.fit.choice import choose
+from plant2c.fit.form import Form
+from plant2c.fit.lags import DelaySetting, LagRequest, LagSetting
+from plant2c.fit.score import Errors, Validation
+from plant2c.fit.search import Scope, Search
+from plant2c.fit.settings import setting, settings_of, whole_number
+from plant2c.fit.study import Study
 from plant2c.graph.simulate import Simulator
-from plant2c.models.fitted import Baseline, Excerpt, Fitted, Form, Validation
-from plant2c.models.lags import DelaySetting, LagRequest, LagSetting, whole_number
+from plant2c.models.fitted import Baseline, Excerpt, Fitted
+from plant2c.models.narx.linear import search_linear
 from plant2c.targets.cores import Core, core_named
 
 Settings = dict[str, Any]
@@ -37,35 +44,66 @@ class Identified:
 
 @dataclass(kw_only=True, eq=False)
 class Model:
-    """A family adds its settings as fields, and `_identify`. Settings left at None are chosen by the fit."""
+    """A family of models. It adds its settings as fields made by `setting`, and gives `propose`.
+
+    Settings that are left at None are chosen by the fit.
+    """
 
     KIND: ClassVar[str]
-    CAN_LEARN: ClassVar[bool] = True
+    DOUBTS_ITSELF: ClassVar[bool] = False
+    CAN_LEARN: ClassVar[bool] = False
+    """Whether a learner on the device can update its form."""
     IS_FAVOURITE: ClassVar[bool] = False
     """`auto` always searches it. Others must earn that, with a quick fit under the settings of `TRIAL`."""
     TRIAL: ClassVar[Settings] = {}
     SMALLER: ClassVar[Sequence[Settings]] = ()
     """What `auto` tries when the best model is over its budget."""
-    DOUBTS_ITSELF: ClassVar[bool] = False
-    """Its own search allows for records on which held-out errors mislead."""
 
-    ahead: int | None = None
-    """Fit for predictions this many samples ahead, instead of for free run."""
-    seed: int = 0
-    open_loop: bool = False
-    """Vouch that no output acted on an input, where the log looks as if one had."""
+    ahead: int | None = setting(
+        int, within=(1, MAX_AHEAD), help="Fit for N-step prediction instead of free run."
+    )
+    seed: int = setting(int, 0, within=(0, 2**63 - 1), help="For the random parts of the search.")
+    open_loop: bool = setting(bool, False, help="No controller moved the inputs, though it seems so.")
 
-    def _identify(self, record: Record, core: Core | None) -> Identified:
+    def propose(self, search: Search, core: Core | None) -> list[Candidate]:
+        """Have the search judge structures, and return the candidates that may be chosen.
+
+        Given a core, a family refuses a model that could never fit it before it trains that model.
+        """
         raise NotImplementedError
 
+    def scope(self, study: Study) -> Scope:
+        """How much of the study its search can afford."""
+        return Scope()
+
     @classmethod
-    def at_effort(cls, effort: str, lags: Settings) -> Settings:
-        """What makes its search in `auto` that quick or thorough. `lags` are a likely short window."""
-        return lags if effort == "quick" else {}
+    def at_effort(cls, effort: str, window: Settings) -> Settings:
+        """The settings that make its search that quick or thorough. `window` is a few likely lags."""
+        return window if effort == "quick" else {}
+
+    @property
+    def has_fixed_structure(self) -> bool:
+        """Whether its settings leave `auto` nothing to narrow or to shrink."""
+        return False
 
     def check_settings(self) -> None:
-        whole_number("ahead", 1 if self.ahead is None else self.ahead, 1, MAX_AHEAD)
-        whole_number("seed", self.seed, 0, 2**63 - 1)
+        for name, declared in settings_of(self).items():
+            declared.check(name, getattr(self, name))
+
+    def lag_request(self, record: Record) -> LagRequest:
+        return LagRequest.parse(None, None, None, record.u.shape[1], record.y.shape[1])
+
+    def study_of(self, record: Record) -> Study:
+        return Study(record, self.lag_request(record), self.ahead, search_linear)
+
+    def choose(self, study: Study, core: Core | None) -> Choice:
+        if hasattr(self, "_identify"):  # a family that still has a search of its own
+            found = self._identify(study, core)
+            errors = Errors(np.array(found.validation.rmse), False, 0, 0)
+            return Choice(found.form, found.validation, errors, errors, {}, 0, False, found.notes)
+        search = Search(study, self.scope(study))
+        candidates = self.propose(search, core)
+        return choose(search, candidates, study.linear.baseline)
 
     def fit(self, u: Any, y: Any, *, hold_missing: bool = False) -> Self:
         """Fit to arrays or data frames with one row per sample, or to lists of them, one per log.
@@ -77,37 +115,44 @@ class Model:
     def fit_record(self, record: Record, target: str | None = None) -> Self:
         """Given a `target`, a model that would not fit such a chip is refused before it is trained."""
         self.check_settings()
-        ahead = None if self.ahead is None else int(self.ahead)
-        inputs, outputs = describe(record)
-        findings = of_training_record(record, self.open_loop)
         # The matrices are small: threads only slow them, and change their rounding from machine to machine.
         with threadpool_limits(1):
-            found = self._identify(record, core_named(target) if target else None)
+            study = self.study_of(record)
+            findings = of_training_record(record, self.open_loop)
+            choice = self.choose(study, core_named(target) if target else None)
+            self.fitted_ = self.as_fitted(study, choice, findings)
+        return self
 
-        graph = found.form.graph(inputs, outputs)
+    def as_fitted(self, study: Study, choice: Choice, findings: tuple[Finding, ...]) -> Fitted:
+        """The chosen model, with everything else that its file holds."""
+        record = study.record
+        outputs = study.outputs
+        graph = choice.form.graph(*study.signals)
+        simulator = Simulator(graph)
         for horizon in (None, 1):
-            predicted = Simulator(graph).run(record, Schedule.of(record, graph.memory, horizon)).y
+            predicted = simulator.run(record, Schedule.of(record, graph.memory, horizon)).y
             outputs = tuple(
                 signal.including(column) for signal, column in zip(outputs, predicted.T, strict=True)
             )
         last = int(np.flatnonzero(record.age >= graph.memory)[-1]) + 1
-        excerpt = record.part((last - Excerpt.room(len(inputs) + len(outputs), graph.memory), last))
-        settings = msgspec.to_builtins(self.get_params(), enc_hook=lambda value: np.asarray(value).tolist())
-        self.fitted_ = Fitted(
-            self.KIND,
-            settings,
-            ahead,
-            inputs,
-            outputs,
-            record.origin,
-            found.form,
-            found.validation,
-            found.baseline,
-            (*record.notes, *found.notes, *_cautions(record, found.form)),
-            Excerpt.of(excerpt),
+        excerpt = record.part((last - Excerpt.room(len(study.inputs) + len(outputs), graph.memory), last))
+        baseline = study.linear.baseline
+        return Fitted(
+            kind=self.KIND,
+            settings=msgspec.to_builtins(
+                self.get_params(), enc_hook=lambda value: np.asarray(value).tolist()
+            ),
+            ahead=None if self.ahead is None else int(self.ahead),
+            inputs=study.inputs,
+            outputs=outputs,
+            origin=record.origin,
+            form=choice.form,
+            validation=choice.validation,
+            baseline=Baseline(baseline.form, baseline.validation),
+            notes=(*record.notes, *choice.notes, *_cautions(record, choice.form)),
+            excerpt=Excerpt.of(excerpt),
             findings=findings,
         )
-        return self
 
     def predict(self, u: Any, y: Any = None, *, ahead: int | None = None, init: int | None = None) -> Floats:
         """Predict one log: in free run, or `ahead` samples ahead of the measured outputs.
@@ -165,7 +210,7 @@ class Model:
 
     @property
     def validation_rmse_(self) -> Floats:
-        """Each output's free-run error on held-out training data."""
+        """Each output's free-run error on held-out training data or, if larger, on a training log."""
         return np.array(self.fitted_.validation.rmse)
 
     def save(self, path: PathLike) -> None:
@@ -186,11 +231,11 @@ class Model:
 class LaggedModel(Model):
     """A model of y(k) as a function of past outputs, and of present and past inputs."""
 
-    y_lags: LagSetting = None
-    u_lags: LagSetting = None
-    delay: DelaySetting = None
+    y_lags: LagSetting = setting(list, help="Use y(k-1) to y(k-N).")  # noqa: RUF009
+    u_lags: LagSetting = setting(list, help="Use N samples of the input, from u(k-D) back.")  # noqa: RUF009
+    delay: DelaySetting = setting(list, help="The dead time D, in samples.")  # noqa: RUF009
 
-    def _lag_request(self, record: Record) -> LagRequest:
+    def lag_request(self, record: Record) -> LagRequest:
         return LagRequest.parse(self.y_lags, self.u_lags, self.delay, record.u.shape[1], record.y.shape[1])
 
 

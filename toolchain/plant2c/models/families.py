@@ -9,7 +9,7 @@ from plant2c.models.base import Model
 from plant2c.models.cnn.family import Cvcnn
 from plant2c.models.fitted import Fitted
 from plant2c.models.fuzzy.family import Dcfs, Wm
-from plant2c.models.narx import Arx, Narx
+from plant2c.models.narx.family import Arx, Narx
 from plant2c.models.rules.observer import Observer
 from plant2c.models.rules.tsk import Tsk
 from plant2c.models.states.family import StateSpace

@@ -12,22 +12,15 @@ from plant2c.data.findings import Finding
 from plant2c.data.record import MAX_CHANNELS, Origin, Record
 from plant2c.data.signals import Signal
 from plant2c.files import Document, Migration, PathLike, write_files
+from plant2c.fit.form import Form
+from plant2c.fit.score import OutputErrors, Validation
 from plant2c.graph.ops import Graph
-from plant2c.models.cnn.form import Convolutions
-from plant2c.models.fuzzy.cascade import Cascades
 from plant2c.models.polynomial import Equations
-from plant2c.models.rules.form import Rules
-from plant2c.models.states.form import States
-
-Form = Equations | Cascades | Rules | Convolutions | States
-"""What a family fits. A form states its step as a graph, prints itself and checks itself when loaded."""
 
 LEARNT_SINCE = "It has gone on learning since its errors were measured."
 
 _EXCERPT_ROWS = 8192
 _EXCERPT_VALUES = 32768
-
-_Errors = tuple[Annotated[float, msgspec.Meta(ge=0)], ...]
 
 
 class Excerpt(msgspec.Struct, frozen=True):
@@ -49,17 +42,6 @@ class Excerpt(msgspec.Struct, frozen=True):
         return min(_EXCERPT_ROWS, _EXCERPT_VALUES // channels) + memory
 
 
-class Validation(msgspec.Struct, frozen=True):
-    """Each output's RMSE on held-out training data."""
-
-    rmse: _Errors
-    """In free run."""
-    deviation: _Errors
-    """Of always predicting the training mean."""
-    ahead_rmse: _Errors | None = None
-    """At the horizon, for a model fitted to predict n steps ahead."""
-
-
 class Baseline(msgspec.Struct, frozen=True):
     """The best linear model of the same data."""
 
@@ -69,7 +51,7 @@ class Baseline(msgspec.Struct, frozen=True):
 
 class Standing(msgspec.Struct, frozen=True):
     label: str
-    rmse: _Errors
+    rmse: OutputErrors
     """On held-out training data. Empty if it could not be fitted."""
     cost: tuple[int, int, int] | None
     """Flash, RAM with the stack, and the most instructions seen."""

@@ -11,9 +11,9 @@ from plant2c.data.metrics import rmse
 from plant2c.data.record import Floats, Integers, Record
 from plant2c.data.symptoms import rare_moves
 from plant2c.errors import InputError
+from plant2c.fit.score import Validation
 from plant2c.graph.ops import LIMITED
 from plant2c.graph.simulate import Simulator
-from plant2c.models.fitted import Validation
 from plant2c.models.refine import Objective, noise_floor
 
 _FOLDS = 4

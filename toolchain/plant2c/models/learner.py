@@ -9,10 +9,10 @@ import scipy.linalg
 from plant2c.data.record import Floats, Record
 from plant2c.data.signals import Signal, Span
 from plant2c.errors import InputError
+from plant2c.fit.form import Form
 from plant2c.learning import program
 from plant2c.learning.program import MAX_TERMS, FloatPort, Learning, Tap, Tuning, single
 from plant2c.learning.twin import Twin
-from plant2c.models.fitted import Form
 from plant2c.models.polynomial import Equations, Factor, Monomial, Term, monomial_values
 from plant2c.models.rules.form import Rule, Rules
 from plant2c.progress import track

@@ -1,40 +1,20 @@
-"""Polynomial difference equations: the fitted form of ARX and NARX models."""
+"""Polynomial difference equations: the form of ARX and NARX models, and every other form's linear part."""
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 import numpy as np
 
 from plant2c.data.record import Floats, Integers, Record
 from plant2c.data.signals import Signal, Span, symbols
+from plant2c.fit.form import Form
+from plant2c.fit.lags import Factor as Factor
 from plant2c.graph import ops
-from plant2c.models.lags import MAX_LAG
 
 MAX_DEGREE = 9
 MAX_TERMS = 2000
-
-
-class Factor(msgspec.Struct, frozen=True, order=True, array_like=True):
-    """A lagged signal less its origin. The kind "dy" is the increment y(k - lag) - y(k - lag - 1).
-
-    The kind "predicted" is the model's own past output, even while it observes.
-    """
-
-    kind: Literal["u", "y", "dy", "predicted"]
-    channel: Annotated[int, msgspec.Meta(ge=0)]
-    lag: Annotated[int, msgspec.Meta(ge=0, le=2 * MAX_LAG)]
-    origin: float = 0.0
-
-    @property
-    def memory(self) -> int:
-        return self.lag + (self.kind == "dy")
-
-    def values(self, record: Record, rows: Integers) -> Floats:
-        column = (record.u if self.kind == "u" else record.y)[:, self.channel]
-        lagged = record.lagged(column, rows, self.lag)
-        return lagged - (record.lagged(column, rows, self.lag + 1) if self.kind == "dy" else self.origin)
 
 
 Monomial = tuple[Factor, ...]
@@ -49,7 +29,7 @@ class Term(msgspec.Struct, frozen=True):
     factors: Annotated[Monomial, msgspec.Meta(max_length=MAX_DEGREE)]
 
 
-class Equations(msgspec.Struct, frozen=True, tag="polynomial", tag_field="form"):
+class Equations(msgspec.Struct, Form, frozen=True, tag="polynomial", tag_field="form"):
     terms: tuple[tuple[Term, ...], ...]
     """For each output, the terms that add up to it."""
     increment_limits: tuple[Span, ...] = ()
@@ -76,6 +56,19 @@ class Equations(msgspec.Struct, frozen=True, tag="polynomial", tag_field="form")
         return np.array([term.coefficient for row in self.terms for term in row])
 
     @property
+    def skeleton(self) -> tuple[Monomials, tuple[Span, ...]]:
+        return self.monomials, self.increment_limits
+
+    @property
+    def by_term(self) -> dict[tuple[int, Monomial], float]:
+        """Each coefficient, by its output and its monomial, in the order of `parameters`."""
+        return {
+            (channel, term.factors): term.coefficient
+            for channel, row in enumerate(self.terms)
+            for term in row
+        }
+
+    @property
     def factors(self) -> set[Factor]:
         return {factor for row in self.terms for term in row for factor in term.factors}
 
@@ -88,8 +81,8 @@ class Equations(msgspec.Struct, frozen=True, tag="polynomial", tag_field="form")
         """Multiplications per step, counted plainly."""
         return sum(len(term.factors) for row in self.terms for term in row)
 
-    def with_parameters(self, coefficients: Floats) -> "Equations":
-        return self.of(self.monomials, coefficients, self.increment_limits)
+    def with_parameters(self, parameters: Floats) -> "Equations":
+        return self.of(self.monomials, parameters, self.increment_limits)
 
     def check(self, inputs: int, outputs: int) -> None:
         """Raise ValueError unless these can be the equations of a plant of this size."""

@@ -12,12 +12,13 @@ from threadpoolctl import threadpool_limits
 
 from plant2c.data.record import Record
 from plant2c.errors import CheckError, InputError, Plant2cError
+from plant2c.fit.study import Study
 from plant2c.models.base import Model
 from plant2c.models.families import FAMILIES, model_named
 from plant2c.models.fitted import Fitted, Leaderboard, Standing
 from plant2c.models.holdout import NEAR_TIE
 from plant2c.models.lags import LagRequest, whole_number
-from plant2c.models.search import Search
+from plant2c.models.narx.linear import search_linear
 from plant2c.progress import track
 from plant2c.targets.cores import DEFAULT_CORE, HOST, core_named
 from plant2c.verification.budget import Budget
@@ -111,7 +112,7 @@ class _Race:
         request = LagRequest.parse(
             given.get("y_lags"), given.get("u_lags"), given.get("delay"), record.u.shape[1], record.y.shape[1]
         )
-        self._linear = Search(record, request, 1, None, given["ahead"], given["seed"])
+        self._study = Study(record, request, given["ahead"], search_linear)
 
     def winner(self) -> Fitted:
         notes = []
@@ -133,7 +134,7 @@ class _Race:
 
     def settings_at_effort(self, family: type[Model]) -> dict[str, Any]:
         with threadpool_limits(1):
-            self._linear.linear()
+            self._study.linear  # noqa: B018
         return family.at_effort(self._effort, self._lags(family, 3))
 
     def _rounds(self) -> None:
@@ -143,7 +144,7 @@ class _Race:
         if any(self._qualifies(result) and self._is_exact(result) for result in self._results):
             return
         with threadpool_limits(1):
-            self._linear.linear()
+            self._study.linear  # noqa: B018
         searched = [
             family for family in others if family.IS_FAVOURITE or self._effort == "thorough"
         ] or others[:1] * (len(others) == 1)
@@ -176,7 +177,7 @@ class _Race:
         lags = {
             "y_lags": order,
             "u_lags": order + 1,
-            "delay": [max(delay - 1, 0) for delay in self._linear.dead_times[0]],
+            "delay": [max(delay - 1, 0) for delay in self._study.linear.dead_times[0]],
         }
         return (
             {}
@@ -218,7 +219,7 @@ class _Race:
     def _rank(self, result: Result) -> float:
         """Held-out data flatters a flexible model of an integrating plant, or of a step test."""
         return result.score + _DOUBT * (
-            self._linear.is_misleading and not FAMILIES[result.entry.kind].DOUBTS_ITSELF
+            bool(self._study.flexibility_handicap) and not FAMILIES[result.entry.kind].DOUBTS_ITSELF
         )
 
     def _best(self) -> Result:

@@ -12,12 +12,12 @@ import numpy as np
 from plant2c.data.record import Record
 from plant2c.emit.manifest import Cost
 from plant2c.errors import Plant2cError
+from plant2c.fit.study import SEARCH_ROWS
 from plant2c.graph.simulate import Simulator
 from plant2c.models.families import model_named
 from plant2c.models.fitted import Fitted
 from plant2c.models.holdout import Goal, HeldOut, priming
 from plant2c.models.refine import noise_floor
-from plant2c.models.trials import SEARCH_ROWS
 from plant2c.targets.compilers import compilers_for
 from plant2c.verification.compiled import compiled, drafted
 from plant2c.workflow.destination import Destination

@@ -24,7 +24,7 @@ from plant2c.data.sampling import in_words
 from plant2c.data.table import Table, plain
 from plant2c.data.timeline import NO_TIME, Clock, stated_sample_time
 from plant2c.errors import InputError, Plant2cError
-from plant2c.models.dead_time import likely_dead_times
+from plant2c.fit.dead_time import likely_dead_times
 
 
 class ColumnSummary(msgspec.Struct, frozen=True):

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from plant2c.data.record import Record
 from plant2c.data.signals import describe
 from plant2c.errors import CheckError, InputError
+from plant2c.fit.study import Study
 from plant2c.graph.layers import MAX_ACTIVATIONS, MAX_WEIGHTS
 from plant2c.graph.simulate import Simulator
 from plant2c.models.base import Identified, LaggedModel, Settings
@@ -19,7 +19,6 @@ from plant2c.models.holdout import Assessment, Goal, assess, near_ties_first, pr
 from plant2c.models.lags import whole_number
 from plant2c.models.polynomial import Factor
 from plant2c.models.refine import Objective
-from plant2c.models.search import Search
 from plant2c.models.stability import failed_probe, is_stable
 from plant2c.progress import track
 from plant2c.targets.cores import Core
@@ -98,14 +97,15 @@ class Cvcnn(LaggedModel):
             )
         return fitting
 
-    def _identify(self, record: Record, core: Core | None) -> Identified:
-        request, signals, goal = self._lag_request(record), describe(record), Goal(self.ahead)
+    def _identify(self, study: Study, core: Core | None) -> Identified:
+        record = study.record
+        request, signals, goal = self.lag_request(record), describe(record), Goal(self.ahead)
         most_steps = whole_number("steps", self.steps, 1, 10**7)
         longest = max(min(6, int(record.lengths.max()) // 8), 1)
         lags = request.fill(min(longest, 4), longest, [0] * len(request.delays))
         structures = self._structures(sum(map(len, (*lags.y, *lags.u))), len(lags.y))
-        linear = Search(record, request, 1, None, self.ahead, self.seed)
-        baseline = linear.baseline()
+        linear = study.linear
+        baseline = None
         lags = request.fill(min(longest, 4), longest, [max(delay - 1, 0) for delay in linear.dead_times[0]])
         factors = [Factor("y", channel, lag) for channel, row in enumerate(lags.y) for lag in row]
         horizon = (

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import msgspec
 
 from plant2c.data.signals import Signal
+from plant2c.fit.form import Form
 from plant2c.graph import ops
 from plant2c.graph.layers import Layer, lengths
 from plant2c.models.polynomial import Equations, Factor, LaggedGraph, Term, equation_text, spell
 
 
-class Convolutions(msgspec.Struct, frozen=True, tag="convolutions", tag_field="form"):
+class Convolutions(msgspec.Struct, Form, frozen=True, tag="convolutions", tag_field="form"):
     regressors: tuple[Term, ...]
     """The sequence that the network reads. Each is one factor, standardised."""
     layers: tuple[Layer[float], ...]

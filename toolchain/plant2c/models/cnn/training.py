@@ -6,9 +6,9 @@ import numpy as np
 
 from plant2c.data.record import Floats, Integers, Record
 from plant2c.data.signals import Signal
+from plant2c.fit.least_squares import solve
 from plant2c.models.cnn.form import Convolutions
 from plant2c.models.cnn.network import Array, Net, Structure
-from plant2c.models.least_squares import solve
 from plant2c.models.polynomial import Equations, Factor, Term, monomial_values
 from plant2c.progress import track
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from plant2c.data.record import Floats, Record
 from plant2c.data.signals import Signal, Span
+from plant2c.fit.form import Form
 from plant2c.graph import ops
 from plant2c.models.fuzzy.grid import Grid
 from plant2c.models.polynomial import Equations, Factor, LaggedGraph, Term, equation_text, spell
@@ -56,7 +57,7 @@ class Cascade(msgspec.Struct, frozen=True):
     systems: Annotated[tuple[System, ...], msgspec.Meta(min_length=1)]
 
 
-class Cascades(msgspec.Struct, frozen=True, tag="cascades", tag_field="form"):
+class Cascades(msgspec.Struct, Form, frozen=True, tag="cascades", tag_field="form"):
     regressors: tuple[Factor, ...]
     outputs: tuple[Cascade, ...]
 

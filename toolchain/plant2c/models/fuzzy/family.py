@@ -6,15 +6,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from plant2c.data.record import Record
 from plant2c.errors import InputError
+from plant2c.fit.study import Study
 from plant2c.graph.ops import MAX_AXES
 from plant2c.models.base import Identified, LaggedModel, Settings
 from plant2c.models.fuzzy.cascade import MAX_SETS
 from plant2c.models.fuzzy.layout import FLAT, STRUCTURES, WINDOWED
 from plant2c.models.fuzzy.search import CascadeSearch, Request
 from plant2c.models.lags import whole_number
-from plant2c.models.search import Search
 from plant2c.targets.cores import Core
 
 TRAININGS = ("gauss-newton", "wang-mendel")
@@ -38,13 +37,14 @@ class Wm(LaggedModel):
         """The structures to try, the window and the stride."""
         return (FLAT,), None, 1
 
-    def _identify(self, record: Record, core: Core | None) -> Identified:
+    def _identify(self, study: Study, core: Core | None) -> Identified:
+        record = study.record
         if self.training not in TRAININGS:
             raise InputError(f"unknown training {self.training!r}: choose from {', '.join(TRAININGS)}")
         counts = [] if self.sets is None else np.atleast_1d(self.sets).tolist()
         sets, lags = (
             tuple(whole_number("sets", count, 2, MAX_SETS) for count in counts),
-            self._lag_request(record),
+            self.lag_request(record),
         )
         if len(sets) > 1 and None in (*lags.y, *lags.u):
             raise InputError("with sets for each regressor, give the y lags and the u lags too")
@@ -55,8 +55,8 @@ class Wm(LaggedModel):
             self.ahead,
             core,
         )
-        linear = Search(record, lags, 1, None, self.ahead, self.seed)
-        baseline = linear.baseline()
+        linear = study.linear
+        baseline = None
         form, chosen = search.run(linear.dead_times)
 
         notes = [f"The structure is {chosen.choice.structure}, with {form.size:,} cells."]

@@ -9,6 +9,7 @@ import numpy as np
 
 from plant2c.data.record import Floats, Integers, Record
 from plant2c.data.signals import Signal, symbols
+from plant2c.fit.form import Form
 from plant2c.graph import ops
 from plant2c.learning.program import Tuning
 from plant2c.models.polynomial import (
@@ -36,7 +37,7 @@ class Rule(msgspec.Struct, frozen=True):
     """The samples that an observer has given it."""
 
 
-class Rules(msgspec.Struct, frozen=True, tag="rules", tag_field="form"):
+class Rules(msgspec.Struct, Form, frozen=True, tag="rules", tag_field="form"):
     premises: Annotated[tuple[Factor, ...], msgspec.Meta(min_length=1)]
     terms: Annotated[tuple[Monomial, ...], msgspec.Meta(min_length=1)]
     rules: Annotated[tuple[Rule, ...], msgspec.Meta(min_length=1, max_length=ops.MAX_RULES)]

@@ -10,12 +10,14 @@ import numpy as np
 from plant2c.data.record import Record
 from plant2c.data.signals import Span, describe
 from plant2c.errors import InputError
+from plant2c.fit.form import Form
+from plant2c.fit.study import Study
 from plant2c.graph.ops import MAX_RULES
 from plant2c.graph.simulate import Simulator
 from plant2c.learning.program import Evolution, Interval, Tuning, single
 from plant2c.learning.twin import Twin
 from plant2c.models.base import Identified, LaggedModel, Settings
-from plant2c.models.fitted import LEARNT_SINCE, Form
+from plant2c.models.fitted import LEARNT_SINCE
 from plant2c.models.holdout import Goal, assess, split
 from plant2c.models.lags import Lags, real_number, whole_number
 from plant2c.models.learner import Signals, Standardised, Trace, for_device, play
@@ -24,7 +26,6 @@ from plant2c.models.refine import Objective
 from plant2c.models.rules.form import Rule, Rules
 from plant2c.models.rules.realisation import Realisation, realise
 from plant2c.models.rules.search import Plan, RuleSearch, refuse_if_too_large
-from plant2c.models.search import Search
 from plant2c.models.stability import is_stable
 from plant2c.targets.cores import Core
 
@@ -40,6 +41,7 @@ _ROWS_BEFORE_INSTRUMENTS = 100
 @dataclass(kw_only=True, eq=False)
 class Observer(LaggedModel):
     KIND: ClassVar[str] = "observer"
+    CAN_LEARN: ClassVar[bool] = True
     TRIAL: ClassVar[Settings] = {"width": 0.7, "threshold": 0.05}
 
     rules: int = 8
@@ -129,9 +131,10 @@ class Observer(LaggedModel):
         twin.rest(record.u[0], record.y[0])
         return model, twin, play(twin, record)
 
-    def _identify(self, record: Record, core: Core | None) -> Identified:
+    def _identify(self, study: Study, core: Core | None) -> Identified:
+        record = study.record
         request, signals, capacity = (
-            self._lag_request(record),
+            self.lag_request(record),
             describe(record),
             whole_number("rules", self.rules, 1, MAX_RULES),
         )
@@ -141,8 +144,8 @@ class Observer(LaggedModel):
         self._tuning(levels[0])
         refuse_if_too_large(request.fill(1, 1, [0] * len(request.delays)), 1 if self.recursive else capacity)
         vars(self).pop("_stream", None)
-        linear = Search(record, request, 1, None, self.ahead, self.seed)
-        baseline = linear.baseline()
+        linear = study.linear
+        baseline = None
         if self.recursive or self.instruments:
             return replace(
                 self._recursive(record, request.fill(4, 4, linear.dead_times[0]), levels[0], signals),

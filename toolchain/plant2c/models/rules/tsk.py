@@ -7,20 +7,19 @@ from typing import ClassVar
 
 import numpy as np
 
-from plant2c.data.record import Record
 from plant2c.data.signals import describe
 from plant2c.errors import InputError
+from plant2c.fit.study import Study
 from plant2c.graph.ops import MAX_RULES
 from plant2c.models.base import Identified, LaggedModel, Settings
 from plant2c.models.lags import Lags, real_number, whole_number
+from plant2c.models.narx.structure import Basis, lagged_factors
 from plant2c.models.polynomial import Factor, monomial_values
 from plant2c.models.refine import Objective
 from plant2c.models.rules.clustering import CLUSTERINGS
 from plant2c.models.rules.form import Rule, Rules
 from plant2c.models.rules.search import Plan, RuleSearch, refuse_if_too_large
 from plant2c.models.rules.sonfin import COVARIANCES, Premises, Sonfin
-from plant2c.models.search import Search
-from plant2c.models.structure import Basis, lagged_factors
 from plant2c.targets.cores import Core
 
 SONFIN = "sonfin"
@@ -35,6 +34,7 @@ class Tsk(LaggedModel):
     """Gaussian rules on the regressors, each with a linear model of them."""
 
     KIND: ClassVar[str] = "tsk"
+    CAN_LEARN: ClassVar[bool] = True
     TRIAL: ClassVar[Settings] = {"rules": 6, "clustering": "c-means"}
     SMALLER: ClassVar[Sequence[Settings]] = [{"rules": 3, "clustering": "c-means"}]
 
@@ -51,7 +51,8 @@ class Tsk(LaggedModel):
     feedback: int = 0
     """How many of its own past outputs each consequent adds."""
 
-    def _identify(self, record: Record, core: Core | None) -> Identified:
+    def _identify(self, study: Study, core: Core | None) -> Identified:
+        record = study.record
         for name, value, choices in (
             ("clustering", self.clustering, LEARNERS),
             ("covariance", self.covariance, COVARIANCES),
@@ -65,7 +66,7 @@ class Tsk(LaggedModel):
         )
         feedback, request, signals = (
             whole_number("feedback", self.feedback, 0, 16),
-            self._lag_request(record),
+            self.lag_request(record),
             describe(record),
         )
         if feedback and (self.robust or self.covariance != COVARIANCES[0]):
@@ -139,8 +140,8 @@ class Tsk(LaggedModel):
             )
             return Rules(premises, ((), *((factor,) for factor in (*regressors, *own))), tuple(rules))
 
-        linear = Search(record, request, 1, None, self.ahead, self.seed)
-        baseline = linear.baseline()
+        linear = study.linear
+        baseline = None
         plan = Plan(
             make,
             (2, 1, 3, 4),

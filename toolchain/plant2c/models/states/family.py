@@ -13,19 +13,18 @@ from plant2c.data.record import Mask, Record
 from plant2c.data.signals import describe
 from plant2c.data.symptoms import rare_moves
 from plant2c.errors import CheckError, InputError
+from plant2c.fit.score import Validation
+from plant2c.fit.study import SEARCH_ROWS, Study
 from plant2c.graph.simulate import Simulator
 from plant2c.models.base import Identified, Model, Settings
-from plant2c.models.fitted import Validation
 from plant2c.models.holdout import Goal, assess, priming, split
 from plant2c.models.lags import DelaySetting, LagRequest, whole_number
-from plant2c.models.search import Search
 from plant2c.models.stability import is_stable
 from plant2c.models.states.estimator import best_form, forms
 from plant2c.models.states.form import MAX_ORDER, States
 from plant2c.models.states.search import Candidate, Growth
 from plant2c.models.states.system import Samples, System
 from plant2c.models.states.training import passes_gate, trained
-from plant2c.models.trials import SEARCH_ROWS
 from plant2c.progress import track
 from plant2c.targets.cores import Core
 
@@ -59,7 +58,11 @@ class StateSpace(Model):
     def at_effort(cls, effort: str, lags: Settings) -> Settings:
         return {"quick": {"starts": 9}, "thorough": {"starts": 120}}.get(effort, {})
 
-    def _identify(self, record: Record, core: Core | None) -> Identified:
+    def lag_request(self, record: Record) -> LagRequest:
+        return LagRequest.parse(None, None, self.delay, record.u.shape[1], record.y.shape[1])
+
+    def _identify(self, study: Study, core: Core | None) -> Identified:
+        record = study.record
         inputs, outputs = record.u.shape[1], record.y.shape[1]
         if not inputs or inputs + outputs > _MOST_SIGNALS:
             raise InputError(
@@ -73,8 +76,8 @@ class StateSpace(Model):
         tables = None if self.tables is None else whole_number("tables", self.tables, 0, 2)
         starts = None if self.starts is None else whole_number("starts", self.starts, 1, 10_000)
         request = LagRequest.parse(None, None, self.delay, inputs, outputs)
-        linear = Search(record, request, 1, None, self.ahead, self.seed)
-        baseline = linear.baseline()
+        linear = study.linear
+        baseline = None
         # A state can stand for a sample of dead time.
         found = [tuple(max(d - 1, 0) for d in linear.dead_times[0]), (0,) * inputs]
         delays = [

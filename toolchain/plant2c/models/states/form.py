@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from plant2c.data.signals import Signal, Span, symbols
+from plant2c.fit.form import Form
 from plant2c.graph import ops
 from plant2c.models.lags import MAX_LAG
 from plant2c.models.polynomial import Equations, Factor, LaggedGraph, Term, spell
@@ -18,7 +19,7 @@ MAX_ORDER = 16
 TABLE_AXIS = Span(-2, 2)
 
 
-class States(msgspec.Struct, frozen=True, tag="state-space", tag_field="form"):
+class States(msgspec.Struct, Form, frozen=True, tag="state-space", tag_field="form"):
     """Each of `arguments`, `increments` and `outputs` weighs the states, inputs, 1 and table values."""
 
     inputs: tuple[Factor, ...]

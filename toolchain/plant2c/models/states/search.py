@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 
 from plant2c.data.record import Floats
-from plant2c.models.least_squares import solve
+from plant2c.fit.least_squares import solve
 from plant2c.models.states.system import Samples, System
 from plant2c.models.states.training import errors, passes_gate, trained
 

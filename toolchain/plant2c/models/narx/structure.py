@@ -6,14 +6,11 @@ from enum import Enum, auto
 from itertools import combinations_with_replacement
 from typing import Literal
 
-import numpy as np
-
 from plant2c.data.record import Record
 from plant2c.data.signals import Signal
-from plant2c.models.lags import Lags
-from plant2c.models.least_squares import Template
+from plant2c.fit.lags import Lags
+from plant2c.models.narx.selection import ForwardSelection, candidate_count
 from plant2c.models.polynomial import Factor, Monomial, monomial_values
-from plant2c.models.selection import ForwardSelection, candidate_count
 
 
 class Basis(Enum):
@@ -105,27 +102,3 @@ class Ranking:
             tuple(factor for column in columns for factor in self._columns[column]) for columns in chosen
         ]
         return ((), *sorted(pinned + products))
-
-
-def integrating_outputs(
-    record: Record, lags: Lags, signals: tuple[Sequence[Signal], Sequence[Signal]]
-) -> set[int]:
-    """The outputs for which a linear fit has a pole too near 1 for a record of this length to tell apart."""
-    factors = lagged_factors(lags, Basis.CENTRED, *signals)
-    row = ((), *((factor,) for factor in factors))
-    size = len(row) * len(lags.y)
-    coefficients = Template((row,) * len(lags.y), np.zeros(size), np.eye(size)).fit(
-        record, record.rows_after(lags.memory)
-    )
-    found = set()
-    for channel, values in enumerate(coefficients.reshape(len(lags.y), -1)):
-        own = [
-            (f.lag, value)
-            for f, value in zip(factors, values[1:], strict=True)
-            if f.kind == "y" and f.channel == channel
-        ]
-        # One Newton step from z = 1 on the characteristic polynomial gives the distance to the nearest pole.
-        height, slope = 1 - sum(value for _, value in own), sum(lag * value for lag, value in own)
-        if 1 in lags.y[channel] and abs(height) * len(record) < 3 * abs(slope):
-            found.add(channel)
-    return found

@@ -12,7 +12,7 @@ import numpy as np
 from plant2c.data.record import numbered
 from plant2c.data.signals import Signal
 from plant2c.errors import InputError
-from plant2c.models.lags import MAX_LAG
+from plant2c.fit.lags import MAX_LAG
 from plant2c.models.least_squares import Template
 from plant2c.models.polynomial import MAX_DEGREE, MAX_TERMS, Factor, Monomial
 

@@ -1,0 +1,1 @@
+"""What every fit shares: the study of a record, the optimiser, the stability gate and the choice."""

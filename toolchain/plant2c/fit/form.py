@@ -1,0 +1,88 @@
+"""What a family fits, as the study, the model file and the report see it."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+
+from plant2c.data.record import Floats
+from plant2c.data.signals import Signal, Span
+from plant2c.fit.lags import Factor
+from plant2c.graph.ops import Graph
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A fitted function of one argument, for the report to draw."""
+
+    argument: str
+    name: str
+    x: Floats
+    y: Floats
+    trained: Span
+    """The values of the argument that training met."""
+
+
+class Form:
+    """A model's structure and numbers.
+
+    A form is a frozen `msgspec.Struct` that also inherits from this class, and has a `tag` in the field
+    "form". That is enough for model files to hold it.
+    """
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:  # a form may have this as a field
+
+        @property
+        def memory(self) -> int:
+            """How many measured samples set its state."""
+
+    @property
+    def factors(self) -> set[Factor]:
+        """The signals that it reads, with their lags."""
+        raise NotImplementedError
+
+    @property
+    def size(self) -> int:
+        """Among near ties within a family, the form with the least size wins."""
+        raise NotImplementedError
+
+    def graph(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> Graph:
+        """One time step."""
+        raise NotImplementedError
+
+    def text(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:
+        raise NotImplementedError
+
+    def check(self, inputs: int, outputs: int) -> None:
+        """Raise ValueError unless this can be a model of a plant of this size."""
+        raise NotImplementedError
+
+    def with_parameters(self, parameters: Floats) -> Self:
+        """With these values for its graph's trainable numbers. Only `Search.refine` needs it."""
+        raise NotImplementedError
+
+    @property
+    def skeleton(self) -> Hashable:
+        """Optional. Forms with equal skeletons differ only in `parameters`, and so can share a simulator."""
+        return None
+
+    @property
+    def parameters(self) -> Floats:
+        """Its graph's trainable numbers. Only a form with a skeleton needs them."""
+        raise NotImplementedError
+
+    def curves(self) -> list[Curve]:
+        return []
+
+    @staticmethod
+    def from_json(fields: Any) -> "Form":
+        """The form that a model file holds, by its tag."""
+        forms: list[Any] = Form.__subclasses__()
+        by_tag = {form.__struct_config__.tag: form for form in forms}
+        tag = fields.get("form") if isinstance(fields, dict) else None
+        if not isinstance(tag, str) or tag not in by_tag:
+            raise ValueError(f"its form is none of {', '.join(sorted(by_tag))}")
+        return msgspec.convert(fields, by_tag[tag])

@@ -1,0 +1,60 @@
+"""The stability gate. Validation misses instability that inputs a little unlike the training data bring out.
+
+The gate proves nothing: it is a set of probes, run with the clamps off on training data alone.
+"""
+
+from dataclasses import replace
+from enum import Enum, auto
+
+import numpy as np
+
+from plant2c.data.record import Record
+from plant2c.data.schedule import Action, Schedule
+from plant2c.graph.simulate import Simulator
+
+_GAINS = (1.5, 1.2, 1.0)
+_RESTARTS = 8
+_RUNAWAY = 10
+"""An output that passes this many times its training peak has run away."""
+
+PROBES = 3 * len(_GAINS) + _RESTARTS
+
+
+class Gate(Enum):
+    """What a model must pass to be returned."""
+
+    PROBES = auto()
+    """It needs no clamp in free run over the log, and no probe makes it run away."""
+    LIMITS = auto()
+    """Only the first: for a model that cannot run away, or whose structure is the user's own."""
+    OPEN = auto()
+    """Nothing: it is returned as it was fitted to all the rows."""
+
+
+def failed_probe(simulator: Simulator, record: Record) -> str | None:
+    """The first probe that makes an output run away, in words for a message."""
+    graph = simulator.graph
+    u_mean, y_mean = graph.means
+    bound = _RUNAWAY * np.abs(record.y - y_mean).max(axis=0)
+    record = replace(record, held=None)
+    schedule = Schedule.of(record, graph.memory)
+
+    def runs_away(probe: Record, schedule: Schedule) -> bool:
+        return not (np.abs(simulator.run(probe, schedule, clamps=False).y - y_mean) <= bound).all()
+
+    centred = record.u - u_mean
+    for gain in _GAINS:
+        for manner, u in (("", centred), (" reversed", centred[::-1]), (" negated", -centred)):
+            if runs_away(replace(record, u=u_mean + gain * u), schedule):
+                return f"the training input{manner}, at {gain:g} times its size"
+
+    # Take the state from somewhere along the record, and play the input from its beginning.
+    actions = np.concatenate([np.full(graph.memory, Action.OBSERVE, dtype=np.uint8), schedule.actions])
+    actions[graph.memory : graph.memory + record.lengths[0]] = Action.STEP
+    actions[0] |= np.uint8(Action.REST)
+    restarted = Schedule(actions, actions == Action.STEP)
+    restartable = np.flatnonzero(record.age >= graph.memory)
+    for row in restartable[np.linspace(0, len(restartable) - 1, _RESTARTS).astype(int)]:
+        if runs_away(record.part((row - graph.memory, row), (0, len(record))), restarted):
+            return f"a restart from the state at sample {row + 1}"
+    return None

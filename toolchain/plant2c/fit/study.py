@@ -1,0 +1,228 @@
+"""Everything about a record that does not depend on the family."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from plant2c.data.record import Floats, Integers, Record
+from plant2c.data.signals import FEWEST_ROWS, Signal, describe
+from plant2c.data.symptoms import rare_moves
+from plant2c.fit.candidate import Candidate, Choice
+from plant2c.fit.dead_time import estimate_dead_times, typical_stretch
+from plant2c.fit.folds import FEWEST_SAMPLES, Fold, by_quarters, interleaved
+from plant2c.fit.lags import Delays, LagRequest, Lags
+from plant2c.fit.least_squares import solve, triangular_factor
+from plant2c.fit.objective import Objective, noise_floor
+
+SEARCH_ROWS = 1 << 15
+"""The folds hold at most this many rows. The model that is chosen is then fitted to all of them."""
+
+_FEW_VALUES = 8192
+"""With fewer output samples one split misleads, and four are cheap."""
+
+_FEW_ROWS = 2000
+
+_LONGEST_WINDOW = 14
+"""The most lags of one signal that a search may try by itself."""
+
+_MISLEADING_HANDICAP = math.log(4)
+"""Where held-out data flatters a flexible model, it must cut the error fourfold."""
+
+_LEAST_SETTLING = 8
+_MOST_SETTLING = 48
+_ROWS_PER_SETTLING_SAMPLE = 32
+
+_TIME_CONSTANTS_TO_SEE_A_POLE = 3
+_MOST_INTEGRATOR_LAGS = 8
+_MOST_INTEGRATOR_TERMS = 200
+_ROWS_PER_INTEGRATOR_TERM = 10
+
+
+@dataclass(frozen=True)
+class LinearFit:
+    """What the search of the linear models found."""
+
+    baseline: Choice
+    is_as_asked: bool
+    """If not, no model with the user's lags was stable, and the baseline is a simpler one."""
+    order: int
+    dead_times: tuple[Delays, ...]
+    """The likely ones, best first."""
+    leaders: tuple[Candidate, ...]
+
+
+class Study:
+    """A record's folds, priming, symptoms, dead times and linear baseline, for every family to share.
+
+    Each part is worked out when it is first needed, so that a bad request is refused quickly. A study
+    pickles with what it has found, so workers do not repeat it.
+    """
+
+    def __init__(
+        self,
+        record: Record,
+        lags: LagRequest,
+        ahead: int | None,
+        search_linear: Callable[["Study"], LinearFit],
+        *,
+        least_memory: int = 0,
+        last_quarter_only: bool = False,
+    ) -> None:
+        """`lags` are those that the user fixed. `least_memory` is for a structure that the user gave."""
+        self.record = record
+        self.lags = lags
+        self.ahead = ahead
+        self.inputs, self.outputs = describe(record)
+        self.floor = noise_floor(self.outputs)
+        self.sample = record.thinned(SEARCH_ROWS)
+        self._search_linear = search_linear
+        self._least_memory = least_memory
+        self._last_quarter_only = last_quarter_only
+
+    @property
+    def signals(self) -> tuple[tuple[Signal, ...], tuple[Signal, ...]]:
+        return self.inputs, self.outputs
+
+    @cached_property
+    def linear(self) -> LinearFit:
+        return self._search_linear(self)
+
+    # Symptoms
+
+    @property
+    def is_short(self) -> bool:
+        """Whether it has so few rows that a search can afford more, and must regularise more."""
+        return len(self.record) < _FEW_ROWS
+
+    @cached_property
+    def _rare_moves(self) -> list[int]:
+        return rare_moves(self.sample)
+
+    @property
+    def is_step_test(self) -> bool:
+        return bool(self._rare_moves)
+
+    @cached_property
+    def integrators(self) -> set[int]:
+        """The outputs whose linear fit has a pole too near 1 for a record of this length to tell apart."""
+        outputs = len(self.outputs)
+        affordable = len(self.sample) // (_ROWS_PER_INTEGRATOR_TERM * (outputs + len(self.inputs)))
+        order = max(
+            1, min(self._window, _MOST_INTEGRATOR_LAGS, affordable, _MOST_INTEGRATOR_TERMS // outputs**2)
+        )
+        lags = self.lags.fill(order, order + 1, self.first_dead_times)
+        found = set()
+        for channel, weights in enumerate(self._own_weights(lags)):
+            # One Newton step from z = 1 on the characteristic polynomial gives the distance to the pole.
+            height = 1 - weights.sum()
+            slope = weights @ lags.y[channel]
+            is_near_1 = abs(height) * len(self.sample) < _TIME_CONSTANTS_TO_SEE_A_POLE * abs(slope)
+            if is_near_1 and 1 in lags.y[channel]:
+                found.add(channel)
+        return found
+
+    def _own_weights(self, lags: Lags) -> list[Floats]:
+        """For each output, the weights of its own past values in a linear one-step fit."""
+        record = self.sample
+        y = record.y - [signal.centre for signal in self.outputs]
+        u = record.u - [signal.centre for signal in self.inputs]
+        regressors = [
+            (column, lag) for column, row in zip([*y.T, *u.T], (*lags.y, *lags.u), strict=True) for lag in row
+        ]
+
+        def columns_at(rows: Integers) -> Floats:
+            lagged = (record.lagged(column, rows, lag) for column, lag in regressors)
+            return np.vstack([*lagged, np.ones(len(rows)), y[rows].T])
+
+        known = len(regressors) + 1
+        factor = triangular_factor(columns_at, known + len(lags.y), record.rows_after(lags.memory))
+        edges = np.cumsum([0, *map(len, lags.y)])
+        return [
+            solve(factor[:, :known], factor[:, known + channel])[edges[channel] : edges[channel + 1]]
+            for channel in range(len(lags.y))
+        ]
+
+    @property
+    def flexibility_handicap(self) -> float:
+        """Added to the score of every flexible model.
+
+        A step test has too few moves to show whether a nonlinear term holds for any others. An integrating
+        plant is logged in closed loop, where the input and the level follow the motion, so that nonlinear
+        terms in them fit held-out data well, and any other input badly.
+        """
+        return _MISLEADING_HANDICAP if self.is_step_test or self.integrators else 0.0
+
+    # Dead times and priming
+
+    @cached_property
+    def _window(self) -> int:
+        """Lags are affordable up to a share of the stretch that a typical row lies in."""
+        stretch = typical_stretch(self.sample) - (self.ahead or 0)
+        return max(1, min(_LONGEST_WINDOW, stretch // 4, (len(self.sample) - FEWEST_ROWS) // 2))
+
+    def _memory_with(self, delays: Delays) -> int:
+        return self.lags.fill(self._window, self._window + 1, delays).memory
+
+    @cached_property
+    def first_dead_times(self) -> Delays:
+        """An estimate, which the linear search improves on. Zeros, if the log is too short to afford it."""
+        none = (0,) * len(self.inputs)
+        if None not in self.lags.delays:
+            return none
+        estimate = estimate_dead_times(self.sample)
+        lead = self._memory_with(estimate) + (self.ahead or 1) - 1
+        return estimate if np.count_nonzero(self.sample.age >= lead) >= FEWEST_SAMPLES else none
+
+    @cached_property
+    def memory(self) -> int:
+        """The longest lag that a search may try."""
+        return max(self._memory_with(self.first_dead_times), self._least_memory)
+
+    @cached_property
+    def settling(self) -> int:
+        """How many measured samples a model with hidden states may take to find them, after its dead time."""
+        affordable = int(self.sample.lengths.max()) // _ROWS_PER_SETTLING_SAMPLE
+        return min(max(affordable, _LEAST_SETTLING), _MOST_SETTLING)
+
+    def priming(self, memory: int) -> int:
+        """How many samples set the state of a model with this memory, and go unscored.
+
+        An early step, and the rest before it, must be scored. While the plant rests, the first sample
+        stands for older ones.
+        """
+        if self.is_step_test and len(self.sample.starts) == 1:
+            return min(memory, max(self._rare_moves[0] // 4, 1))
+        return memory
+
+    @property
+    def init(self) -> int:
+        """The priming of the training rows."""
+        return self.priming(self.memory)
+
+    @cached_property
+    def _lead(self) -> int:
+        """How many samples come before held-out rows: enough for any family to set its state."""
+        for_hidden_states = self.settling + self.lags.fill(0, 1, self.first_dead_times).longest_delay
+        affordable = (typical_stretch(self.sample) - (self.ahead or 0)) // 4
+        return self.priming(max(self.memory, min(for_hidden_states, affordable)))
+
+    # Folds
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        if self.is_step_test:
+            folds = interleaved(self.sample, self._lead, self.ahead, self._rare_moves[0])
+        else:
+            folds = by_quarters(self.sample, self.init, self._lead, self.ahead)
+        needs_all = self.sample.y.size < _FEW_VALUES and not self._last_quarter_only
+        return folds if needs_all else folds[:1]
+
+    def held_out(self, fold: Fold, memory: int, ahead: int | None) -> Objective:
+        """Every model is scored on the same rows, and primed as on the device: with its own memory."""
+        objective = Objective.of(fold.validation, self._lead, ahead)
+        if ahead or memory >= self._lead:
+            return objective
+        return objective.restarted_at(self._lead - max(memory, 1))

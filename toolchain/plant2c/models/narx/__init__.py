@@ -1,0 +1,1 @@
+"""Polynomial models: linear ARX, and NARX."""
