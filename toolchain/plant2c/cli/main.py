@@ -63,6 +63,7 @@ def main() -> None:
 @options.init
 @options.fitting
 @options.compiler
+@options.float32
 @options.exporting
 def build_command(
     logs: Paths, tests: Paths, init: int | None, kind: str, folder: str, hold_missing: bool, **given: Any
@@ -118,6 +119,7 @@ def rules_command(model: str, every: bool) -> None:
 @main.command("export")
 @click.argument("model")
 @options.compiler
+@options.float32
 @options.exporting
 @options.check
 def export_command(model: str, folder: str, check: bool, **given: Any) -> None:

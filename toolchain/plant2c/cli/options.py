@@ -212,6 +212,9 @@ exporting = _together(
     click.option("-o", "--output", "folder", metavar="DIR", required=True, help="The export folder."),
 )
 
+# Apart from `exporting`, since for `mpc` this name means the solver's arithmetic.
+float32 = click.option("--float32", is_flag=True, help="Export float32 C, for a core with an FPU.")
+
 check = click.option("--check", is_flag=True, help="Write nothing, and fail if the folder is out of date.")
 
 controlling = _together(

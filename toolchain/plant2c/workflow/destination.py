@@ -39,6 +39,8 @@ class ExportOptions:
     target: str | None = None
     """The core that word lengths and forms are chosen for. By default the folder's, or cortex-m0."""
     bits: Literal["auto", "16", "32", 16, 32] = "auto"
+    float32: bool = False
+    """Export frozen float32 C, whose signals are in their own units, instead of integer C."""
     name: str | None = None
     """What C names begin with. By default the folder's, or "model"."""
     tolerance: float | Sequence[float] | None = None
@@ -79,6 +81,8 @@ class ExportOptions:
             raise InputError("--onnx and --jacobians are for frozen models: leave them out, or --learn")
         if self.learn and self.bits != "auto":
             raise InputError("a learner computes in float32: leave out --bits")
+        if self.float32 and self.bits != "auto":
+            raise InputError("--bits is the width of integers: leave it out, or --float32")
 
     def tolerances(self, outputs: int) -> Floats | None:
         if self.tolerance is None:
@@ -145,6 +149,8 @@ class Destination:
                 f"this export would remove the folder's controller: use `plant2c mpc`. {NEW_INTERFACE}"
             )
         bits = _WIDTHS[str(options.bits)]
+        if control and options.float32:
+            raise InputError("a controller runs on an integer model, and this one is exported in float32")
         needs_slopes = control is not None or options.jacobians
         if needs_slopes:
             if bits == 16 or options.learn:
@@ -233,7 +239,9 @@ def _require_same_name(kept: AnyModel, name: str) -> None:
 
 
 def _require_same_type(kept: AnyModel, options: ExportOptions, bits: SignalBits | None) -> None:
-    if options.learn:
+    if kept.LEARNS and options.float32 and not options.learn:
+        raise CheckError(f"this export would remove {kept.name}_learn and the saved states. {NEW_INTERFACE}")
+    if options.learn or options.float32:
         wanted = "float"
     elif bits:
         wanted = f"int{bits}_t"

@@ -37,6 +37,7 @@ from plant2c.verification.results import TargetResult
 from plant2c.workflow.closed_loop import closed_loops
 from plant2c.workflow.contents import Contents
 from plant2c.workflow.destination import Destination
+from plant2c.workflow.float_forms import float_code
 from plant2c.workflow.learner import learner_code
 from plant2c.workflow.synthetic import without_data
 from plant2c.workflow.word_lengths import Code, choose_code
@@ -88,7 +89,11 @@ def exportable(model: ModelLike, destination: Destination) -> Fitted:
 
 
 def code_for(fitted: Fitted, destination: Destination) -> Code:
-    return (learner_code if destination.options.learn else choose_code)(fitted, destination)
+    if destination.options.learn:
+        return learner_code(fitted, destination)
+    if destination.options.float32:
+        return float_code(fitted, destination)
+    return choose_code(fitted, destination)
 
 
 def write_export(
@@ -156,6 +161,7 @@ def _texts(stored: Fitted, destination: Destination, contents: Contents, usage: 
         name=name,
         usage=usage,
         learns=contents.code.model.LEARNS,
+        is_float=contents.code.model.signal_type == "float",
         controls=destination.control is not None,
     )
     return texts | {file: text for file, text in optional.items() if not destination.folder.is_taken(file)}
