@@ -47,7 +47,7 @@ def test_an_edit_to_any_old_source_fails(tmp_path, saved):
 
 def test_the_stored_answers_find_an_edit_that_the_manifest_hides(complete):
     source = complete / "src/model.c"
-    source.write_text(source.read_text().replace("-879072431", "-870000000"))
+    source.write_text(source.read_text().replace("-879072431", "-770000000"))
     manifest = json.loads((complete / "manifest.json").read_text())
     assert manifest["files"]["src/model.c"] != digest(source.read_bytes())
     manifest["files"]["src/model.c"] = digest(source.read_bytes())

@@ -21,7 +21,7 @@ from plant2c.errors import CheckError
 from plant2c.fixed.program import decode
 from plant2c.graph.simulate import Simulator
 from plant2c.parts.base import AnyPart
-from plant2c.parts.folder import SavedExport
+from plant2c.parts.folder import MODEL, SavedExport
 from plant2c.parts.selftest import vectors_file
 from plant2c.targets.compilers import bundled_compiler
 from plant2c.targets.cores import HOST
@@ -31,7 +31,8 @@ from plant2c.verification.results import Check, TargetResult
 
 _UNOPTIMISED = ("-O0", "-fno-sanitize=undefined")
 _SELFTEST_SECONDS = 60
-# The tolerance was met on the log, and an export without data stores other signals in its place.
+# The tolerance was met on the log. An export without data stores other signals, on which a free run may
+# drift any distance, so it is compared one step ahead and more loosely.
 _SYNTHETIC_SHARE_OF_RANGE = 0.01
 
 
@@ -62,7 +63,8 @@ def edited_since(export: SavedExport) -> TargetResult | None:
 
 def stored_checks(export: SavedExport, model: ArchivedReference) -> Iterator[Check]:
     """The comparisons that do not rest on the C itself."""
-    yield from _float_model_checks(export, model)
+    if MODEL not in export.folder.edited(export.manifest):
+        yield from _float_model_checks(export, model)
     name = export.manifest.name
     selftest = export.folder.path / f"test/{name}_selftest.c"
     files = [selftest, selftest.with_suffix(".h"), export.folder.path / vectors_file(name)]
@@ -73,12 +75,13 @@ def stored_checks(export: SavedExport, model: ArchivedReference) -> Iterator[Che
 def _float_model_checks(export: SavedExport, reference: ArchivedReference) -> Iterator[Check]:
     model = export.model
     record = export.fitted.record()
-    schedule = Schedule.of(record, model.memory)
+    is_synthetic = export.fitted.excerpt.synthetic
+    schedule = Schedule.of(record, model.memory, 1 if is_synthetic else None)
     expected = Simulator(exported_graph(export.fitted, model)).run(record, schedule).y
     got = decode(model.outputs, reference.answers(Vectors.of(model, record, schedule)).y)
     tolerances = export.manifest.differences[0].allowed
     for port, error, limit in zip(model.outputs, rmse(got, expected).tolist(), tolerances, strict=False):
-        if export.fitted.excerpt.synthetic:
+        if is_synthetic:
             limit = max(limit, _SYNTHETIC_SHARE_OF_RANGE * port.limits.width)
         name = f"distance of {port.name!r} from the float model"
         yield Check(name, error <= limit, f"{error:.3g}, and the limit is {limit:.3g}")

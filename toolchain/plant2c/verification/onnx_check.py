@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plant2c.data.metrics import rmse
-from plant2c.data.record import Record
+from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Action, Schedule
 from plant2c.emit.onnx_files import exported_graph
 from plant2c.emit.vectors import Answers
@@ -23,9 +23,19 @@ from plant2c.parts.base import AnyModel
 from plant2c.verification.check import Reference
 from plant2c.verification.results import TargetResult, first_mismatch
 
-_ROWS = 500
-_FREE_SPELL = 4  # samples; float32 cannot hold a slow plant through a long free run
-_TYPES = {"float": np.float32, "int16": np.int16, "int32": np.int32, "int64": np.int64, "bool": bool}
+_ROWS = 500  # onnxruntime is called once for each
+_OBSERVED_ROWS = 16
+_FREE_ROWS = 4  # after those; float32 cannot hold a slow plant through a long free run
+_ROUNDING_MARGIN = 4  # one random trial only estimates what rounding the signals does
+_ARITHMETIC_SHARE = 1e-5  # of an output's range: about a hundred float32 roundings
+_LONGEST_MESSAGE = 300
+_TYPES = {
+    "tensor(float)": np.float32,
+    "tensor(int16)": np.int16,
+    "tensor(int32)": np.int32,
+    "tensor(int64)": np.int64,
+    "tensor(bool)": bool,
+}
 
 
 @contextmanager
@@ -33,7 +43,7 @@ def _as_check() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # onnxruntime's errors share no other base
-        raise CheckError(f"it is not a valid model: {str(error).strip()[:300]}") from error
+        raise CheckError(f"it is not a valid model: {str(error).strip()[:_LONGEST_MESSAGE]}") from error
 
 
 class Session:
@@ -42,16 +52,18 @@ class Session:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4  # fatal errors only
         with _as_check():
             onnx.checker.check_model(model, full_check=True)
             self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-            self._types = {given.name: _TYPES[given.type[7:-1]] for given in self._session.get_inputs()}
+            self._types = {given.name: _TYPES[given.type] for given in self._session.get_inputs()}
             self._initial = json.loads(self._session.get_modelmeta().custom_metadata_map["initial_state"])
 
     def play(self, u: NDArray[Any], y_measured: NDArray[Any], observes: NDArray[Any]) -> NDArray[Any]:
         """From the initial state."""
-        state, outputs = [self._initial], []
+        state = [self._initial]
+        outputs = []
         with _as_check():
             for row in (slice(k, k + 1) for k in range(len(u))):
                 given = {
@@ -117,18 +129,27 @@ def _integer(session: Session, part: AnyModel, reference: Reference, excerpt: Re
 
 def _float(session: Session, part: AnyModel, fitted: Fitted, tolerance: Sequence[float]) -> dict[str, Any]:
     record = fitted.record().part((0, part.memory + _ROWS))
-    schedule = _from_init((np.arange(len(record)) % (5 * _FREE_SPELL) < 4 * _FREE_SPELL).astype(np.uint8))
-    simulator, rng = Simulator(exported_graph(fitted, part)), np.random.default_rng(0)
+    observes = np.arange(len(record)) % (_OBSERVED_ROWS + _FREE_ROWS) < _OBSERVED_ROWS
+    schedule = _from_init(observes.astype(np.uint8))
+    simulator = Simulator(exported_graph(fitted, part))
     expected = simulator.run(record, schedule).y
+    errors = rmse(session.play(record.u, record.y, observes), expected)
+
     # The signals' own rounding to float32 is no fault of the file's.
-    u, y = (
-        x + rng.uniform(-0.5, 0.5, x.shape) * np.spacing(x.astype(np.float32)) for x in (record.u, record.y)
-    )
-    rounding = rmse(simulator.run(replace(record, u=u, y=y), schedule).y, expected)
-    errors = rmse(session.play(record.u, record.y, schedule.actions & 1), expected)
-    for signal, error, allowed in zip(fitted.outputs, errors, 4 * rounding + tolerance, strict=True):
-        if not error <= (limit := allowed + 2 * signal.float32_step + 1e-5 * signal.training.width):
+    rng = np.random.default_rng(0)
+    rounded = replace(record, u=_jittered(record.u, rng), y=_jittered(record.y, rng))
+    rounding = rmse(simulator.run(rounded, schedule).y, expected)
+    for signal, error, allowed in zip(
+        fitted.outputs, errors, _ROUNDING_MARGIN * rounding + tolerance, strict=True
+    ):
+        limit = allowed + 2 * signal.float32_step + _ARITHMETIC_SHARE * signal.training.width
+        if not error <= limit:
             raise CheckError(
                 f"{signal.name!r} differs from the float model by {error:.3g}, and {limit:.3g} is allowed"
             )
     return {"matched": len(record)}
+
+
+def _jittered(values: Floats, rng: np.random.Generator) -> Floats:
+    """Moved by as much as rounding to float32 could move them."""
+    return values + rng.uniform(-0.5, 0.5, values.shape) * np.spacing(values.astype(np.float32))

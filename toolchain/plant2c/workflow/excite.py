@@ -22,6 +22,16 @@ Kind = Literal["aprbs", "multisine", "chirp"]
 KINDS = get_args(Kind)
 MAX_VALUES = 10_000_000
 
+_FEWEST_SAMPLES = 8
+_FEWEST_LEVELS = 20  # of an APRBS, with the default holds
+_LONGEST_DEFAULT_HOLD = 100
+_HOLD_RATIO = 10  # of the longest default hold to the shortest
+# Shares of the rate limit, so that rounding to the decimal grid does not clip the signal's shape.
+_MULTISINE_SLEW = 0.999
+_CHIRP_SLEW = 0.99
+_DIGITS = 4  # kept beyond the first digit of the range or the rate
+_MOST_DIGITS = 14  # that a double holds exactly, with one to spare
+
 PerInput = float | Sequence[float]
 
 
@@ -40,8 +50,10 @@ class Excitation:
         rows = (",".join(map(repr, row)) for row in self.u.tolist())
         if self.sample_time:
             rows = (f"{index * self.sample_time:.12g},{row}" for index, row in enumerate(rows))
-        content, path = (header.getvalue() + "\n".join(rows) + "\n").encode(), Path(path)
-        if path.exists() and not (path.is_file() and (replace or path.read_bytes() in (b"", content))):
+        content = (header.getvalue() + "\n".join(rows) + "\n").encode()
+        path = Path(path)
+        may_replace = path.is_file() and (replace or path.read_bytes() in (b"", content))
+        if path.exists() and not may_replace:
             raise InputError(
                 f"{path} exists, and may be a log that cannot be taken again: --force replaces it"
             )
@@ -75,7 +87,7 @@ def excite(
     if {*map(len, given)} - {1, channels} or len(names or ()) not in (0, channels):
         raise InputError(f"give one value for all inputs, or one for each of the {channels}")
     whole_number("the number of inputs", channels, 1, MAX_CHANNELS)
-    whole_number("samples", samples, 8, MAX_VALUES // channels)
+    whole_number("samples", samples, _FEWEST_SAMPLES, MAX_VALUES // channels)
     if kind not in KINDS:
         raise InputError(f"unknown kind of signal {kind!r}: choose from {', '.join(KINDS)}")
     if (band if kind == "aprbs" else hold) is not None:
@@ -101,9 +113,9 @@ def excite(
             shape = aprbs(samples, _holds(hold, samples, ramp=span.width / step), rng)
         elif kind == "multisine":
             shape = multisine(samples, _band(band, samples, sample_time), channel, channels, rng)
-            shape *= min(1, 0.999 * slew / np.abs(np.diff(shape, append=shape[0])).max())
+            shape *= min(1, _MULTISINE_SLEW * slew / np.abs(np.diff(shape, append=shape[0])).max())
         else:
-            shape = chirp(samples, _band(band, samples, sample_time), channel, channels, 0.99 * slew)
+            shape = chirp(samples, _band(band, samples, sample_time), channel, channels, _CHIRP_SLEW * slew)
         columns.append(
             _limited(low + (shape + 1) * span.width / 2, span, step, None if start is None else first)
         )
@@ -114,8 +126,8 @@ def excite(
 
 def _holds(hold: Sequence[int] | None, samples: int, ramp: float) -> tuple[int, int]:
     if hold is None:  # long enough for most ramps to arrive, and short enough for some dozens of levels
-        longest = max(min(samples // 20, 100), min(math.ceil(ramp), samples), 2)
-        return max(longest // 10, 1), longest
+        longest = max(min(samples // _FEWEST_LEVELS, _LONGEST_DEFAULT_HOLD), min(math.ceil(ramp), samples), 2)
+        return max(longest // _HOLD_RATIO, 1), longest
     if len(hold) not in (1, 2):
         raise InputError("the hold is SHORTEST:LONGEST, in samples")
     shortest = whole_number("the shortest hold", hold[0], 1, samples // 2)
@@ -125,26 +137,32 @@ def _holds(hold: Sequence[int] | None, samples: int, ramp: float) -> tuple[int, 
 def _band(band: Sequence[float] | None, samples: int, sample_time: float | None) -> Span:
     """In cycles per sample."""
     if band is None:
+        # From two cycles in the whole experiment to a tenth of the sampling rate; wider if it is very short.
         return Span(min(2 / samples, 0.05), max(0.1, min(16 / samples, 0.4)))
-    nyquist, unit = 0.5 / (sample_time or 1), "Hz" if sample_time else "cycles per sample"
+    period = sample_time or 1
+    nyquist = 0.5 / period
+    unit = "Hz" if sample_time else "cycles per sample"
     if len(band) != 2 or not 0 <= band[0] < band[1] <= nyquist:
         raise InputError(f"the band is LOW:HIGH, between 0 and half the sampling rate, {nyquist:g} {unit}")
-    low, high = (end * (sample_time or 1) for end in band)
+    low, high = (end * period for end in band)
     return Span(low or min(1 / samples, high / 2), high)
 
 
 def _limited(wanted: Floats, span: Span, step: float, start: float | None) -> Floats:
     """Follow the signal on a decimal grid, so that the limits hold for the very digits in the file."""
-    exponent = math.floor(math.log10(min(span.width, step))) - 4
-    if max(-span.low, span.high) > 10.0 ** (exponent + 14):
+    exponent = math.floor(math.log10(min(span.width, step))) - _DIGITS
+    if max(-span.low, span.high) > 10.0 ** (exponent + _MOST_DIGITS):
         raise InputError(f"the range {span} or its rate is too small beside the numbers themselves")
     low, high, most = (Decimal(repr(value)).scaleb(-exponent) for value in (span.low, span.high, step))
+    lowest = math.ceil(low)
+    highest = math.floor(high)
     # A count to spare, since the difference of two doubles can come out a little large.
-    lowest, highest, stride = math.ceil(low), math.floor(high), math.floor(most) - 1
+    stride = math.floor(most) - 1
     targets = np.clip(np.round(wanted / 10.0**exponent), lowest, highest).astype(np.int64).tolist()
     if start is not None:
         targets[0] = min(max(round(start / 10.0**exponent), lowest), highest)
-    count, values = targets[0], []
+    count = targets[0]
+    values = []
     for target in targets:
         count = min(max(target, count - stride), count + stride)
         values.append(float(f"{count}e{exponent}"))
@@ -154,10 +172,8 @@ def _limited(wanted: Floats, span: Span, step: float, start: float | None) -> Fl
 def _names(names: Sequence[str]) -> tuple[str, ...]:
     for name in names:
         # A spreadsheet would run one that begins with =, +, - or @.
-        if (
-            not (name[:1].isalpha() and name.isprintable() and not {";", '"'} & set(name))
-            or names.count(name) > 1
-        ):
+        is_plain = name[:1].isalpha() and name.isprintable() and ";" not in name and '"' not in name
+        if not is_plain or names.count(name) > 1:
             raise InputError(
                 f"{name!r} cannot name a column: names begin with a letter, differ, and have no ; or quote"
             )

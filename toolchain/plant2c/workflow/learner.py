@@ -120,10 +120,10 @@ class Learner:
 
     def _checked(self, u: Any, y: Any) -> tuple[Floats, Any]:
         program = self._twin.program
-        inputs, outputs = np.ravel([] if u is None else u), None if y is None else np.ravel(y)
-        if len(inputs) != len(program.inputs) or (
-            outputs is not None and len(outputs) != len(program.outputs)
-        ):
+        inputs = np.ravel([] if u is None else u)
+        outputs = None if y is None else np.ravel(y)
+        has_every_output = outputs is None or len(outputs) == len(program.outputs)
+        if len(inputs) != len(program.inputs) or not has_every_output:
             raise InputError(
                 f"one sample has {len(program.inputs)} inputs and {len(program.outputs)} outputs"
             )
