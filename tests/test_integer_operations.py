@@ -12,7 +12,6 @@ from msgspec.structs import force_setattr, replace
 from plant2c.emit.onnx_integer import integer_model
 from plant2c.emit.source import source_files
 from plant2c.emit.text import Identifiers
-from plant2c.emit.vectors import extreme_words
 from plant2c.fixed import program as ops
 from plant2c.fixed.encoding import Encoding
 from plant2c.fixed.interpreter import Interpreter
@@ -20,6 +19,7 @@ from plant2c.fixed.proof import ProofError, node_range, prove
 from plant2c.fixed.proof import Range as Words
 from plant2c.graph.layers import Layer
 from plant2c.graph.ops import Status
+from plant2c.parts.integer import IntegerModel
 from plant2c.targets.compilers import compilers_for
 from plant2c.targets.cores import CORES
 from plant2c.verification.compiled import compiled, drafted
@@ -157,9 +157,10 @@ def sampler():
     """A program with every operation, vectors for it, and the reference's answers."""
     program = every_operation()
     assert {type(op) for op in program.nodes} == set(get_args(ops.Op))
-    vectors = extreme_words(program, 300, np.random.default_rng(0))
+    part = IntegerModel("model", program)
+    vectors = part.extreme_words(300, np.random.default_rng(0))
     vectors.schedule.actions[1:] &= 1
-    return program, vectors, vectors.answers(program)
+    return program, vectors, part.answers(vectors)
 
 
 def _needs(core):
@@ -172,7 +173,7 @@ def test_every_operation_has_the_references_bits_in_c(sampler, core):
     program, vectors, expected = sampler
     with (
         drafted(source_files(program, "model", core)) as sources,
-        compiled(program, "model", sources, core, compilers_for([core], ())[0]) as model,
+        compiled(IntegerModel("model", program), sources, core, compilers_for([core], ())[0]) as model,
     ):
         got = model.run(vectors)
     assert got.y.tolist() == expected.y.tolist()

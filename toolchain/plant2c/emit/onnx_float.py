@@ -1,7 +1,7 @@
 """The real graph as float32 ONNX, in engineering units."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, assert_never
 
 import numpy as np
@@ -10,24 +10,39 @@ import onnx
 from plant2c.data.signals import Span
 from plant2c.emit.onnx_sheet import Sheet, Tensor
 from plant2c.graph import ops
+from plant2c.graph.functions import Function
 from plant2c.graph.layers import lengths
+from plant2c.graph.rewriting import expanded
 from plant2c.graph.simulate import Simulator
 
 
 def float_model(graph: ops.Graph, name: str, facts: Mapping[str, Any]) -> onnx.ModelProto:
-    sheet, values = Sheet(np.float32, [line.depth for line in graph.lines]), list[Tensor]()
+    graph = expanded(graph, keep=(ops.Blend, ops.Network, ops.MatrixProduct))
+    sheet = Sheet(np.float32, [line.depth for line in graph.lines])
+    values: list[Tensor] = []
 
-    def held(value: Tensor, limits: Span) -> Tensor:
+    def clamped(value: Tensor, limits: Span) -> Tensor:
         return sheet.op("Clip", value, limits.low, limits.high)
 
     for op in graph.nodes:
         match op:
             case ops.Input(channel):
-                value = held(sheet.column("u", channel), graph.inputs[channel].limits)
+                value = clamped(sheet.column("u", channel), graph.inputs[channel].limits)
+            case ops.RawInput(channel):
+                value = sheet.column("u", channel)
             case ops.Past(line, lag):
                 value = sheet.past("state", line, lag)
             case ops.Polynomial():
                 value = _polynomial(sheet, op, values, graph)
+            case ops.Divide(dividend, divisor):
+                value = _quotient(sheet, values[dividend], values[divisor])
+            case ops.Apply(function, operand):
+                value = _applied(sheet, function, values[operand])
+            case ops.Select(left, right, if_less, otherwise):
+                is_less = sheet.op("Less", values[left], values[right])
+                value = sheet.op("Where", is_less, values[if_less], values[otherwise])
+            case ops.MatrixProduct():
+                value = _matrix_product(sheet, op, values, graph)
             case ops.Table():
                 value = _table(sheet, op, values)
             case ops.Blend():
@@ -37,13 +52,15 @@ def float_model(graph: ops.Graph, name: str, facts: Mapping[str, Any]) -> onnx.M
             case ops.Element(network, index):
                 value = sheet.column(values[network], index)
             case ops.Output(channel, source):
-                value = held(values[source], graph.outputs[channel].limits)
+                value = clamped(values[source], graph.outputs[channel].limits)
             case ops.Feedback(output):
                 channel = graph.channel_of(op)
-                measured = held(sheet.column("y_measured", channel), graph.outputs[channel].limits)
+                measured = clamped(sheet.column("y_measured", channel), graph.outputs[channel].limits)
                 value = sheet.op("Where", sheet.is_observing, measured, values[output])
             case ops.Clamp(_, source, limits):
-                value = held(values[source], limits)
+                value = clamped(values[source], limits)
+            case ops.Parameter() | ops.Dot():
+                raise AssertionError(f"{op} should have been expanded")
             case _:
                 assert_never(op)
         values.append(value)
@@ -54,6 +71,36 @@ def float_model(graph: ops.Graph, name: str, facts: Mapping[str, Any]) -> onnx.M
     return sheet.model(name, y, state, (len(graph.inputs), len(graph.outputs)), np.float32, initial, facts)
 
 
+def _quotient(sheet: Sheet, dividend: Tensor, divisor: Tensor) -> Tensor:
+    """0 where the divisor is."""
+    is_zero = sheet.op("Equal", divisor, 0)
+    return sheet.op("Div", sheet.op("Where", is_zero, 0, dividend), sheet.op("Where", is_zero, 1, divisor))
+
+
+def _applied(sheet: Sheet, function: Function, argument: Tensor) -> Tensor:
+    assert function.onnx, "a function without an operator has a definition, and was expanded"
+    low, high = function.domain
+    if math.isfinite(low):
+        argument = sheet.op("Max", argument, low)
+    if math.isfinite(high):
+        argument = sheet.op("Min", argument, high)
+    return sheet.op(function.onnx, argument)
+
+
+def _matrix_product(sheet: Sheet, op: ops.MatrixProduct, values: list[Tensor], graph: ops.Graph) -> Tensor:
+    def matrix(rows: Sequence[Sequence[ops.Node]]) -> Tensor | list[list[float | None]]:
+        numbers = [[ops.constant_of(graph.nodes[node]) for node in row] for row in rows]
+        if all(None not in row for row in numbers):
+            return numbers
+        return sheet.shaped(sheet.joined([values[node] for row in rows for node in row]), len(rows), -1)
+
+    product = sheet.op("MatMul", matrix(op.rows), matrix(list(zip(*op.columns, strict=True))))
+    # A product of two constants has no batch axis until it meets the zero.
+    return sheet.op(
+        "Add", sheet.op("Reshape", product, sheet.whole([-1, len(op.rows) * len(op.columns)])), sheet.zero
+    )
+
+
 def _polynomial(sheet: Sheet, op: ops.Polynomial, values: list[Tensor], graph: ops.Graph) -> Tensor:
     terms = [(term, value) for term, value in zip(op.terms, op.coefficients, strict=True) if term]
     constant = [sum(value for term, value in zip(op.terms, op.coefficients, strict=True) if not term)]
@@ -61,7 +108,8 @@ def _polynomial(sheet: Sheet, op: ops.Polynomial, values: list[Tensor], graph: o
         return sheet.op("Add", sheet.zero, constant)
     factors = sheet.joined([values[operand] for operand in op.operands])
     factors = sheet.op("Sub", factors, op.origins) if any(op.origins) else factors
-    degree, count = max(len(term) for term, _ in terms), len(op.operands)
+    degree = max(len(term) for term, _ in terms)
+    count = len(op.operands)
     if degree == 1:
         weights = np.bincount([term[0] for term, _ in terms], [value for _, value in terms], count)
         return sheet.op("Gemm", factors, weights[:, None], constant)
@@ -77,7 +125,8 @@ def _polynomial(sheet: Sheet, op: ops.Polynomial, values: list[Tensor], graph: o
 
 
 def _table(sheet: Sheet, op: ops.Table, values: list[Tensor]) -> Tensor:
-    corners, fractions = sheet.whole([[0]]), []
+    corners = sheet.whole([[0]])
+    fractions = []
     for operand, axis, knots in zip(op.operands, op.axes, op.cells.shape, strict=True):
         position = sheet.op("Mul", sheet.op("Sub", values[operand], axis.low), (knots - 1) / axis.width)
         position = sheet.op("Clip", position, 0, knots - 1)
@@ -88,7 +137,8 @@ def _table(sheet: Sheet, op: ops.Table, values: list[Tensor]) -> Tensor:
     heights = sheet.op("Gather", op.cells.ravel(), corners)
     for axis_number, fraction in reversed(list(enumerate(fractions))):
         half = 1 << axis_number
-        low, high = sheet.sliced(heights, 0, half), sheet.sliced(heights, half, 2 * half)
+        low = sheet.sliced(heights, 0, half)
+        high = sheet.sliced(heights, half, 2 * half)
         heights = sheet.op("Add", low, sheet.op("Mul", sheet.op("Sub", high, low), fraction))
     return heights
 

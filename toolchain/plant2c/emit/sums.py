@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from plant2c.emit.scope import TYPES, FileScope, FunctionScope, Local, word_bits
-from plant2c.emit.text import Statement, listed
+from plant2c.emit.text import Statement, listed, literal
 from plant2c.fixed.program import Sum, Term
 from plant2c.fixed.proof import Range, sum_range
 from plant2c.targets.cores import Core
@@ -30,6 +30,8 @@ class StraightLine:
         self._brackets = 0
 
     def define(self, op: Sum, name: str) -> tuple[list[Statement], Local]:
+        if not (op.terms or op.bias_note or op.shift):
+            return [], Local(literal(op.bias), word_bits(Range(op.bias, op.bias)))
         if op.high_word or op.bias_note or any(term.note for term in op.terms):
             statements = list(self._accumulate(op, name, depth=0))
             if op.shift:

@@ -27,8 +27,33 @@ def combined(parts: Iterable[tuple[Monomial, Fraction]]) -> Polynomial:
     return {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
 
 
-def plus(polynomial: Polynomial, constant: Fraction) -> Polynomial:
-    return combined([*polynomial.items(), ((), constant)])
+def constant(value: float) -> Polynomial:
+    return combined([((), Fraction(value))])
+
+
+def constant_of(polynomial: Polynomial) -> Fraction | None:
+    """Its value, if it has no variables."""
+    return None if any(polynomial) else polynomial.get((), Fraction(0))
+
+
+def factor_count(polynomial: Polynomial) -> int:
+    """Roughly, the multiplications that it takes."""
+    return sum(map(len, polynomial))
+
+
+def sole_variable(polynomial: Polynomial) -> tuple[int, Fraction] | None:
+    """The node and its coefficient, if the polynomial is a multiple of one node plus a constant."""
+    if factor_count(polynomial) != 1:
+        return None
+    return next((monomial[0], value) for monomial, value in polynomial.items() if monomial)
+
+
+def minus(first: Polynomial, second: Polynomial) -> Polynomial:
+    return combined([*first.items(), *((monomial, -value) for monomial, value in second.items())])
+
+
+def plus(polynomial: Polynomial, offset: Fraction) -> Polynomial:
+    return combined([*polynomial.items(), ((), offset)])
 
 
 def product(coefficient: Fraction, factors: Iterable[Polynomial]) -> Polynomial:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from plant2c.fixed.encoding import SignalBits
 from plant2c.fixed.program import CellBits
-from plant2c.graph.ops import Graph
+from plant2c.graph.ops import Apply, Graph
 from plant2c.targets.cores import Core
 
 
@@ -18,7 +18,7 @@ class Arithmetic:
     spare_bits: int = 0
     """How many bits a state keeps below those that a multiplier sees. With any, sums take the delta form."""
     cell_bits: CellBits | None = None
-    """For a graph with tables."""
+    """For a graph with tables or functions."""
     network_bits: SignalBits | None = None
     """For a graph with a network."""
 
@@ -26,6 +26,18 @@ class Arithmetic:
         if self.network_bits:
             return f"{self.name} with a {self.network_bits}-bit network"
         return f"{self.name} with {self.cell_bits}-bit tables" if self.cell_bits else self.name
+
+    @property
+    def function_cell_bits(self) -> CellBits:
+        """Never 8, which would spoil a function that the model states exactly."""
+        return 32 if (self.cell_bits or self.network_bits or self.operand_bits) == 32 else 16
+
+    @property
+    def working_bits(self) -> tuple[int, int]:
+        """Of a value inside the step: the bits that a multiplier sees, and the spare ones below them."""
+        if self.high_word:
+            return 30, 0  # its proved range may be twice the true one
+        return self.operand_bits, self.spare_bits or DELTA_16.spare_bits
 
     def with_tables(self) -> list["Arithmetic"]:
         """The narrowest cells first."""
@@ -36,7 +48,11 @@ class Arithmetic:
         if graph.weights:
             widths: tuple[SignalBits, ...] = (16, 32) if self.operand_bits == 32 else (16,)
             return [replace(self, network_bits=bits) for bits in widths]
-        return self.with_tables() if graph.table_cells else [self]
+        if graph.table_cells:
+            return self.with_tables()
+        if any(isinstance(op, Apply) and op.function.definition is None for op in graph.nodes):
+            return [variant for variant in self.with_tables() if variant.cell_bits != 8]
+        return [self]
 
 
 # A state stops four bits short of its word, so that 4 y1 - 6 y2 + 4 y3 - y4 needs hardly any shift.

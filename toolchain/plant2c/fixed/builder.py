@@ -25,6 +25,9 @@ class Grid:
     def counts(self, value: Fraction | float) -> Fraction:
         return (Fraction(value) - self.centre) / self.scale + self.zero
 
+    def value_of(self, word: int) -> Fraction:
+        return self.centre + (word - self.zero) * self.scale
+
     def coarser(self, bits: int) -> "Grid":
         return Grid(self.centre, self.scale * TWO**bits, self.zero / TWO**bits) if bits else self
 
@@ -48,7 +51,8 @@ class Variable:
 
 class Builder:
     def __init__(self, signal_bits: int, arithmetic: Arithmetic) -> None:
-        self._signal_bits, self._arithmetic = signal_bits, arithmetic
+        self._signal_bits = signal_bits
+        self._arithmetic = arithmetic
         self._shared: dict[Op, int] = {}
         self.nodes: list[Op] = []
         self.ranges: list[Range] = []
@@ -71,6 +75,9 @@ class Builder:
             return self.add(msgspec.structs.replace(op, accumulator=32))
         except ProofError:
             return self.add(op)
+
+    def constant(self, word: int) -> int:
+        return self.add_narrowest(Sum(word, (), 0, 64, name="constant"))
 
     def define(self, node: int, grid: Grid, label: str) -> Variable:
         self.variables[node] = Variable(node, grid, label)

@@ -18,6 +18,13 @@ from plant2c.fixed.proof import ProofError
 # Room for what rounding the weights adds to a sum. The first is nearly always enough.
 _MARGINS = (Fraction(129, 128), Fraction(2), Fraction(8))
 _HALF = Fraction(1, 2)
+_LARGEST_CONSTANT = 4  # times the products beside it in an accumulator; it then costs them two bits
+
+# In the delta form a new group begins where the terms that are left add up to under a third of the last one.
+_GROUP_RATIO = 3
+_MOST_GROUPS = 4
+
+_KEPT_BITS = 8  # the fewest that a bracket's shift leaves of its accumulator
 
 
 def compute(
@@ -33,16 +40,22 @@ def compute(
     return _Scaling(builder, arithmetic, grid, _MARGINS[-1], name).merged(exact, rest)
 
 
-def convert(builder: Builder, variable: Variable, grid: Grid, name: str) -> Variable:
-    """The nearest word on another grid."""
+def on_other_grid(builder: Builder, variable: Variable, grid: Grid, name: str) -> int:
+    """The nearest word there. It may be the variable's own node."""
     ratio = variable.grid.scale / grid.scale
     shift = max(-floor_log2(ratio), 0)
-    bias = round((grid.counts(variable.grid.centre) - variable.grid.zero * ratio) * 2**shift) + (
-        1 << shift >> 1
+    half = 1 << shift >> 1
+    bias = round(grid.counts(variable.grid.value_of(0)) * 2**shift) + half
+    if ratio == 1 and bias == 0:
+        return variable.node
+    return builder.add_narrowest(
+        Sum(bias, (Term(int(ratio * 2**shift), variable.node),), shift, 64, name=name)
     )
-    op = Sum(bias, (Term(int(ratio * 2**shift), variable.node),), shift, 64, name=name)
-    node = variable.node if ratio == 1 and bias == 0 else builder.add_narrowest(op)
-    return builder.define(node, grid, variable.label)
+
+
+def convert(builder: Builder, variable: Variable, grid: Grid, name: str) -> Variable:
+    """The same value as a variable on another grid."""
+    return builder.define(on_other_grid(builder, variable, grid, name), grid, variable.label)
 
 
 @dataclass(frozen=True)
@@ -57,7 +70,8 @@ class _Scaling:
 
     def merged(self, exact: dict[int, Fraction], rest: Polynomial) -> tuple[int, Grid]:
         """Add the exact terms and each group of products, in one accumulator."""
-        builder, grid = self.builder, self.grid
+        builder = self.builder
+        grid = self.grid
         per_count = {node: multiple * builder.variables[node].grid.scale for node, multiple in exact.items()}
         products = horner(rest)
         constant = products.constant - grid.centre + grid.zero * grid.scale
@@ -78,14 +92,18 @@ class _Scaling:
             constant += value * (2**dropped - 1) / 2  # what the shift drops, on average
             note = _note(exact[node], builder.variables[node].label)
             terms.append(Term(int(value * 2**dropped / step), builder.shifted(node, dropped), note))
-        # The first group has finer steps than this sum, so it takes the constant.
+        # The first group has finer steps than this sum, so it takes the constant, unless that would fill it.
         constant += _HALF * step * max(len(groups) - 1, 0)
+        bias = 0
+        if not groups or (exact and abs(constant) > _LARGEST_CONSTANT * self._peak(groups[0])):
+            bias = round(constant / step)
+            constant -= bias * step
         for index, group in enumerate(groups):
             first = replace(group, constant=constant) if index == 0 else group
             name = f"{self.name}_part{index + 1}" if exact or len(groups) > 1 else self.name
             terms.append(self._group_term(first, step, name, rounded=index == 0))
 
-        bias = (0 if groups else round(constant / step)) + (1 << shift >> 1)
+        bias += 1 << shift >> 1
         result = grid.coarser(max(floor_log2(step / grid.scale), 0))
         if len(terms) == 1 and (terms[0].weight, bias, shift) == (1, 0, 0) and groups:
             return terms[0].node, result
@@ -99,7 +117,8 @@ class _Scaling:
         left = opened_at = sum(peaks)
         members: list[list[int]] = []
         for index in sorted(range(len(terms)), key=lambda index: -peaks[index]):
-            if not members or (self.arithmetic.spare_bits and 3 * left < opened_at and len(members) < 4):
+            may_open = self.arithmetic.spare_bits > 0 and len(members) < _MOST_GROUPS
+            if not members or (may_open and _GROUP_RATIO * left < opened_at):
                 members.append([])
                 opened_at = left
             members[-1].append(index)
@@ -115,11 +134,11 @@ class _Scaling:
     def _sum(self, bracket: Bracket, wanted: Fraction, rounded: bool = True) -> Sum:
         """The bracket in steps of `wanted`, which is no finer than its finest."""
         arithmetic = self.arithmetic
-        most_shift = (
-            0 if arithmetic.high_word else arithmetic.accumulator - 8
-        )  # a high word is shifted already
+        # A high word is shifted already.
+        most_shift = 0 if arithmetic.high_word else arithmetic.accumulator - _KEPT_BITS
         step = max(self._finest_step(bracket), wanted / 2**most_shift)
-        terms, carried = [], dict[int, Fraction]()
+        terms = []
+        carried: dict[int, Fraction] = {}
         for weight, node in bracket.terms:
             variable = self.builder.variables[node]
             weight_step = step / self._product_scale(node)

@@ -32,6 +32,8 @@ class Function:
     definition: Callable[[_Value], _Value] | None = None
     """The same function exactly, in other operations, if a table of it would be poor."""
     period: float | None = None
+    drift: float = 0.0
+    """f(x + period) = f(x) + drift. With a period, a table of one serves all."""
     doubling: tuple[float, float] | None = None
     """The gain and offset in f(2x) = gain * f(x) + offset. With them, a table of one octave serves all."""
 
@@ -49,6 +51,16 @@ def _reciprocal(x: Any) -> Any:
 
 def _reciprocal_curvature(low: float, high: float) -> float:
     return math.inf if low <= 0 <= high else 2 / min(abs(low), abs(high)) ** 3
+
+
+def _tanh_curvature(low: float, high: float) -> float:
+    from_zero = max(low, -high, 0.0)
+    return min(4 / (3 * math.sqrt(3)), 8 * math.exp(-2 * from_zero))
+
+
+def _atan_curvature(low: float, high: float) -> float:
+    from_zero = max(low, -high, 1.0)
+    return min(3 * math.sqrt(3) / 8, 2 * from_zero**-3)
 
 
 _ROWS = (
@@ -108,7 +120,7 @@ _ROWS = (
         "tanh",
         np.tanh,
         derivative=lambda x, y: 1 - y * y,
-        curvature=lambda low, high: 4 / (3 * math.sqrt(3)),
+        curvature=_tanh_curvature,
         c="tanh(x)",
         onnx="Tanh",
         casadi="tanh",
@@ -117,7 +129,7 @@ _ROWS = (
         "atan",
         np.arctan,
         derivative=lambda x, y: 1 / (1 + x * x),
-        curvature=lambda low, high: 3 * math.sqrt(3) / 8,
+        curvature=_atan_curvature,
         c="atan(x)",
         onnx="Atan",
         casadi="atan",
@@ -161,6 +173,8 @@ _ROWS = (
         c="floor(x)",
         onnx="Floor",
         casadi="floor",
+        period=1.0,
+        drift=1.0,
     ),
 )
 

@@ -1,0 +1,182 @@
+"""Lowering a function to lookups. What is known of it comes from its row in graph/functions.py."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from plant2c.errors import CheckError
+from plant2c.fixed import algebra, curves
+from plant2c.fixed.algebra import Polynomial
+from plant2c.fixed.builder import TWO, Grid
+from plant2c.fixed.curves import Curve
+from plant2c.fixed.program import CELL_FORMATS, MANTISSA_BITS, Axis, Normalise, Sum, Term
+from plant2c.fixed.proof import Range
+from plant2c.fixed.selects import Selects
+from plant2c.fixed.tables import axis_for
+from plant2c.fixed.values import Values, Word
+from plant2c.graph import ops
+from plant2c.graph.functions import Function
+from plant2c.graph.ranges import Interval, hull, image
+
+_ARGUMENT_BITS = 31
+_WIDEST_RATIO = 4  # over more than two octaves, a normalising shift costs less than the cells that it saves
+
+
+def needs_plain_table(function: Function, span: Interval) -> bool:
+    """Whether the function is looked up as it is on this span, with no guard and no reduced argument."""
+    in_domain = span.within(Interval(*function.domain)) == span
+    return in_domain and not _suits_octaves(function, span) and not _suits_periods(function, span)
+
+
+def shared_span(values: Values, function: Function, span: Interval) -> Interval:
+    """That of all the function's arguments, so that one table serves, if it costs at most one bit."""
+    shared = hull([span, values.ranges.of_arguments(function)])
+    if math.isinf(shared.width) or not needs_plain_table(function, shared):
+        return span
+    return shared if image(function, shared).width <= 2 * image(function, span).width else span
+
+
+def _suits_octaves(function: Function, span: Interval) -> bool:
+    return function.doubling is not None and 0 <= _WIDEST_RATIO * span.low < span.high
+
+
+def _suits_periods(function: Function, span: Interval) -> bool:
+    if function.period is None:
+        return False
+    return span.width > function.period or math.isinf(function.curvature(*span))
+
+
+class Functions:
+    def __init__(self, values: Values, selects: Selects) -> None:
+        self._values = values
+        self._builder = values.builder
+        self._selects = selects
+        self._cell_bits = values.arithmetic.function_cell_bits
+
+    def lower(self, node: ops.Node, op: ops.Apply) -> Polynomial:
+        values = self._values
+        function = op.function
+        argument = values.of[op.operand]
+        bounds = values.bounds(op.operand, node)
+        span = bounds.within(Interval(*function.domain))
+        name = values.numbered(function.name)
+        note = f"{name} = {function.name}({values.formula_of(op.operand)})"
+        values.formulas[node] = name
+        if _suits_octaves(function, span):
+            return self._by_octaves(node, op, bounds, name, note)
+        if span != bounds:
+            word = values.word_from_zero(argument, bounds, _ARGUMENT_BITS, f"{name}_argument")
+            self._guard(node, word, word.covering(span), function, name)
+        if not image(function, span).width:
+            return algebra.constant(float(function(span.low)))
+        if _suits_periods(function, span):
+            return self._by_periods(function, argument, span, name, note)
+        return self._by_pieces(function, argument, shared_span(values, function, span), name, note)
+
+    def _guard(self, node: ops.Node, word: Word, allowed: Range, function: Function, name: str) -> int:
+        """Only the side on which the domain ends is watched, since rounding may pass the other."""
+        proved = self._builder.ranges[word.node]
+        low = allowed.low if math.isfinite(function.domain[0]) else min(proved.low, allowed.low)
+        high = allowed.high if math.isfinite(function.domain[1]) else max(proved.high, allowed.high)
+        note = f"The argument of {function.name} must be in its domain."
+        return self._selects.guard(node, word.node, Range(low, high), f"{name}_guarded", note)
+
+    def _by_pieces(
+        self, function: Function, argument: Polynomial, span: Interval, name: str, note: str
+    ) -> Polynomial:
+        pieces = curves.pieces(function, span, self._cell_bits)
+        fraction_bits = CELL_FORMATS[self._cell_bits].fraction_bits
+        parts: list[tuple[algebra.Monomial, Fraction]] = []
+        for number, curve in enumerate(pieces, start=1):
+            piece = name if len(pieces) == 1 else f"{name}_piece{number}"
+            position = algebra.product(1 / curve.spacing, [algebra.plus(argument, -curve.first)])
+            label = f"the argument of {name}"
+            axis = axis_for(self._values, position, len(curve.cells), fraction_bits, piece, label)
+            parts += self._look_up(curve, axis, piece, note).items()
+        return algebra.combined(parts)
+
+    def _by_periods(
+        self, function: Function, argument: Polynomial, span: Interval, name: str, note: str
+    ) -> Polynomial:
+        """f(x) = f(what is left of x) + drift * the whole periods in x."""
+        assert function.period
+        values = self._values
+        builder = self._builder
+        periods = algebra.product(1 / Fraction(function.period), [argument])
+        whole_bits = math.ceil(span.peak / function.period).bit_length()
+        grid = Grid(Fraction(0), TWO ** (whole_bits + 2 - _ARGUMENT_BITS))
+        bounds = Interval(-(2.0**whole_bits), 2.0**whole_bits)
+        curve = curves.stretch(function, 0.0, function.period, self._cell_bits)
+        period_bits = _ARGUMENT_BITS - 2 - whole_bits
+        fraction_bits = period_bits - (len(curve.cells) - 1).bit_length() + 1
+        if fraction_bits < 1:
+            raise CheckError(
+                f"the argument of {function.name} spans too many periods: no digits would be left"
+            )
+
+        word = values.word_on(periods, grid, bounds, f"{name}_periods")
+        whole = builder.add(Sum(0, (Term(1, word),), period_bits, 32, name=f"{name}_whole"))
+        builder.define(whole, Grid(Fraction(0), Fraction(1)), f"the whole periods of {name}")
+        parts = [((whole,), Fraction(function.drift))] if function.drift else []
+        if not any(curve.cells):
+            return algebra.combined([*parts, ((), curve.offset)])
+        terms = Term(1, word), Term(-(1 << period_bits), whole)
+        phase = builder.add(Sum(0, terms, 0, 32, name=f"{name}_phase"))
+        phase = values.narrowed(phase, Range(0, (1 << period_bits) - 1), f"{name}_knots")
+        axis = Axis(phase, fraction_bits, len(curve.cells))
+        return algebra.combined([*parts, *self._look_up(curve, axis, name, note).items()])
+
+    def _by_octaves(
+        self, node: ops.Node, op: ops.Apply, bounds: Interval, name: str, note: str
+    ) -> Polynomial:
+        """With x = m * 2**n * the word's step, f(x) follows from f(m) by n doublings."""
+        function = op.function
+        assert function.doubling
+        gain, offset = function.doubling
+        builder = self._builder
+        word = self._positive_word(node, op, bounds, name)
+        mantissa = builder.add(Normalise(word.node, "mantissa", name=f"{name}_knots", note=note))
+        exponent = builder.add(Normalise(word.node, "exponent", name=f"{name}_exponent"))
+        curve = curves.stretch(function, 1.0, 1.0, self._cell_bits)
+        axis = Axis(mantissa, MANTISSA_BITS + 1 - (len(curve.cells) - 1).bit_length(), len(curve.cells))
+        of_mantissa = self._look_up(curve, axis, f"{name}_of_mantissa", "")
+        first_doublings = math.log2(word.step) - 1  # at an exponent of 0
+
+        if gain == 1:
+            builder.define(exponent, Grid(Fraction(0), Fraction(1)), f"the exponent of {name}")
+            added = [((exponent,), Fraction(offset)), ((), Fraction(offset * first_doublings))]
+            return algebra.combined([*of_mantissa.items(), *added])
+
+        # Counted from the value that a doubling leaves as it is, each doubling only multiplies.
+        fixed_point = Fraction(offset / (1 - gain))
+        lowest, highest = builder.ranges[exponent]
+        exponents = np.array([*range(lowest, highest + 1), highest])  # a table needs a knot beyond the last
+        gains = np.where(exponents == 0, 0.0, gain ** (exponents + first_doublings))
+        table_note = f"What {function.name} gains with each exponent from {lowest}"
+        table = Curve.of(gains, Fraction(lowest), Fraction(1), self._cell_bits, table_note)
+        position = builder.add(Sum(-2 * lowest, (Term(2, exponent),), 0, 32, name=f"{name}_gain_knots"))
+        gained = self._look_up(table, Axis(position, 1, len(exponents)), f"{name}_gain", "")
+        product = algebra.product(Fraction(1), [gained, algebra.plus(of_mantissa, -fixed_point)])
+        return algebra.plus(product, fixed_point)
+
+    def _positive_word(self, node: ops.Node, op: ops.Apply, bounds: Interval, name: str) -> Word:
+        """The argument. It is at least one count, unless the function is finite at zero."""
+        values = self._values
+        function = op.function
+        word = values.word_from_zero(values.of[op.operand], bounds, _ARGUMENT_BITS, f"{name}_argument")
+        true = word.covering(bounds)
+        least = 0 if function.domain[0] == 0 else 1
+        allowed = Range(max(true.low, least), max(true.high, 1))
+        clamped = word.node
+        if true.low < least:
+            clamped = self._guard(node, word, allowed, function, name)
+        proved = self._builder.ranges[clamped]
+        if proved.low < least or proved.bits > true.bits + 1:
+            clamped = values.narrowed(clamped, allowed, f"{name}_limited")
+        return Word(clamped, word.scale, word.factor)
+
+    def _look_up(self, curve: Curve, axis: Axis, name: str, note: str) -> Polynomial:
+        lookup = self._builder.add(curve.lookup(axis, name, note))
+        self._builder.define(lookup, Grid(Fraction(0), curve.scale), name)
+        return algebra.combined([((), curve.offset), ((lookup,), Fraction(1))])
