@@ -5,8 +5,11 @@ import json
 import numpy as np
 import plant2c
 import pytest
+from cobs import cobs as their_cobs
+from hypothesis import given
+from hypothesis import strategies as st
 from plant2c import Device, HostBuild, InputError, LinkError, Status
-from plant2c.targets import link
+from plant2c.targets import cobs, link
 from plant2c.verification.board import HostPort
 from plants import STRICT, first_order, run, workload_n
 from qemu_boards import qemu
@@ -30,6 +33,7 @@ class FaultyLine(HostPort):
 
 @pytest.fixture(autouse=True)
 def _impatient(request, monkeypatch):
+    monkeypatch.setattr(link, "BOOT_SECONDS", 0.0)
     if not list(request.node.iter_markers("program")):
         monkeypatch.setattr(link, "PATIENCE", 1.0)
 
@@ -87,6 +91,50 @@ def test_a_broken_link_is_neither_a_pass_nor_a_mismatch(n_folder, tmp_path, faul
 def test_an_echo_and_a_missing_port_are_named(cli, n_folder):
     assert "NOT CHECKED" in cli("verify", n_folder, "--port", "loop://", status=1).output
     assert "cannot open the port" in cli("verify", n_folder, "--port", n_folder / "none", status=2).output
+
+
+class HeldInReset(HostPort):
+    """An ESP whose enable pin is wired to RTS, and whose boot pin to DTR."""
+
+    dtr = True
+    is_running = False
+
+    @property
+    def rts(self):
+        return not self.is_running
+
+    @rts.setter
+    def rts(self, asserted):
+        self.is_running = not asserted and not self.dtr
+
+    def write(self, data):
+        if self.is_running:
+            super().write(data)
+
+
+class OwnUsb(HostPort):
+    """A Leonardo or a Pico, which sends only while DTR is asserted."""
+
+    dtr = True
+    rts = True
+
+    def write(self, data):
+        if self.dtr:
+            super().write(data)
+
+
+@pytest.mark.parametrize("board", [HeldInReset, OwnUsb])
+def test_a_board_answers_whichever_way_it_wants_the_modem_lines(n_folder, board):
+    with Device(n_folder, board("model", [n_folder / "src/model.c"])) as device:
+        assert device.step(0.3)[1] == 0
+
+
+@given(st.lists(st.sampled_from([0, 1, 2, 253, 254, 255, 508, 509]), min_size=1, max_size=4))
+def test_byte_stuffing_agrees_with_the_cobs_package(runs):
+    data = b"\0".join(b"x" * run for run in runs)
+    assert their_cobs.decode(cobs.encode(data)) == data
+    assert cobs.decode(their_cobs.encode(data)) == data
+    assert cobs.decode(cobs.encode(data) + b"\3x") is None
 
 
 def test_stale_firmware_is_named(n_folder):

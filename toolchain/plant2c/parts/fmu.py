@@ -1,7 +1,6 @@
-"""An export's C as an FMI 2.0 co-simulation unit, with its sources and a binary for this computer."""
+"""An export's C as an FMI 2.0 co-simulation unit, with its sources and a binary for each desktop."""
 
 import io
-import sys
 import tempfile
 import zipfile
 from collections.abc import Mapping
@@ -13,8 +12,7 @@ from plant2c.files import write_files
 from plant2c.models.fitted import Fitted
 from plant2c.parts.base import AnyModel
 from plant2c.targets.compilers import bundled_compiler
-
-_BINARIES = {"win32": "win64/{}.dll", "darwin": "darwin64/{}.dylib"}
+from plant2c.targets.desktops import LINUX, MACOS_ARM, MACOS_INTEL, WINDOWS, Desktop, universal_library
 
 
 class _Variable(NamedTuple):
@@ -25,7 +23,8 @@ class _Variable(NamedTuple):
 
 
 def fmu_file(part: AnyModel, fitted: Fitted, sources: Mapping[str, str], fingerprint: str) -> bytes:
-    name, names = part.name, Names()
+    name = part.name
+    names = Names()
 
     def plain(text: str) -> str:
         return "".join(character if character.isprintable() else " " for character in text)
@@ -58,16 +57,29 @@ def fmu_file(part: AnyModel, fitted: Fitted, sources: Mapping[str, str], fingerp
     files = {"modelDescription.xml": render("fmu/modelDescription.xml", **context).encode()} | {
         f: text.encode() for f, text in texts.items()
     }
-    with tempfile.TemporaryDirectory(prefix="plant2c-") as scratch:
-        write_files({Path(scratch, file): content for file, content in files.items()})
-        binary = "binaries/" + _BINARIES.get(sys.platform, "linux64/{}.so").format(name)
-        library = Path(scratch, Path(binary).name)
-        bundled_compiler().shared_library(
-            [Path(scratch, f) for f in files if f.endswith(".c")], library, ["-s", "-fvisibility=hidden"]
-        )
-        files[binary] = library.read_bytes()
+    files |= _binaries(name, files)
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as unit:
         for file, content in files.items():
             unit.writestr(zipfile.ZipInfo(file), content, zipfile.ZIP_DEFLATED)
     return archive.getvalue()
+
+
+def _binaries(name: str, files: Mapping[str, bytes]) -> dict[str, bytes]:
+    with tempfile.TemporaryDirectory(prefix="plant2c-") as scratch:
+        write_files({Path(scratch, file): content for file, content in files.items()})
+        sources = [Path(scratch, file) for file in files if file.endswith(".c")]
+
+        def built(desktop: Desktop, suffix: str) -> bytes:
+            library = Path(scratch, desktop.zig_target, name + suffix)
+            library.parent.mkdir()
+            bundled_compiler().library_for(desktop, sources, library, ["-s", "-fvisibility=hidden"])
+            return library.read_bytes()
+
+        # FMI 2.0 has one folder for macOS, so its library holds the code for both processors.
+        macos = universal_library(built(MACOS_INTEL, ".dylib"), built(MACOS_ARM, ".dylib"))
+        return {
+            f"binaries/darwin64/{name}.dylib": macos,
+            f"binaries/linux64/{name}.so": built(LINUX, ".so"),
+            f"binaries/win64/{name}.dll": built(WINDOWS, ".dll"),
+        }

@@ -1,10 +1,11 @@
 """Running a C compiler: the one in the ziglang wheel, or the user's own."""
 
-import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+import sys
+import sysconfig
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -14,10 +15,16 @@ import ziglang
 
 from plant2c.errors import CheckError, InputError
 from plant2c.paths import flag_without_folders, without_folders
+from plant2c.progress import waiting
 from plant2c.targets.cores import Architecture, Core
+from plant2c.targets.desktops import WINDOWS, WINDOWS_IMPORTS, Desktop
+from plant2c.targets.zig_cache import zig_environment
 
 _TIME_LIMIT_SECONDS = 600
+_ERRORS_SHOWN = 5
 _COMMON_FLAGS = ("-std=c99", "-O2", "-ffp-contract=off")
+_HOST_SYSTEMS = ("linux", "darwin", "mingw", "windows", "cygwin", "bsd")
+_ZIG_FOLDER = Path(ziglang.__file__).parent
 
 
 @dataclass(frozen=True)
@@ -29,14 +36,36 @@ class Compiler:
     own_flags: tuple[str, ...] = ()
     """The user's flags. They come last, so that they win."""
 
+    @property
+    def is_bundled(self) -> bool:
+        return self.architecture is None
+
     def shared_library(self, sources: Sequence[Path], output: Path, flags: Sequence[str] = ()) -> None:
+        """For this computer."""
+        if self.is_bundled and sysconfig.get_platform() == "win-amd64":
+            self.library_for(WINDOWS, sources, output, flags)
+            return
         # Zig would tune for this very processor, and its cache may be shared with an older one.
-        portable = ["-mcpu=baseline"] if self.architecture is None else []
-        self._run([*portable, "-shared", "-fPIC", *flags], sources, output)
+        portable = ["-mcpu=baseline"] if self.is_bundled else []
+        self._run("this computer", [*portable, "-shared", "-fPIC", *flags], sources, output)
+
+    def library_for(
+        self, desktop: Desktop, sources: Sequence[Path], output: Path, flags: Sequence[str] = ()
+    ) -> None:
+        """With zig, and without its C runtime. It may write other files beside the output."""
+        options = ["-target", desktop.zig_target, "-mcpu=baseline", "-shared", "-fPIC", "-nostdlib"]
+        for folder in desktop.headers:
+            options += ["-isystem", str(_ZIG_FOLDER / "lib/libc/include" / folder)]
+        # The system's C library has the mathematics, and asking for libm would bring zig's runtime back.
+        options += [flag for flag in flags if flag != "-lm"]
+        if desktop == WINDOWS:
+            runtime = Path(__file__).with_name("windows_runtime.c")
+            sources = [*sources, runtime, self._windows_imports(output.parent)]
+        self._run(desktop.title, options, sources, output)
 
     def firmware(self, core: Core, sources: Sequence[Path], output: Path, flags: Sequence[str]) -> None:
         """Link a bare-metal image with no start-up code."""
-        if self.architecture is None:
+        if self.is_bundled:
             machine = f"{core.zig_flags} -g -fno-sanitize=undefined -fomit-frame-pointer -fno-unwind-tables"
         elif core.architecture == "avr":
             machine = "-std=gnu99"  # for constants in flash
@@ -44,54 +73,97 @@ class Compiler:
             machine = f"{core.gcc_flags} -nostartfiles"
         else:
             # Bare-metal RISC-V compilers often come without a C library.
-            machine, flags = f"{core.gcc_flags} -ffreestanding -nostdlib", [*flags, "-lgcc"]
+            machine = f"{core.gcc_flags} -ffreestanding -nostdlib"
+            flags = [*flags, "-lgcc"]
         sections = ["-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"]
-        self._run([*machine.split(), *sections, *flags], sources, output)
+        self._run(core.name, [*machine.split(), *sections, *flags], sources, output)
 
-    def _run(self, flags: Sequence[str], sources: Sequence[Path], output: Path) -> None:
+    def _windows_imports(self, folder: Path) -> Path:
+        """Writes the import library that leads the linker to Windows's own C library."""
+        definitions = folder / "p2c_imports.def"
+        definitions.write_text("\n".join(["LIBRARY ucrtbase.dll", "EXPORTS", *WINDOWS_IMPORTS]), "ascii")
+        library = definitions.with_suffix(".lib")
+        self._build(
+            [self.command[0], "dlltool", "-m", "i386:x86-64", "-d", str(definitions), "-l", str(library)]
+        )
+        return library
+
+    def _run(self, target: str, flags: Sequence[str], sources: Sequence[Path], output: Path) -> None:
         files = [str(source.absolute()) for source in sources]
-        result = _call([*self.command, *_COMMON_FLAGS, *files, *flags, *self.own_flags, "-o", str(output)])
+        # Zig builds its support library for a core when it first meets the core.
+        with waiting(f"compiling for {target}, which is slowest the first time"):
+            self._build([*self.command, *_COMMON_FLAGS, *files, *flags, *self.own_flags, "-o", str(output)])
+
+    def _build(self, command: Sequence[str]) -> None:
+        result = _call(command, zig_environment() if self.is_bundled else None)
         if result.returncode != 0:
             lines = [without_folders(line) for line in result.stderr.strip().splitlines()]
             errors = [line for line in lines if "error" in line or "undefined" in line] or lines
-            raise CheckError("\n  ".join([f"{self.description} could not build the C:", *errors[:5]]))
+            heading = f"{self.description} could not build the C:"
+            raise CheckError("\n  ".join([heading, *errors[:_ERRORS_SHOWN]]))
 
 
 @cache
 def bundled_compiler() -> Compiler:
-    zig = Path(ziglang.__file__).with_name("zig")
-    return Compiler((str(zig), "cc"), f"zig cc {version('ziglang')} -O2")
+    return Compiler((str(_ZIG_FOLDER / "zig"), "cc"), f"zig cc {version('ziglang')} -O2")
 
 
 def user_compiler(command: str) -> Compiler:
     """A gcc or clang, named with any flags of its own, such as 'arm-none-eabi-gcc -Os'."""
     try:
-        words = [command] if shutil.which(command) else shlex.split(command, posix=os.name != "nt")
+        words = split_command(command, is_windows=sys.platform == "win32")
     except ValueError as error:
         raise InputError(f"cannot read the compiler command {command!r}: {error}") from error
-    if not words or not shutil.which(words[0]):
+    path = shutil.which(words[0]) if words else None
+    if not path:
         raise InputError(f"the compiler {command!r} was not found")
     first_flag = next((index for index, word in enumerate(words) if word.startswith("-")), len(words))
-    program, flags = tuple(words[:first_flag]), tuple(words[first_flag:])
-    machine = _call([*words, "-dumpmachine"])
-    if machine.returncode != 0 or not machine.stdout.strip():
-        raise InputError(f"{command!r} does not answer -dumpmachine as gcc and clang do")
+    program = (path, *words[1:first_flag])  # by its name alone, Windows would start only an .exe
+    flags = tuple(words[first_flag:])
+    machine = _call([*program, *flags, "-dumpmachine"])
     triple = machine.stdout.strip()
-    architecture: Architecture
-    if any(system in triple for system in ("linux", "darwin", "mingw", "windows", "cygwin", "bsd")):
-        architecture = "host"
-    elif triple.startswith(("arm", "thumb")):
-        architecture = "arm"
-    elif triple.startswith("riscv"):
-        architecture = "riscv"
-    elif triple == "avr":
-        architecture = "avr"
-    else:
+    if machine.returncode != 0 or not triple:
+        raise InputError(f"{command!r} does not answer -dumpmachine as gcc and clang do")
+    architecture = _architecture_of(triple)
+    if architecture is None:
         raise InputError(f"{command!r} builds for {triple}, which plant2c cannot run")
     release = _call([*program, "-dumpversion"]).stdout.strip()
     # The description is saved with the results, so it names no folder of this computer.
-    description = " ".join([Path(program[-1]).name, release, "-O2", *map(flag_without_folders, flags)])
+    name = Path(words[first_flag - 1]).name
+    description = " ".join([name, release, "-O2", *map(flag_without_folders, flags)])
     return Compiler(program, description, architecture, flags)
+
+
+def split_command(command: str, is_windows: bool) -> list[str]:
+    """A path with spaces needs no quotes of its own, which are hard to pass through a Windows shell."""
+    if shutil.which(command):
+        return [command]
+    program, dash, flags = command.partition(" -")
+    if shutil.which(program):
+        return [program, *_words(dash + flags, is_windows)]
+    return _words(command, is_windows)
+
+
+def _words(text: str, is_windows: bool) -> list[str]:
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    if is_windows:  # where backslashes and apostrophes are parts of paths
+        lexer.escape = ""
+        lexer.quotes = '"'
+    return list(lexer)
+
+
+def _architecture_of(triple: str) -> Architecture | None:
+    if any(system in triple for system in _HOST_SYSTEMS):
+        return "host"
+    if triple.startswith(("arm", "thumb")):
+        return "arm"
+    if triple.startswith("riscv"):
+        return "riscv"
+    if triple == "avr":
+        return "avr"
+    return None
 
 
 def compilers_for(
@@ -120,10 +192,13 @@ def compilers_for(
     return [own.get(core.architecture) or bundled_compiler() for core in cores]
 
 
-def _call(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
+def _call(
+    command: Sequence[str], environment: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
             command,
+            env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

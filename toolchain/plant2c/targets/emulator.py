@@ -1,12 +1,16 @@
 """Running C on an emulated core, and counting what it uses. Counts are instructions, not cycles."""
 
-from collections.abc import Callable, Sequence
+import faulthandler
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import unicorn
+from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from unicorn import arm_const, riscv_const
 
@@ -14,11 +18,21 @@ from plant2c.errors import CheckError
 from plant2c.targets.compilers import Compiler
 from plant2c.targets.cores import Architecture, Core
 
-_FLASH, _GLOBALS, _STACK, _BUFFERS = 0x10000, 0x1000_0000, 0x2000_0000, 0x3000_0000
+# The memory map. emulated.ld has the first two addresses too.
+_FLASH = 0x10000
+_GLOBALS = 0x1000_0000
+_STACK = 0x2000_0000
+_BUFFERS = 0x3000_0000
 _REGION = 16 << 20
-_RETURN = _FLASH + _REGION - 16
+_RETURN = _FLASH + _REGION - 16  # emulation stops when the harness returns to here
 _PAGE = 1 << 12
-_PAINT, _PAINTED = b"\xc5", 1 << 13
+
+# The stack is filled before a call, so that what the call wrote can be seen.
+_PAINT = b"\xc5"
+_PAINTED = 1 << 13
+_WORD_BYTES = 4
+
+_STANDARD_ERROR = 2
 
 
 @dataclass(frozen=True)
@@ -78,12 +92,14 @@ class Emulator:
     def __init__(
         self, core: Core, compiler: Compiler, sources: Sequence[Path], flags: Sequence[str], scratch: Path
     ) -> None:
-        self._core, self._set = core, _INSTRUCTION_SETS[core.architecture]
-        image, script = scratch / "model.elf", Path(__file__).with_name("emulated.ld")
+        self._core = core
+        self._set = _INSTRUCTION_SETS[core.architecture]
+        image = scratch / "model.elf"
+        script = Path(__file__).with_name("emulated.ld")
         compiler.firmware(core, sources, image, [*flags, "-T", str(script), "-Wl,-e,p2c_run"])
         with image.open("rb") as file:
             elf = ELFFile(file)
-            loaded = [section for section in elf.iter_sections() if section["sh_flags"] & 2]  # SHF_ALLOC
+            loaded = [section for section in elf.iter_sections() if section["sh_flags"] & SH_FLAGS.SHF_ALLOC]
             self._contents = [(section["sh_addr"], section.data()) for section in loaded]
             sizes = {section.name: section["sh_size"] for section in loaded}
             self._functions = {
@@ -100,31 +116,45 @@ class Emulator:
         self.globals = sizes.get(".data", 0)
 
     def call(self, function: str, request: bytes, reply_size: int, seconds: float) -> bytes:
-        return self._run(self._machine(), function, request, reply_size, seconds)
+        with _no_false_crash_reports():
+            return self._run(self._machine(), function, request, reply_size, seconds)
 
     def profile(self, function: str, request: bytes, reply_size: int, seconds: float) -> list[Call]:
         """The calls that the function makes.
 
         A stack reaches its lowest write, or its pointer at any block's start.
         """
-        machine, pointer, calls = self._machine(), self._set.stack_pointer, list[Call]()
+        with _no_false_crash_reports():
+            machine = self._machine()
+            calls = self._record_calls(machine)
+            self._run(machine, function, request, reply_size, seconds)
+        return calls
+
+    def _record_calls(self, machine: Any) -> list[Call]:
+        """A list that fills as the machine runs."""
+        calls: list[Call] = []
+        pointer = self._set.stack_pointer
         names = {address: name for name, address in self._functions.items()}
-        inside, stack_at_entry, visited = False, 0, set[int]()
+        inside = False
+        stack_at_entry = 0
+        visited: set[int] = set()
 
         @cache
         def instructions_in(address: int, size: int) -> int:
-            code, position, count = machine.mem_read(address, size), 0, 0
+            code = machine.mem_read(address, size)
+            position = 0
+            count = 0
             while position < size:
-                position += (
-                    4 if self._set.is_long(int.from_bytes(code[position : position + 2], "little")) else 2
-                )
+                half_word = int.from_bytes(code[position : position + 2], "little")
+                position += 4 if self._set.is_long(half_word) else 2
                 count += 1
             return count
 
         # By blocks, since a hook on each instruction misses those that an IT block skips.
         def on_block(_machine: Any, address: int, size: int, _data: Any) -> None:
             nonlocal inside, stack_at_entry
-            was_inside, inside = inside, address >= self._harness_end
+            was_inside = inside
+            inside = address >= self._harness_end
             if inside and not was_inside:
                 calls.append(Call(names.get(address, "")))
                 stack_at_entry = machine.reg_read(pointer)
@@ -137,10 +167,9 @@ class Emulator:
                     calls[-1].stack = max(calls[-1].stack, stack_at_entry - machine.reg_read(pointer))
             elif was_inside:
                 written = len(machine.mem_read(stack_at_entry - _PAINTED, _PAINTED).lstrip(_PAINT))
-                calls[-1].stack = max(calls[-1].stack, written + -written % 4)
+                calls[-1].stack = max(calls[-1].stack, written + -written % _WORD_BYTES)
 
         machine.hook_add(unicorn.UC_HOOK_BLOCK, on_block)
-        self._run(machine, function, request, reply_size, seconds)
         return calls
 
     def _machine(self) -> Any:
@@ -175,6 +204,22 @@ class Emulator:
         if machine.reg_read(registers.program_counter) != _RETURN:
             raise CheckError(f"the C did not finish on the emulated {self._core.name} within {seconds:.0f} s")
         return bytes(machine.mem_read(reply, reply_size))
+
+
+@contextmanager
+def _no_false_crash_reports() -> Iterator[None]:
+    """On Windows, Unicorn commits its code buffer page by page, by handling access violations.
+
+    Python's fault handler, which pytest and joblib's workers turn on, would print each as a crash.
+    """
+    if sys.platform != "win32" or not faulthandler.is_enabled():
+        yield
+        return
+    faulthandler.disable()
+    try:
+        yield
+    finally:
+        faulthandler.enable(_STANDARD_ERROR)
 
 
 def _whole_pages(size: int) -> int:

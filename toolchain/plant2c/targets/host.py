@@ -9,6 +9,9 @@ from pathlib import Path
 from plant2c.errors import CheckError
 from plant2c.paths import without_folders
 from plant2c.targets.compilers import Compiler
+from plant2c.targets.desktops import LIBRARY_SUFFIX
+
+_FIRST_WINDOWS_EXCEPTION = 0x8000_0000  # a process that crashes there has the exception's code as its status
 
 
 class Host:
@@ -17,7 +20,7 @@ class Host:
     def __init__(
         self, compiler: Compiler, sources: Sequence[Path], flags: Sequence[str], scratch: Path
     ) -> None:
-        self._library = scratch / "model.so"
+        self._library = scratch / f"model{LIBRARY_SUFFIX}"
         compiler.shared_library(sources, self._library, flags)
 
     def call(self, function: str, request: bytes, reply_size: int, seconds: float) -> bytes:
@@ -38,6 +41,13 @@ class Host:
             raise CheckError(f"the C did not finish on the host within {seconds:.0f} s") from error
         if result.returncode != 0:
             said = without_folders(result.stderr.decode(errors="replace")).strip().splitlines()[-1:]
-            killed = [signal.strsignal(-result.returncode) or ""] if result.returncode < 0 else []
-            raise CheckError(f"the C failed on the host: {'; '.join(killed + said)}")
+            raise CheckError(f"the C failed on the host: {'; '.join([_ending(result.returncode), *said])}")
         return reply.read_bytes()
+
+
+def _ending(status: int) -> str:
+    if status < 0:
+        return signal.strsignal(-status) or f"signal {-status}"
+    if status >= _FIRST_WINDOWS_EXCEPTION:
+        return f"exception {status:#x}"
+    return f"exit status {status}"

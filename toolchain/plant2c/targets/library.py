@@ -1,6 +1,9 @@
 """Compiling C for this computer and calling it through cffi."""
 
+import shutil
+import sys
 import tempfile
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +14,7 @@ from numpy.typing import NDArray
 
 from plant2c.errors import CheckError
 from plant2c.targets.compilers import Compiler
+from plant2c.targets.desktops import LIBRARY_SUFFIX
 
 
 class Library:
@@ -22,13 +26,17 @@ class Library:
         self._ffi = FFI()
         self._ffi.cdef(declarations)
         # A new path each time: the loader would hand back an older library of the same name.
-        with tempfile.TemporaryDirectory(prefix="plant2c-", ignore_cleanup_errors=True) as folder:
-            path = Path(folder, "library.so")
+        folder = Path(tempfile.mkdtemp(prefix="plant2c-"))
+        path = folder / f"library{LIBRARY_SUFFIX}"
+        try:
             compiler.shared_library(sources, path, flags)
-            try:
-                self._library = self._ffi.dlopen(str(path))
-            except OSError as error:
-                raise CheckError(f"cannot load what {compiler.description} built: {error}") from error
+            self._library = self._ffi.dlopen(str(path))
+        except OSError as error:
+            raise CheckError(f"cannot load what {compiler.description} built: {error}") from error
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+        if sys.platform == "win32":  # which cannot delete a library while it is loaded
+            weakref.finalize(self, _unload, self._ffi, self._library, folder)
 
     def call(self, function: str, *arguments: NDArray[Any] | float | None) -> Any:
         return getattr(self._library, function)(*map(self._pass, arguments))
@@ -38,3 +46,8 @@ class Library:
             assert argument.flags.c_contiguous
             return self._ffi.from_buffer(argument.data)
         return self._ffi.NULL if argument is None else argument
+
+
+def _unload(ffi: FFI, library: Any, folder: Path) -> None:
+    ffi.dlclose(library)
+    shutil.rmtree(folder, ignore_errors=True)
