@@ -27,7 +27,8 @@ class Run:
     record: Record
     log: Literal["test", "training", "synthetic"]
     init: int
-    integer: Floats
+    integer: Floats | None
+    """None if the model got no C."""
 
 
 def error_pictures(fitted: Fitted, run: Run) -> Iterator[Picture]:
@@ -45,7 +46,9 @@ def _outputs(fitted: Fitted, run: Run, simulator: Simulator) -> Iterator[Picture
     record, outputs = run.record, fitted.outputs[:MOST_SIGNALS]
     schedule = Schedule.of(record, run.init)
     floating, integer = np.full_like(record.y, np.nan), np.full_like(record.y, np.nan)
-    floating[schedule.scored], integer[schedule.scored] = simulator.run(record, schedule).y, run.integer
+    floating[schedule.scored] = simulator.run(record, schedule).y
+    if run.integer is not None:
+        integer[schedule.scored] = run.integer
     period, is_measured = fitted.origin.sample_time, run.log != "synthetic"
     times, time_label = np.arange(len(record)) * (period or 1), "time [s]" if period else "sample"
 
@@ -74,13 +77,17 @@ def _outputs(fitted: Fitted, run: Run, simulator: Simulator) -> Iterator[Picture
                 if is_measured:
                     plot_series(ax, times[rows], record.y[rows, channel], label="measured", **style.MEASURED)
                 plot_series(ax, times[rows], floating[rows, channel], label="float model", **style.FLOAT)
-                plot_series(ax, times[rows], integer[rows, channel], label="generated C", **style.INTEGER)
+                if run.integer is not None:
+                    plot_series(ax, times[rows], integer[rows, channel], label="generated C", **style.INTEGER)
                 ax.set_ylabel(axis_label(signal))
             ax.set_xlabel(time_label)
         yield picture
 
     differences = {"measured minus float model": (record.y - floating, style.FLOAT)} if is_measured else {}
-    differences["generated C minus float model"] = integer - floating, style.INTEGER | {"linestyle": "-"}
+    if run.integer is not None:
+        differences["generated C minus float model"] = integer - floating, style.INTEGER | {"linestyle": "-"}
+    if not differences:
+        return
     picture = Picture("Residuals", "In the same run. Each plot has its own scale.")
     with drawing(picture, len(outputs), len(differences), row_height=1.5) as axes:
         for column, (title, (difference, look)) in enumerate(differences.items()):

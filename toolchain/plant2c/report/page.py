@@ -1,6 +1,8 @@
 """Putting the page together."""
 
 from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
 
 from plant2c.data.sampling import in_words
 from plant2c.data.signals import symbols
@@ -8,7 +10,7 @@ from plant2c.emit.manifest import Manifest
 from plant2c.emit.text import render
 from plant2c.models.evaluate import Score
 from plant2c.models.fitted import Fitted
-from plant2c.models.verdict import verdicts
+from plant2c.models.verdict import verdicts, warnings_of
 from plant2c.progress import track
 from plant2c.report.behaviour import behaviour_pictures
 from plant2c.report.control import ControlReport
@@ -26,7 +28,6 @@ def report_page(
     usage: str,
     control: ControlReport | None,
 ) -> str:
-    test = scores[-1].evaluation if scores[-1].log == "test" else None
     sides = zip(
         "uy",
         symbols(fitted.inputs, fitted.outputs),
@@ -34,24 +35,40 @@ def report_page(
         (manifest.inputs, manifest.outputs),
         strict=True,
     )
+    signals = [
+        (f"{letter}[{index}]", *row)
+        for letter, *side in sides
+        for index, row in enumerate(zip(*side, strict=True))
+    ]
+    return _page(
+        fitted, manifest.name, scores, run, manifest=manifest, signals=signals, usage=usage, control=control
+    )
+
+
+def rejection_page(fitted: Fitted, name: str, scores: Sequence[Score], run: Run) -> str:
+    """For a model that got no C."""
+    return _page(fitted, name, scores, run, manifest=None, control=None)
+
+
+def _page(fitted: Fitted, name: str, scores: Sequence[Score], run: Run, **of_the_code: Any) -> str:
+    test = scores[-1].evaluation if scores[-1].log == "test" else None
+    sample_time = fitted.origin.sample_time
+    shown = verdicts(fitted, test)
+    said = [*map(str, shown), *fitted.notes]
     return render(
         "report.html",
+        name=name,
+        version=version("plant2c"),
         fitted=fitted,
-        manifest=manifest,
-        verdicts=verdicts(fitted, test),
+        verdicts=shown,
+        warnings=[warning for warning in warnings_of(fitted) if not warning.endswith(tuple(said))],
         tested=test is not None,
         scores=[score for score in scores if score.log != "synthetic"],
-        sample_time=in_words(manifest.sample_time) if manifest.sample_time else None,
-        signals=[
-            (f"{letter}[{index}]", *row)
-            for letter, *side in sides
-            for index, row in enumerate(zip(*side, strict=True))
-        ],
+        sample_time=in_words(sample_time) if sample_time else None,
         errors=list(track(error_pictures(fitted, run), "Plotting", total=5)),
         behaviour=list(behaviour_pictures(fitted)),
         race=race_pictures(fitted),
         family=family_pictures(fitted.form, fitted),
         most_signals=MOST_SIGNALS if max(len(fitted.inputs), len(fitted.outputs)) > MOST_SIGNALS else None,
-        usage=usage,
-        control=control,
+        **of_the_code,
     )
