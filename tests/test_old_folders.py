@@ -61,3 +61,10 @@ def test_old_c_is_never_given_a_nan_that_it_would_take_for_a_value():
         assert np.isfinite(c.observe(0.1, 0.1)[0]).all()
         with pytest.raises(InputError, match="export it again"):
             c.observe(0.1, np.nan)
+
+
+def test_an_old_models_notes_lose_their_paths(tmp_path):
+    document = json.loads((SAVED / "version_1/model.json").read_text())
+    document["notes"] = ["/home/J Smith/logs/run.csv has its newest row first, and is read backwards."]
+    (tmp_path / "model.json").write_text(json.dumps(document))
+    assert plant2c.load(tmp_path / "model.json").fitted_.notes[0].startswith("run.csv has")

@@ -15,6 +15,7 @@ from plant2c.graph.simulate import Simulator
 from plant2c.models.base import schedule_for
 from plant2c.models.families import ModelLike, fitted_of
 from plant2c.models.fitted import Fitted
+from plant2c.models.verdict import warnings_of
 
 
 class Evaluation(msgspec.Struct, frozen=True):
@@ -38,6 +39,9 @@ class Evaluation(msgspec.Struct, frozen=True):
     clamped: int
     """Samples at which a signal met the end of its range."""
     notes: tuple[str, ...]
+    """On how this log was read."""
+    warnings: tuple[str, ...]
+    """From the model's fit."""
 
 
 class Score(msgspec.Struct, frozen=True):
@@ -87,6 +91,7 @@ def evaluate(
         len(measured),
         int(np.count_nonzero(prediction.status & LIMITED)),
         record.notes,
+        tuple(warnings_of(fitted)),
     )
 
 

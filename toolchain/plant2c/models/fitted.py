@@ -16,6 +16,7 @@ from plant2c.fit.form import Form
 from plant2c.fit.score import OutputErrors, Validation
 from plant2c.graph.ops import Graph
 from plant2c.models.polynomial import Equations
+from plant2c.paths import without_folders
 
 LEARNT_SINCE = "It has gone on learning since its errors were measured."
 
@@ -64,8 +65,9 @@ class Leaderboard(msgspec.Struct, frozen=True):
 
 
 def _from_version_1(fields: dict[str, Any]) -> None:
-    """Version 1 did not judge its log, so it has no findings."""
+    """Version 1 did not judge its log, so it has no findings. Its notes named logs by their paths."""
     fields["findings"] = []
+    fields["notes"] = [without_folders(note) for note in fields["notes"]]
 
 
 class Fitted(Document, frozen=True):

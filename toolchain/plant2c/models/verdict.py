@@ -1,12 +1,15 @@
 """Saying plainly how good a model is."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from plant2c.data.findings import Finding
-from plant2c.models.evaluate import Evaluation
 from plant2c.models.fitted import Fitted
+
+if TYPE_CHECKING:  # an evaluation carries the warnings from here
+    from plant2c.models.evaluate import Evaluation
 
 _CLEAR_GAIN = 0.95
 _POOR = 0.5
@@ -64,7 +67,7 @@ class Verdict:
         )
 
 
-def verdicts(fitted: Fitted, test: Evaluation | None = None) -> list[Verdict]:
+def verdicts(fitted: Fitted, test: "Evaluation | None" = None) -> list[Verdict]:
     """At the horizon that the model was fitted for: on a test log, or else on held-out training data."""
     ours, linear = fitted.validation, fitted.baseline.validation if fitted.baseline else None
     if test:
@@ -93,7 +96,7 @@ def rejections(fitted: Fitted) -> list[str]:
     return [*held_out, *(str(finding) for finding in fitted.findings if finding.kind == _FAILED_TEST)]
 
 
-def with_test_warnings(fitted: Fitted, test: Evaluation) -> Fitted:
+def with_test_warnings(fitted: Fitted, test: "Evaluation") -> Fitted:
     """The same model, remembering a bad result on a test log, which later commands will not see."""
     findings = [
         Finding(

@@ -84,6 +84,8 @@ class Verification(msgspec.Struct, frozen=True):
     checks: tuple[Check, ...] = ()
     """Of the budgets, and of an earlier release's stored answers."""
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """From the model's fit. They do not fail a verification, which is of the C."""
 
     @property
     def faults(self) -> list[str]:

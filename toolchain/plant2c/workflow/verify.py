@@ -18,6 +18,7 @@ from plant2c.files import PathLike
 from plant2c.fixed.program import decode
 from plant2c.models.base import schedule_for
 from plant2c.models.families import ModelLike
+from plant2c.models.verdict import warnings_of
 from plant2c.parts.folder import MODEL, ExportFolder, SavedExport
 from plant2c.targets.cores import BUNDLED_CORES, HOST, Core, core_named
 from plant2c.targets.link import DEFAULT_BAUD, Port, open_port
@@ -200,7 +201,9 @@ def _concluded(
             "build of it was the reference. Export it again to get the fixes made since."
         )
     edited = export.folder.edited(manifest)
-    verification = Verification(passed, tuple(results), tuple(edited), tuple(checks), tuple(notes))
+    verification = Verification(
+        passed, tuple(results), tuple(edited), tuple(checks), tuple(notes), tuple(warnings_of(export.fitted))
+    )
     if junit:
         write_junit(verification, junit)
     return verification
