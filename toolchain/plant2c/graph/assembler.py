@@ -34,7 +34,9 @@ _CACHE_LINE_BYTES = 64
 def library(source: str, declaration: str, real: str, lanes: int) -> Library:
     """A C file of this folder that includes instructions.h, built for this very processor."""
     cases = " ".join(f"case {number}: return {row.c};" for number, row in enumerate(FUNCTIONS.values()))
-    flags = ["-O3", "-mcpu=native", f"-DREAL={real}", f"-DLANES={lanes}", f"-DFUNCTIONS={cases}", "-lm"]
+    # Most loops here make a few turns, so unrolling them would only add branches.
+    flags = ["-O3", "-mcpu=native", "-fno-vectorize", "-mllvm", "-unroll-runtime=false"]
+    flags += [f"-DREAL={real}", f"-DLANES={lanes}", f"-DFUNCTIONS={cases}", "-lm"]
     return Library(bundled_compiler(), [Path(__file__).with_name(source)], declaration, flags)
 
 

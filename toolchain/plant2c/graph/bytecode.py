@@ -26,6 +26,7 @@ class Bytecode:
         self._graph = graph
         self._assembler = assembler = Assembler(graph)
         self.parameter_count = assembler.parameter_count
+        self.extra_count = len(graph.extras)
         self._row_blocks = max(-(-self.parameter_count // BLOCK), 1) if with_sensitivities else 0
         self.blocks = self._row_blocks
         """The size of all the rows of sensitivities. The first row is zeros."""

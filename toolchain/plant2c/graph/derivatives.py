@@ -126,11 +126,7 @@ def step_jacobian(graph: Graph, mode: Mode | None = None) -> Graph:
     It has no Blend and no Network. An entry that never changes is a constant node.
     """
     step = Rewrite(graph, differentiable)
-    state = [
-        step.add(ops.Past(number, lag))
-        for number, line in enumerate(graph.lines)
-        for lag in range(1, line.depth + 1)
-    ]
+    state = step.state_nodes()
     inputs = [step.add(ops.RawInput(channel)) for channel in range(len(graph.inputs))]
     computed = [step.moved[node] for node in (*graph.results, *(line.source for line in graph.lines))]
     rows = Derivatives(step, [*state, *inputs]).jacobian(computed, mode)

@@ -19,7 +19,7 @@
 enum { END, SCALE, MULTIPLY, DIVIDE, SELECT, DOT, PRODUCT, DENSE, APPLY, TABLE, CLAMP, FEEDBACK };
 enum { MAX_AXES = 10, BLOCK = 8, TILE_ROWS = 4, TILE_COLUMNS = 2 };
 
-typedef REAL word_t __attribute__((ext_vector_type(LANES)));
+typedef REAL word_t __attribute__((ext_vector_type(LANES), aligned(sizeof(REAL))));
 typedef REAL block_t __attribute__((ext_vector_type(BLOCK), aligned(sizeof(REAL))));
 
 /* Clang would otherwise split a vector in two on processors that could take it whole. */
@@ -104,6 +104,7 @@ static inline WIDE const int32_t *dot(word_t *r, const dot_t *op)
 
 static WIDE const int32_t *product(word_t *r, const product_t *op)
 {
+#pragma STDC FP_CONTRACT ON
     const ptrdiff_t length = op->length;
     const int32_t *rows = (const int32_t *)(op + 1);
     const int32_t *columns = rows + op->row_count * length;

@@ -17,6 +17,11 @@ enum { ZERO, ONE, FREE_RUNNING, FIRST_STATE };
 /* The first row is all zeros. The delay lines' rows come next. */
 enum { ZERO_ROW = 0 };
 
+/* So many blocks fit in sixteen registers of 256 bits, beside a weight. */
+enum { MOST_SUMS = 7 };
+
+#define INLINE inline __attribute__((always_inline))
+
 /* Sensitivities that decay would become denormal numbers, which are a hundred times slower. */
 #define NEGLIGIBLE 1e-150
 
@@ -63,33 +68,48 @@ typedef struct {
     int clamps;
 } machine_t;
 
-static inline WIDE void weighted_sum(block_t *restrict result, const block_t *const *sources,
-                                     const double *weights, int32_t count, int32_t blocks)
+/* Some blocks of a row: the weighted sum of its sources' blocks. Where `count` is a constant, the sums stay in
+ * the processor's registers. */
+static INLINE WIDE void sum_blocks(const machine_t *m, const row_t *row, int32_t first, int count)
 {
 #pragma STDC FP_CONTRACT ON
-    enum { TOGETHER = 4 }; /* independent sums, so that each addition need not wait for the last */
-    int32_t block = 0;
-    for (; block + TOGETHER <= blocks; block += TOGETHER) {
-        block_t sums[TOGETHER] = {0};
-        for (int32_t i = 0; i < count; i++) {
-            for (int j = 0; j < TOGETHER; j++) {
-                sums[j] += weights[i] * sources[i][block + j];
+    const row_term_t *terms = (const row_term_t *)(row + 1);
+    block_t sums[MOST_SUMS] = {0};
+    for (int32_t i = 0; i < row->row_count; i++) {
+        const int32_t view = m->views[terms[i].source];
+        if (view != ZERO_ROW) {
+            const double weight = m->registers[terms[i].weight][0];
+            const block_t *source = m->rows + view + first;
+            for (int j = 0; j < count; j++) {
+                sums[j] += weight * source[j];
             }
         }
-        for (int j = 0; j < TOGETHER; j++) {
-            result[block + j] = sums[j];
-        }
     }
-    for (; block < blocks; block++) {
-        block_t sum = 0;
-        for (int32_t i = 0; i < count; i++) {
-            sum += weights[i] * sources[i][block];
-        }
-        result[block] = sum;
+    block_t *result = m->rows + row->place + first;
+    for (int j = 0; j < count; j++) {
+        result[j] = sums[j];
     }
 }
 
-static inline WIDE const row_t *compute_row(const machine_t *m, const row_t *row)
+static INLINE WIDE void sum_rows(const machine_t *m, const row_t *row)
+{
+    const int32_t blocks = m->size->row_blocks;
+    int32_t first = 0;
+    for (; first + MOST_SUMS <= blocks; first += MOST_SUMS) {
+        sum_blocks(m, row, first, MOST_SUMS);
+    }
+    switch (blocks - first) {
+    case 1: sum_blocks(m, row, first, 1); break;
+    case 2: sum_blocks(m, row, first, 2); break;
+    case 3: sum_blocks(m, row, first, 3); break;
+    case 4: sum_blocks(m, row, first, 4); break;
+    case 5: sum_blocks(m, row, first, 5); break;
+    case 6: sum_blocks(m, row, first, 6); break;
+    default: break;
+    }
+}
+
+static INLINE WIDE const row_t *compute_row(const machine_t *m, const row_t *row)
 {
     const double *r = (const double *)m->registers;
     const row_term_t *terms = (const row_term_t *)(row + 1);
@@ -105,35 +125,22 @@ static inline WIDE const row_t *compute_row(const machine_t *m, const row_t *row
         }
     }
 
-    const block_t *sources[row->row_count + 1];
-    double weights[row->row_count + 1];
-    int32_t count = 0;
-    for (int32_t i = 0; i < row->row_count; i++) {
-        const int32_t view = m->views[terms[i].source];
-        const double weight = r[terms[i].weight];
-        if (view != ZERO_ROW && weight != 0) {
-            sources[count] = m->rows + view;
-            weights[count] = weight;
-            count++;
-        }
-    }
-    weighted_sum(m->rows + row->place, sources, weights, count, m->size->row_blocks);
-
+    sum_rows(m, row);
     double *result = (double *)(m->rows + row->place);
-    for (int32_t i = 0; i < row->parameter_count; i++) {
-        result[parameters[i].column] += r[parameters[i].weight];
+    for (const parameter_term_t *term = parameters; term < parameters + row->parameter_count; term++) {
+        result[term->column] += r[term->weight];
     }
-    for (int32_t i = 0; i < row->cell_count; i++) {
-        const double index = r[cells[i].index];
+    for (const cell_term_t *term = cells; term < cells + row->cell_count; term++) {
+        const double index = r[term->index];
         if (index >= 0) { /* and so is not NaN */
-            result[cells[i].column + (int32_t)index] += r[cells[i].weight];
+            result[term->column + (int32_t)index] += r[term->weight];
         }
     }
     m->views[row->target] = row->place;
     return next;
 }
 
-static WIDE void compute_rows(const machine_t *m, const int32_t *list)
+static WIDE void compute_rows(const machine_t *restrict m, const int32_t *restrict list)
 {
     const row_t *row = (const row_t *)(list + 1);
     for (int32_t i = 0; i < *list; i++) {

@@ -78,6 +78,7 @@ def cell_partials(step: Step, op: ops.Table) -> tuple[Node, list[tuple[int, Node
     corners = [(0, step.stack(1))]
     for axis, knots in enumerate(op.cells.shape):
         position, knot = _place_on_axis(step, op, axis)
+        knot = knot.maximum(0)
         fraction = position.clip(0, knots - 1) - knot
         first = first * knots + knot
         corners = [
@@ -126,22 +127,26 @@ def _zero_outside(x: Value, low: float, high: float, inside: Value) -> Value:
 
 
 def _place_on_axis(step: Step, op: ops.Table, axis: int) -> tuple[Value, Value]:
-    """The operand's position, counted in knots, and the knot at which its segment starts."""
+    """The operand's position, counted in knots, and the knot at which its segment starts.
+
+    Beyond the axis that is the last segment's. Before the axis it is negative.
+    """
     span = op.axes[axis]
     last = op.cells.shape[axis] - 1
     position = step.value(ops.Polynomial((op.operands[axis],), (span.low,), ((0,),), (last / span.width,)))
-    return position, position.clip(0, last - 1).apply("floor")
+    return position, position.apply("floor").minimum(last - 1)
 
 
 def _table_slope(step: Step, op: ops.Table, axis: int) -> Value:
     """The rise from one knot to the next. Both lookups share the table's name and its array of cells."""
     position, knot = _place_on_axis(step, op, axis)
     last = op.cells.shape[axis] - 1
-    axes = (*op.axes[:axis], Span(0, last), *op.axes[axis + 1 :])
+    operands = (*op.operands[:axis], knot.node, *op.operands[axis + 1 :])
 
-    def height_at(where: Value) -> Value:
-        operands = (*op.operands[:axis], where.node, *op.operands[axis + 1 :])
+    def height(knots_on: int) -> Value:
+        axes = (*op.axes[:axis], Span(-knots_on, last - knots_on), *op.axes[axis + 1 :])
         return step.value(replace(op, operands=operands, axes=axes, trainable=False))
 
-    slope = (height_at(knot + 1) - height_at(knot)) * (last / op.axes[axis].width)
-    return _zero_outside(position, 0, last, slope)
+    # Before the axis both lookups give the first cell, so only the other end needs a test.
+    knots_per_unit = (position > last).select(0, last / op.axes[axis].width)
+    return (height(1) - height(0)) * knots_per_unit

@@ -35,6 +35,11 @@ class Rewrite(Step):
             if not isinstance(self.nodes[results[0]], ops.Network | ops.MatrixProduct):
                 elements[node] = results
 
+    def state_nodes(self) -> list[Node]:
+        """A Past node for each element of the state, whether or not the step reads it."""
+        lines = enumerate(self._graph.lines)
+        return [self.add(ops.Past(number, lag)) for number, line in lines for lag in range(1, line.depth + 1)]
+
     def graph(self, extras: Sequence[Node] | None = None) -> Graph:
         """Its nodes are numbered as they are here. `extras` replace the old graph's."""
         old = self._graph

@@ -57,7 +57,7 @@ def sensitivities(graph: Graph) -> tuple[Graph, list[Row]]:
             # Within its limits a clamp shares its operand's row, at no cost.
             kept.update((node, *ops.operands_of(op)))
     rows = _eliminated(step, varying, kept)
-    return step.graph(), rows
+    return step.graph(extras=()), rows
 
 
 def _eliminated(step: Step, varying: set[Node], kept: set[Node]) -> list[Row]:

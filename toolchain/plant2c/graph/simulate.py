@@ -1,8 +1,9 @@
 """Fast floating-point simulation of a real graph, and its derivatives by the parameters."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,9 +36,26 @@ class Prediction:
     status: NDArray[np.uint8]
     """The `Status` flags of the limits that were passed, whether or not the clamps were on."""
     extras: Floats
-    """The graph's."""
+    """The graph's. `linearise` leaves them out."""
     jacobian: Floats | None = None
     """By sample, output and parameter."""
+
+
+def normal_equations(blocks: Iterable[Prediction], measured: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """J^T J and J^T r from the blocks of `linearise`, with each output's rows multiplied by its weight."""
+    matrix: Any = 0.0
+    gradient: Any = 0.0
+    done = 0
+    for block in blocks:
+        assert block.jacobian is not None
+        residuals = measured[done : done + len(block.y)] - block.y
+        done += len(block.y)
+        for channel, weight in enumerate(weights):
+            jacobian = block.jacobian[:, channel]
+            with np.errstate(over="ignore", invalid="ignore"):  # a chaotic model's derivatives explode
+                matrix += weight**2 * (jacobian.T @ jacobian)
+                gradient += weight**2 * (residuals[:, channel] @ jacobian)
+    return matrix, gradient
 
 
 class Simulator:
@@ -169,7 +187,7 @@ class Simulator:
             length = min(rows, len(u) - start)
             predicted = np.empty((length, outputs))
             status = np.empty(length, dtype=np.uint8)
-            extras = np.empty((length, len(graph.extras)))
+            extras = np.empty((length, code.extra_count))
             jacobian = np.empty((length, outputs, code.parameter_count)) if code.blocks else None
             count = library("machine.c", _DECLARATION, "double", 1).call(
                 "p2c_simulate", *machine, *data, start, start + length, predicted, status, extras, jacobian

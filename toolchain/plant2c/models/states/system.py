@@ -1,24 +1,26 @@
 """A state-space model as its search holds it: in standard units, with a first state for each stretch."""
 
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from plant2c.data.record import Floats, Mask
-from plant2c.targets.compilers import bundled_compiler
-from plant2c.targets.library import Library
+from plant2c.data.schedule import Action, Schedule
+from plant2c.data.signals import Signal, Span
+from plant2c.graph import ops
+from plant2c.graph.expressions import Step
+from plant2c.graph.simulate import Simulator, normal_equations
+from plant2c.models.states.form import TABLE_AXIS
 
-_LANES = 16
-_BLOCK_VALUES = 1 << 15
+_STATE_LIMITS = Span(-1e6, 1e6)  # in deviations: a state that gets there has run away
+_UNLIMITED = Span(-1e100, 1e100)
+_STANDARD_SIGNAL = Signal("standard", _UNLIMITED, _UNLIMITED, mean=0, deviation=1, centre=0, whole=False)
 
-
-@cache
-def _library() -> Library:
-    declaration = f"int64_t p2c_run({'void *, ' * 6}int64_t{', void *' * 7});"
-    flags = ["-O3", "-mcpu=native", "-ffp-contract=fast", "-lm"]
-    return Library(bundled_compiler(), [Path(__file__).with_name("run.c")], declaration, flags)
+# Whitening divides by these at the least, since a state may be constant, or a copy of others.
+_LEAST_SHARE_OF_VARIANCE = 1e-11
+_LEAST_VARIANCE = 1e-20
+_LEAST_PACE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,56 @@ class Run:
     y: Floats
 
 
+def extended(cells: Floats) -> Floats:
+    """A table's cells span -1 to 1. In the graph its end segments go on to 2, and it holds from there."""
+    reach = np.arange(1, len(cells) // 2 + 1)
+    below = cells[0] - np.multiply.outer(reach[::-1], cells[1] - cells[0])
+    above = cells[-1] + np.multiply.outer(reach, cells[-1] - cells[-2])
+    return np.concatenate([below, cells, above])
+
+
+class _Shape:
+    """The graph that every system of one shape is run and trained through."""
+
+    def __init__(self, order: int, inputs: int, outputs: int, tables: int, cells: int) -> None:
+        step = Step([_STANDARD_SIGNAL] * inputs, [_STANDARD_SIGNAL] * outputs)
+        columns = order + inputs + 1 + tables
+        rows = tables + order + outputs
+        # Each of the graph's parameters is a weighted sum of the system's. These are the weights.
+        unit = np.eye(rows * columns + tables * cells + order)
+        of_rows, of_tables, of_first = np.split(unit, [rows * columns, len(unit) - order])
+        of_rows = of_rows.reshape(rows, columns, len(unit))
+        weights = [of_first]
+
+        x = step.state("x", _STATE_LIMITS, first=step.parameter("first", np.zeros(order)))
+        v = [*x.value, *(step.value(ops.RawInput(channel)) for channel in range(inputs)), step.stack(1)]
+        for number, of_cells in enumerate(of_tables.reshape(tables, cells, len(unit))):
+            weights += [of_rows[number, : len(v)], extended(of_cells)]
+            argument = step.value(ops.Dot(step.parameter("argument", np.zeros(len(v))).nodes, step.stack(v).nodes))
+            heights = np.zeros(len(weights[-1]))
+            v.append(step.value(ops.Table(f"table{number}", argument.nodes, (TABLE_AXIS,), heights, True)))
+        first_of_matrix = sum(map(len, weights))
+        weights.append(of_rows[tables:].reshape(-1, len(unit)))
+        results = step.parameter("matrix", np.zeros((order + outputs, columns))) @ v
+        x.advance(results[:order])
+        for channel, y in enumerate(results[order:]):
+            step.add(ops.Output(channel, y.node))
+
+        self.simulator = Simulator(step.finish(0, extras=step.stack(v).nodes))
+        self.weights = np.concatenate(weights)
+        self.diagonal = first_of_matrix + (columns + 1) * np.arange(order)
+        """The graph's matrix gives the next state, not its increment, so these parameters are 1 more."""
+
+
+_shape = lru_cache(maxsize=64)(_Shape)
+
+
+def _from_first_state(scored: Mask) -> Schedule:
+    actions = np.zeros(len(scored), np.uint8)
+    actions[:1] = Action.RESET
+    return Schedule(actions, scored)
+
+
 @dataclass(frozen=True)
 class System:
     """With v = (x, u, 1, w): w = table(argument · v), x += pace * (increment · v), y = output · v."""
@@ -44,6 +96,7 @@ class System:
     rows: Floats
     """The arguments, the increments and the outputs."""
     pace: Floats
+    """The usual size of each state's increment."""
     tables: Floats
     starts: Floats
 
@@ -71,98 +124,100 @@ class System:
         return np.concatenate([self.rows.ravel(), self.tables.ravel(), self.starts.ravel()])
 
     def with_parameters(self, values: Floats) -> "System":
-        rows, tables, starts = (
-            values[: self.rows.size],
-            values[self.rows.size : self.size],
-            values[self.size :],
-        )
         return System(
-            rows.reshape(self.rows.shape),
-            self.pace,
-            tables.reshape(self.tables.shape),
-            starts.reshape(-1, self.order),
+            rows=values[: self.rows.size].reshape(self.rows.shape),
+            pace=self.pace,
+            tables=values[self.rows.size : self.size].reshape(self.tables.shape),
+            starts=values[self.size :].reshape(-1, self.order),
         )
 
     @cached_property
-    def _arguments(self) -> tuple[np.ndarray, ...]:
-        width = -(-(self.size + self.order + 1) // _LANES) * _LANES
-        sizes = (
-            self.order,
-            self.one - self.order,
-            len(self.blocks[2]),
-            len(self.tables),
-            self.tables.shape[1] - 1,
-            width,
-        )
-        return np.array(sizes, np.int64), *map(np.ascontiguousarray, (self.rows, self.pace, self.tables))
+    def _shape(self) -> _Shape:
+        return _shape(self.order, self.one - self.order, len(self.blocks[2]), *self.tables.shape)
+
+    @cached_property
+    def _gains(self) -> Floats:
+        """For the rows, the tables and one first state: the pace for an increment, and else 1."""
+        gains = np.ones(self.size + self.order)
+        columns = self.rows.shape[1]
+        first = len(self.tables) * columns
+        gains[first : first + self.order * columns] = self.pace.repeat(columns)
+        return gains
+
+    def _simulator(self, start: Floats) -> Simulator:
+        """It is shared, and holds this system until the next call."""
+        shape = self._shape
+        own = np.concatenate([self.rows.ravel(), self.tables.ravel(), start])
+        parameters = shape.weights @ (self._gains * own)
+        parameters[shape.diagonal] += 1
+        shape.simulator.parameters = parameters
+        return shape.simulator
 
     def run(self, u: Floats, stretches: tuple[slice, ...], starts: Floats | None = None) -> Run | None:
-        """None if it runs away."""
-        v, y = np.empty((len(u), self.rows.shape[1])), np.empty((len(u), len(self.blocks[2])))
-        for rows, x in zip(stretches, (self.starts if starts is None else starts).copy(), strict=True):
-            if (
-                _library().call(
-                    "p2c_run", *self._arguments, x, u[rows], len(v[rows]), v[rows], y[rows], *[None] * 5
-                )
-                < 0
-            ):
+        """The stretches follow one another, and cover `u`. None if it runs away."""
+        parts = []
+        for rows, start in zip(stretches, self.starts if starts is None else starts, strict=True):
+            length = rows.stop - rows.start
+            unmeasured = np.empty((length, len(self.blocks[2])))
+            schedule = _from_first_state(np.ones(length, bool))
+            prediction = self._simulator(start).run_arrays(u[rows], unmeasured, schedule)
+            if prediction.status.any():
                 return None
-        return Run(v, y)
+            parts.append(Run(prediction.extras, prediction.y))
+        if len(parts) == 1:
+            return parts[0]
+        return Run(np.concatenate([part.v for part in parts]), np.concatenate([part.y for part in parts]))
 
     def normal_equations(self, samples: Samples, weights: Floats) -> tuple[Floats, Floats]:
         """J^T J and J^T r, with each output's rows multiplied by its weight."""
-        n, width, outputs = self.order, int(self._arguments[0][-1]), len(weights)
-        block = max(_BLOCK_VALUES // (width * outputs), 256)
-        v, y, jacobian = (
-            np.empty((block, self.rows.shape[1])),
-            np.empty((block, outputs)),
-            np.empty((block * outputs, width)),
-        )
-        total, shared = np.zeros((self.size + self.starts.size + 1,) * 2), self.size
-        for number, (stretch, x) in enumerate(zip(samples.stretches, self.starts.copy(), strict=True)):
-            slopes, products = np.zeros((2 * (n + len(self.tables)), width)), np.zeros((width, width))
-            slopes[:n, shared : shared + n] = np.eye(n)
-            for first in range(stretch.start, stretch.stop, block):
-                rows = slice(first, min(first + block, stretch.stop))
-                data = samples.u[rows], rows.stop - first, v, y, samples.y[rows], samples.scored[rows]
-                written = jacobian[
-                    : outputs
-                    * max(
-                        _library().call("p2c_run", *self._arguments, x, *data, weights, slopes, jacobian), 0
-                    )
-                ]
-                products += written.T @ written
-            own, places = (
-                np.r_[: shared + n, width - 1],
-                np.r_[:shared, shared + number * n + np.arange(n), -1],
-            )
-            total[np.ix_(places, places)] += products[np.ix_(own, own)]
-        return total[:-1, :-1], total[:-1, -1]
+        size = self.size
+        count = size + self.starts.size
+        matrix = np.zeros((count, count))
+        gradient = np.zeros(count)
+        to_graph = self._shape.weights * self._gains
+        for number, (rows, start) in enumerate(zip(samples.stretches, self.starts, strict=True)):
+            scored = samples.scored[rows]
+            y = samples.y[rows]
+            blocks = self._simulator(start).linearise_arrays(samples.u[rows], y, _from_first_state(scored))
+            graph_matrix, graph_gradient = normal_equations(blocks, y[scored], weights)
+            own_matrix = to_graph.T @ graph_matrix @ to_graph
+            own_gradient = graph_gradient @ to_graph
+            # The rows and the tables are shared, and the first state is this stretch's alone.
+            first = slice(size + number * self.order, size + (number + 1) * self.order)
+            matrix[:size, :size] += own_matrix[:size, :size]
+            matrix[first, :size] = own_matrix[size:, :size]
+            matrix[:size, first] = own_matrix[:size, size:]
+            matrix[first, first] = own_matrix[size:, size:]
+            gradient[:size] += own_gradient[:size]
+            gradient[first] = own_gradient[size:]
+        return matrix, gradient
 
     def whitened(self, samples: Samples) -> "System":
         """The same model with white states, whose increments are uncorrelated, slowest first."""
-        n, run = self.order, self.run(samples.u, samples.stretches)
+        n = self.order
+        run = self.run(samples.u, samples.stretches)
         if run is None:
             return self
-        x, rises = run.v[:, :n], run.v @ self.blocks[1].T * self.pace
+        x = run.v[:, :n]
         mean = x.mean(axis=0)
-        sizes, axes = np.linalg.eigh((x - mean).T @ (x - mean) / len(x))
-        forward = (axes / np.sqrt(np.maximum(sizes, 1e-11 * sizes[-1] + 1e-20))).T
-        squares, turn = np.linalg.eigh(forward @ (rises.T @ rises / len(x)) @ forward.T)
-        forward, pace = turn.T @ forward, np.sqrt(np.maximum(squares, 1e-12))
+        variances, axes = np.linalg.eigh((x - mean).T @ (x - mean) / len(x))
+        least_variance = _LEAST_SHARE_OF_VARIANCE * variances[-1] + _LEAST_VARIANCE
+        whitening = (axes / np.sqrt(np.maximum(variances, least_variance))).T
+
+        increments = run.v @ self.blocks[1].T * self.pace
+        squares, rotation = np.linalg.eigh(whitening @ (increments.T @ increments / len(x)) @ whitening.T)
+        transform = rotation.T @ whitening
+        pace = np.sqrt(np.maximum(squares, _LEAST_PACE**2))
+
         rows = self.rows.copy()
         rows[:, self.one] += rows[:, :n] @ mean
-        rows[:, :n] = np.linalg.solve(forward.T, rows[:, :n].T).T
-        white = System(rows, pace, self.tables, (self.starts - mean) @ forward.T)
-        white.blocks[1][:] = forward @ (white.blocks[1] * self.pace[:, None]) / pace[:, None]
+        rows[:, :n] = np.linalg.solve(transform.T, rows[:, :n].T).T
+        white = System(rows, pace, self.tables, (self.starts - mean) @ transform.T)
+        white.blocks[1][:] = transform @ (white.blocks[1] * self.pace[:, None]) / pace[:, None]
         return white
 
     def refined_tables(self) -> "System":
         """With twice the segments."""
         knots = np.arange(self.tables.shape[1])
-        return replace(
-            self,
-            tables=np.array(
-                [np.interp(np.arange(2 * len(knots) - 1) / 2, knots, cells) for cells in self.tables]
-            ),
-        )
+        finer = np.arange(2 * len(knots) - 1) / 2
+        return replace(self, tables=np.array([np.interp(finer, knots, cells) for cells in self.tables]))
