@@ -52,17 +52,32 @@ def untrained(structure, skip=True):
 @pytest.mark.parametrize("horizon", [1, 4])
 @pytest.mark.parametrize("structure", KINDS, ids=str)
 def test_back_propagation_matches_finite_differences(structure, horizon):
-    (training, _), starts = untrained(structure), np.array([3, 10, 30])
-    training.loss(starts, horizon)
-    gradient, parameters, slopes = training.net.gradient.copy(), training.net.parameters, []
+    training, _ = untrained(structure)
+    starts = np.arange(3, 40, 2)  # more than one group of lanes
+    gradient = training.loss_and_gradient(starts, horizon)[1]
+    parameters = training.net.parameters
+    slopes = []
     for index in range(len(parameters)):
         losses = []
         for change in (1e-7, -2e-7):
             parameters[index] += change
-            losses.append(training.loss(starts, horizon))
+            losses.append(training.loss_and_gradient(starts, horizon)[0])
         parameters[index] += 1e-7
         slopes.append((losses[0] - losses[1]) / 2e-7)
     np.testing.assert_allclose(gradient, slopes, atol=1e-6)
+
+
+@pytest.mark.parametrize("structure", KINDS, ids=str)
+def test_the_loss_is_that_of_the_finished_model_in_free_run(structure):
+    training, record = untrained(structure)
+    signals = describe(record)
+    roomy = [msgspec.structs.replace(signal, limits=signal.limits.widened(9)) for signal in signals[1]]
+    form = training.form()
+    run = record.part((8, 14))
+    errors = Simulator(form.graph(signals[0], roomy)).run(run, Schedule.of(run, 2)).y - run.y[2:]
+    linear = Simulator(form.linear.graph(*signals)).run(record, Schedule.of(record, 2, 1)).y - record.y[2:]
+    expected = np.sum(errors**2 / np.mean(linear**2, axis=0)) / 4 / 2
+    assert training.loss_and_gradient(np.array([10]), 4)[0] == pytest.approx(expected, rel=1e-6)
 
 
 @pytest.mark.parametrize("structure", KINDS, ids=str)

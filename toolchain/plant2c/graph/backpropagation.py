@@ -54,7 +54,9 @@ class Backpropagation:
 
         whole = replace(step.graph(), inputs=graph.outputs[:1] * next(channels))
         assembler = Assembler(whole, _LANES)
-        signals = [n for n, op in enumerate(step.nodes) if isinstance(op, ops.Input | ops.RawInput | ops.Past)]
+        signals = [
+            n for n, op in enumerate(step.nodes) if isinstance(op, ops.Input | ops.RawInput | ops.Past)
+        ]
         changing = depending_on(step, signals)
         needed = ops.needed_for(step.nodes, [loss.node, *next_state, *adjoints, *parameters])
         code = [
@@ -87,7 +89,9 @@ class Backpropagation:
         states[:, :1] = self._in_lanes(first_states[:, None])
         given = np.ascontiguousarray(parameters, real)
         assert len(given) + 1 == len(self._totals)
-        machine = library("backpropagation.c", _DECLARATION, "float" if real is np.float32 else "double", _LANES)
+        machine = library(
+            "backpropagation.c", _DECLARATION, "float" if real is np.float32 else "double", _LANES
+        )
         machine.call(
             "p2c_backpropagate",
             *(self._program, self._registers, given, len(samples), steps, states, samples, self._totals),

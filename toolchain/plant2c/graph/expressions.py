@@ -19,13 +19,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plant2c.data.record import Floats
-from plant2c.data.signals import Span
+from plant2c.data.signals import Signal, Span
 from plant2c.graph import ops
 from plant2c.graph.folding import folded, weighted_sum
 from plant2c.graph.functions import FUNCTIONS
 from plant2c.graph.ops import GraphBuilder, Node
 
 Operand: TypeAlias = "Value | float | Floats | Sequence[Operand]"
+
+_UNLIMITED = Span(-1e30, 1e30)  # float32 holds these
+UNLIMITED_SIGNAL = Signal("signal", _UNLIMITED, _UNLIMITED, mean=0, deviation=1, centre=0, whole=False)
+"""For a graph that is only trained through, and never exported."""
 
 
 class Value:

@@ -41,7 +41,9 @@ class Prediction:
     """By sample, output and parameter."""
 
 
-def normal_equations(blocks: Iterable[Prediction], measured: Floats, weights: Floats) -> tuple[Floats, Floats]:
+def normal_equations(
+    blocks: Iterable[Prediction], measured: Floats, weights: Floats
+) -> tuple[Floats, Floats]:
     """J^T J and J^T r from the blocks of `linearise`, with each output's rows multiplied by its weight."""
     matrix: Any = 0.0
     gradient: Any = 0.0

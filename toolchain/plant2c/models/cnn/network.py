@@ -1,18 +1,19 @@
-"""The network in numpy, forwards and backwards. The same code serves complex and real weights.
-
-The gradient of a complex number is dL/dRe + i dL/dIm, so a product passes it back through a conjugate.
-"""
+"""A network's weights as training holds them. The same code serves complex and real ones."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plant2c.data.record import Floats
+from plant2c.graph import composites
+from plant2c.graph.expressions import Step, Value
 from plant2c.graph.layers import Layer
 
 Array = NDArray[Any]
+
+_LAST_LAYER_GAIN = 0.3  # the first outputs are small, so that training starts near the linear model
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,22 @@ class Structure:
     def padding(self) -> tuple[int, int]:
         return (self.kernel - 1) // 2, self.kernel // 2
 
+    @property
+    def parts(self) -> Literal[1, 2]:
+        """The real numbers in one weight."""
+        return 2 if self.is_complex else 1
+
     def shapes(self, length: int, outputs: int) -> list[tuple[int, int]]:
         """Of each layer's weights, with the biases as a last row."""
-        for _ in range(self.layers * self.pooling):
-            length = -(-length // 2)
+        if self.pooling:
+            for _ in range(self.layers):
+                length = -(-length // 2)
         taps = [self.kernel, *[self.kernel * self.filters] * (self.layers - 1)]
         return [*((count + 1, self.filters) for count in taps), (length * self.filters + 1, outputs)]
 
     def size(self, length: int, outputs: int) -> int:
         """In real numbers."""
-        return (1 + self.is_complex) * sum(rows * columns for rows, columns in self.shapes(length, outputs))
+        return self.parts * sum(rows * columns for rows, columns in self.shapes(length, outputs))
 
 
 class Net:
@@ -48,96 +55,62 @@ class Net:
         rng: np.random.Generator,
         real: type = np.float32,
     ) -> None:
-        self.structure, self._real = structure, real
-        self._kind = np.result_type(real, np.complex64) if structure.is_complex else real
+        self.structure = structure
+        self._shapes = structure.shapes(length, outputs)
         self.parameters: Array = np.zeros(structure.size(length, outputs), real)
-        """All of them, as real numbers. Likewise the gradient, which `backward` adds to."""
-        self.gradient = np.zeros_like(self.parameters)
-        shapes = structure.shapes(length, outputs)
-        cuts = np.cumsum([rows * columns for rows, columns in shapes])[:-1]
-        self._weights, self._gradients = (
-            [
-                part.reshape(shape)
-                for part, shape in zip(np.split(flat.view(self._kind), cuts), shapes, strict=True)
-            ]
-            for flat in (self.parameters, self.gradient)
-        )
-        for weights in self._weights:
-            parts: Array = weights[:-1].view(real)
-            parts[:] = rng.normal(0, len(parts) ** -0.5, parts.shape) * (
-                0.3 if weights is self._weights[-1] else 1
-            )
-
-    def forward(self, sequences: Array) -> tuple[Array, list[Any]]:
-        """The outputs for a batch of real sequences, and what `backward` needs."""
-        kernel, before, tape = self.structure.kernel, self.structure.padding[0], list[Any]()
-        h = sequences[:, :, None]
-        for weights in self._weights[:-1]:
-            batch, length, channels = h.shape
-            padded = np.zeros((batch, length + kernel - 1, channels), self._kind)
-            padded[:, before : before + length] = h
-            windows = np.concatenate([padded[:, r : r + length] for r in range(kernel)], axis=2).reshape(
-                batch * length, -1
-            )
-            parts = (windows @ weights[:-1] + weights[-1]).view(self._real)
-            is_on, is_later = parts > 0, None
-            h = (parts * is_on).view(self._kind).reshape(batch, length, -1)
-            if self.structure.pooling:
-                h = np.concatenate([h, 0 * h[:, : length % 2]], axis=1)
-                is_later = np.abs(h[:, 1::2]) > np.abs(h[:, ::2])
-                h = np.where(is_later, h[:, 1::2], h[:, ::2])
-            tape.append((windows, is_on, is_later))
-        flat, dense = h.reshape(len(h), -1), self._weights[-1]
-        return (flat @ dense[:-1] + dense[-1]).real, [*tape, flat]
-
-    def backward(self, tape: list[Any], slopes: Array) -> Array:
-        """From the loss's slopes by the outputs, to those by the sequences."""
-        kernel, before, batch = self.structure.kernel, self.structure.padding[0], len(slopes)
-        g = self._through(-1, tape[-1], slopes.astype(self._kind)).reshape(batch, -1, self.structure.filters)
-        for layer, (windows, is_on, is_later) in reversed(list(enumerate(tape[:-1]))):
-            length = len(windows) // batch
-            if is_later is not None:
-                g = np.stack([g * ~is_later, g * is_later], axis=2).reshape(batch, -1, g.shape[2])[:, :length]
-            parts = np.ascontiguousarray(g).reshape(len(windows), -1).view(self._real) * is_on
-            by_window = self._through(layer, windows, parts.view(self._kind)).reshape(
-                batch, length, kernel, -1
-            )
-            padded = np.zeros((batch, length + kernel - 1, by_window.shape[3]), self._kind)
-            for r in range(kernel):
-                padded[:, r : r + length] += by_window[:, :, r]
-            g = padded[:, before : before + length]
-        return g[:, :, 0].real
-
-    def _through(self, layer: int, given: Array, g: Array) -> Array:
-        self._gradients[layer][:-1] += given.conj().T @ g
-        self._gradients[layer][-1] += g.sum(axis=0)
-        return g @ self._weights[layer][:-1].conj().T
+        """All of them, as real numbers."""
+        *hidden, last = (block[:-1] for block in self._blocks(self.parameters))
+        for weights in (*hidden, last):
+            weights[:] = rng.normal(0, len(weights) ** -0.5, weights.shape)
+        last *= _LAST_LAYER_GAIN
 
     def layers(self, scales: Floats) -> tuple[Layer[float], ...]:
-        """As real pairs, with each output multiplied by its scale.
+        """With each output multiplied by its scale."""
+        return self._layers_of(self.parameters, scales)
 
-        The first and the last layer are then real.
-        """
-        structure, found = self.structure, []
-        pooled: Any = structure.pooling * (1 + structure.is_complex)
+    def outputs(self, step: Step, sequence: Value) -> Value:
+        """The network in a graph, with `parameters` as its own."""
+        parameters = step.parameter("weight", self.parameters)
+        # Each entry of a layer is one parameter, or minus one. Layers of their numbers show which.
+        layers = self._layers_of(np.arange(1.0, len(parameters) + 1), np.ones(self._shapes[-1][1]))
 
-        def numbers(values: Array) -> tuple[float, ...]:
-            return tuple(np.ascontiguousarray(values, self._kind).view(self._real).ravel().tolist())
+        def entries(numbers: Floats) -> Value:
+            chosen = parameters[np.abs(numbers).astype(int) - 1]
+            nodes = chosen.array
+            nodes[numbers < 0] = (-chosen[numbers < 0]).array
+            return Value.from_array(step, nodes)
 
-        for number, weights in enumerate(self._weights[:-1]):
-            rows = (
-                numbers(weights[:-1].T) if number else tuple(weights[:-1].view(self._real).T.ravel().tolist())
-            )
-            found.append(
+        weights = [(entries(layer.matrix), entries(np.array(layer.biases))) for layer in layers]
+        return composites.network(sequence, layers, weights)
+
+    def _blocks(self, parameters: Array) -> list[Array]:
+        """A view for each layer: by tap, with the biases last, and then by filter and part."""
+        parts = self.structure.parts
+        ends = np.cumsum([rows * columns * parts for rows, columns in self._shapes])
+        blocks = np.split(parameters, ends[:-1])
+        return [block.reshape(rows, -1) for block, (rows, _) in zip(blocks, self._shapes, strict=True)]
+
+    def _layers_of(self, parameters: Array, scales: Floats) -> tuple[Layer[float], ...]:
+        """The first layer reads real numbers, and the last gives only real parts. So those two are real."""
+        structure = self.structure
+        parts = structure.parts
+        *hidden, dense = self._blocks(parameters)
+        layers = []
+        for block in hidden:
+            is_complex = structure.is_complex and bool(layers)
+            weights = block[:-1].reshape(len(block) - 1, -1, parts if is_complex else 1).swapaxes(0, 1)
+            pooled: Literal[0, 1, 2] = parts if structure.pooling else 0
+            layers.append(
                 Layer(
-                    structure.kernel,
-                    structure.padding,
-                    structure.is_complex and number > 0,
-                    pooled,
-                    rows,
-                    numbers(weights[-1]),
+                    structure.kernel, structure.padding, is_complex, pooled, _flat(weights), _flat(block[-1])
                 )
             )
-        dense = self._weights[-1] * scales
-        rows, biases = numbers(dense[:-1].conj().T), tuple(dense[-1].real.tolist())
-        return (*found, Layer((len(dense) - 1) // structure.filters, (0, 0), False, 0, rows, biases))
+        by_output = dense.reshape(len(dense), -1, parts).swapaxes(0, 1) * scales[:, None, None]
+        # The real part of (a + bi)(x + yi) is ax - by.
+        weights = by_output[:, :-1] * [1, -1][:parts]
+        length = (len(dense) - 1) // structure.filters
+        return (*layers, Layer(length, (0, 0), False, 0, _flat(weights), _flat(by_output[:, -1, 0])))
+
+
+def _flat(numbers: Array) -> tuple[float, ...]:
+    return tuple(numbers.ravel().tolist())

@@ -5,15 +5,28 @@ from collections.abc import Sequence
 import numpy as np
 
 from plant2c.data.record import Floats, Integers, Record
-from plant2c.data.signals import Signal
+from plant2c.data.signals import Signal, Span
 from plant2c.fit.least_squares import solve
+from plant2c.graph import ops
+from plant2c.graph.backpropagation import Backpropagation
+from plant2c.graph.expressions import UNLIMITED_SIGNAL, Step
 from plant2c.models.cnn.form import Convolutions
 from plant2c.models.cnn.network import Array, Net, Structure
-from plant2c.models.polynomial import Equations, Factor, Term, monomial_values
+from plant2c.models.polynomial import Equations, Factor, Term
 from plant2c.progress import track
 
 _MOST_ROWS_FOR_SKIP = 1 << 16
-_WILD = 8  # deviations; a run that diverges stops there, and teaches no more
+_ERROR_LIMITS = Span(-8, 8)  # in deviations; a run that diverges stops there, and teaches no more
+_LEAST_SCALE = 1e-9  # for an output that the linear path fits exactly
+
+# Adam's usual settings.
+_MEAN_DECAY = 0.9
+_SQUARE_DECAY = 0.999
+_LEAST_ROOT = 1e-8
+
+# Through feedback, a rare batch has a gradient a thousand times the usual. It is cut down to this many times.
+_MOST_TIMES_USUAL = 5
+_USUAL_DECAY = 0.95
 
 
 class Training:
@@ -30,79 +43,117 @@ class Training:
         seed: int,
         real: type = np.float32,
     ) -> None:
-        self._record, self._rows, self._rng, self._real = record, rows, np.random.default_rng(seed), real
-        self._means, self._deviations = np.array([(s.mean, s.deviation) for s in signals[1]]).T
-        self._y = (record.y - self._means) / self._deviations
-        described = [signals[factor.kind != "u"][factor.channel] for factor in factors]
+        inputs, outputs = signals
+        self._record = record
+        self._rows = rows
+        self._skip = skip
+        self._outputs = outputs
+        self._rng = np.random.default_rng(seed)
+
+        both = (*inputs, *outputs)
+        self._standard = (np.hstack([record.u, record.y]) - [s.mean for s in both]) / [
+            s.deviation for s in both
+        ]
+        self._y = self._standard[:, len(inputs) :]
+        self._columns = np.array([f.channel if f.kind == "u" else len(inputs) + f.channel for f in factors])
+        self._lags = np.array([factor.lag for factor in factors])
         self._regressors = tuple(
-            Term(1 / s.deviation, (Factor(f.kind, f.channel, f.lag, s.mean),))
-            for f, s in zip(factors, described, strict=True)
+            Term(1 / both[column].deviation, (Factor(f.kind, f.channel, f.lag, both[column].mean),))
+            for f, column in zip(factors, self._columns, strict=True)
         )
-        self._fed_back = [(place, f.lag, f.channel) for place, f in enumerate(factors) if f.kind == "y"]
+
         some = rows[:: len(rows) // _MOST_ROWS_FOR_SKIP + 1]
         terms = np.column_stack([self._sequences(some), np.ones(len(some))])
-        self._skip, self._linear = skip, np.zeros((terms.shape[1], self._y.shape[1]))
+        self._linear = np.zeros((terms.shape[1], len(outputs)))
         if skip:
             self._linear = np.column_stack([solve(terms, column) for column in self._y[some].T])
-        self._scales = np.sqrt(np.mean(np.square(self._y[some] - terms @ self._linear), axis=0)) + 1e-9
+        self._scales = (
+            np.sqrt(np.mean(np.square(self._y[some] - terms @ self._linear), axis=0)) + _LEAST_SCALE
+        )
         """Of what is left for the network."""
-        self.net = Net(structure, len(factors), self._y.shape[1], self._rng, real)
+        self.net = Net(structure, len(factors), len(outputs), self._rng, real)
+        graph = self._error_graph(factors)
+        self._state_size = graph.state_size
+        self._backpropagation = Backpropagation(graph, real)
 
     def _sequences(self, rows: Integers) -> Floats:
-        values = monomial_values([term.factors for term in self._regressors], self._record, rows)
-        return values.T * [term.coefficient for term in self._regressors]
+        """The measured regressors of each row. Before its stretch, a signal is taken to have rested."""
+        lags = np.minimum(self._lags, self._record.age[rows][..., None])
+        return self._standard[rows[..., None] - lags, self._columns]
 
-    def loss(self, starts: Integers, horizon: int) -> float:
-        """Half the mean square of runs from these rows. Its gradient is left in the net."""
-        net, rows = self.net, starts + np.arange(horizon)[:, None]
-        sequences = self._sequences(rows.ravel()).reshape(horizon, len(starts), -1)
-        places, lags, channels = np.array(self._fed_back, dtype=int).reshape(-1, 3).T
-        predicted, tapes = np.empty((horizon, *self._y[starts].shape)), []
-        for step, sequence in enumerate(sequences):
-            own = lags <= step
-            sequence[:, places[own]] = predicted[step - lags[own], :, channels[own]].T.clip(-_WILD, _WILD)
-            outputs, tape = net.forward(sequence.astype(self._real))
-            predicted[step] = sequence @ self._linear[:-1] + self._linear[-1] + self._scales * outputs
-            tapes.append(tape)
-        weights = self._record.is_measured[rows, None] / self._scales**2 / rows.size
-        errors = predicted - self._y[rows]
-        slopes, net.gradient[:] = errors * weights, 0
-        for step in reversed(range(horizon)):
-            back = net.backward(tapes[step], slopes[step] * self._scales) + slopes[step] @ self._linear[:-1].T
-            own = lags <= step
-            slopes[step - lags[own], :, channels[own]] += (back * (np.abs(sequences[step]) < _WILD))[
-                :, places[own]
-            ].T
-        return float((np.square(errors) * weights).sum() / 2)
+    def _error_graph(self, factors: Sequence[Factor]) -> ops.Graph:
+        """A step whose outputs are the model's errors over their scales, and whose state is its past errors.
+
+        Its inputs are the measured regressors, and the linear path's residuals on them. The model's own
+        prediction is a measurement plus an error. In this form float32 loses none of a small error's digits.
+        """
+        count = len(factors)
+        outputs = len(self._outputs)
+        step = Step([UNLIMITED_SIGNAL] * (count + outputs), [UNLIMITED_SIGNAL] * outputs)
+        given = step.stack([step.value(ops.RawInput(channel)) for channel in range(count + outputs)])
+        errors = [step.state(f"error{channel}", _ERROR_LIMITS) for channel in range(outputs)]
+        fed_back = step.stack([errors[f.channel].past(f.lag) if f.kind == "y" else 0 for f in factors])
+        network = self.net.outputs(step, given[:count] + fed_back)
+        for channel, scale in enumerate(self._scales):
+            linear_error = fed_back @ self._linear[:-1, channel] - given[count + channel]
+            errors[channel].advance(scale * step.output(channel, network[channel] + linear_error / scale))
+        return step.finish(memory=0)
+
+    def loss_and_gradient(self, starts: Integers, horizon: int) -> tuple[float, Array]:
+        """Of half the mean square of the scaled errors, in runs from these rows."""
+        rows = starts[:, None] + np.arange(horizon)
+        sequences = self._sequences(rows)
+        residuals = self._y[rows] - sequences @ self._linear[:-1] - self._linear[-1]
+        no_error = np.zeros_like(residuals)
+        return self._backpropagation.loss_and_gradient(
+            self.net.parameters,
+            first_states=np.zeros((len(starts), self._state_size)),
+            u=np.concatenate([sequences, residuals], axis=2),
+            y=no_error,
+            weights=np.where(self._record.is_measured[rows, None], 1 / rows.size, no_error),
+        )
 
     def run(self, steps: int, horizon: int = 1, batch: int = 32, rate: float = 0.01) -> None:
         """The rate falls to zero along a cosine."""
         starts = self._rows[self._rows + horizon <= len(self._record)]
         starts = starts[self._record.age[starts + horizon - 1] >= horizon - 1]
-        gradient, usual = self.net.gradient, np.inf
-        mean: Array = np.zeros_like(gradient)
-        square: Array = np.zeros_like(gradient)
-        for step in track(range(1, 1 + steps * bool(len(starts))), "Training"):
-            self.loss(self._rng.choice(starts, batch), horizon)
-            # Through feedback, a rare batch has a gradient a thousand times the usual.
-            size = float(np.linalg.norm(gradient.astype(float))) + 1e-30
-            if not np.isfinite(size):
+        if not len(starts):
+            return
+        usual_norm = np.inf
+        mean: Array = np.zeros_like(self.net.parameters)
+        square: Array = np.zeros_like(self.net.parameters)
+        for step in track(range(1, 1 + steps), "Training"):
+            gradient = self.loss_and_gradient(self._rng.choice(starts, batch), horizon)[1]
+            norm = float(np.linalg.norm(gradient.astype(float)))
+            if not np.isfinite(norm):
                 continue
-            gradient *= min(1, 5 * usual / size)
-            usual = size if usual == np.inf else 0.95 * usual + 0.05 * min(size, 5 * usual)
-            mean += 0.1 * (gradient - mean)
-            square += 0.001 * (gradient * gradient - square)
-            pace = rate * (1 + np.cos(np.pi * step / steps)) / 2 * (1 - 0.999**step) ** 0.5 / (1 - 0.9**step)
-            self.net.parameters -= float(pace) * mean / (np.sqrt(square) + 1e-8)
+            if norm > _MOST_TIMES_USUAL * usual_norm:
+                gradient *= _MOST_TIMES_USUAL * usual_norm / norm
+                norm = _MOST_TIMES_USUAL * usual_norm
+            if usual_norm < np.inf:
+                usual_norm += (1 - _USUAL_DECAY) * (norm - usual_norm)
+            elif norm > 0:
+                usual_norm = norm
+
+            mean += (1 - _MEAN_DECAY) * (gradient - mean)
+            square += (1 - _SQUARE_DECAY) * (gradient * gradient - square)
+            bias_correction = (1 - _SQUARE_DECAY**step) ** 0.5 / (1 - _MEAN_DECAY**step)
+            present_rate = rate * (1 + np.cos(np.pi * step / steps)) / 2
+            self.net.parameters -= (
+                float(present_rate * bias_correction) * mean / (np.sqrt(square) + _LEAST_ROOT)
+            )
 
     def form(self) -> Convolutions:
+        deviations = np.array([signal.deviation for signal in self._outputs])
         rows = []
-        for mean, column in zip(self._means, (self._linear * self._deviations).T.tolist(), strict=True):
-            slopes = (
-                Term(w * term.coefficient, term.factors)
-                for w, term in zip(column, self._regressors, strict=False)
-            )
-            rows.append((Term(float(mean) + column[-1], ()), *(slopes if self._skip else ())))
+        for signal, (*weights, offset) in zip(
+            self._outputs, (self._linear * deviations).T.tolist(), strict=True
+        ):
+            row = [Term(signal.mean + offset, ())]
+            if self._skip:
+                pairs = zip(weights, self._regressors, strict=True)
+                row += [Term(weight * term.coefficient, term.factors) for weight, term in pairs]
+            rows.append(tuple(row))
         return Convolutions(
-            self._regressors, self.net.layers(self._scales * self._deviations), Equations(tuple(rows))
+            self._regressors, self.net.layers(self._scales * deviations), Equations(tuple(rows))
         )

@@ -7,15 +7,13 @@ import numpy as np
 
 from plant2c.data.record import Floats, Mask
 from plant2c.data.schedule import Action, Schedule
-from plant2c.data.signals import Signal, Span
+from plant2c.data.signals import Span
 from plant2c.graph import ops
-from plant2c.graph.expressions import Step
+from plant2c.graph.expressions import UNLIMITED_SIGNAL, Step
 from plant2c.graph.simulate import Simulator, normal_equations
 from plant2c.models.states.form import TABLE_AXIS
 
 _STATE_LIMITS = Span(-1e6, 1e6)  # in deviations: a state that gets there has run away
-_UNLIMITED = Span(-1e100, 1e100)
-_STANDARD_SIGNAL = Signal("standard", _UNLIMITED, _UNLIMITED, mean=0, deviation=1, centre=0, whole=False)
 
 # Whitening divides by these at the least, since a state may be constant, or a copy of others.
 _LEAST_SHARE_OF_VARIANCE = 1e-11
@@ -51,7 +49,7 @@ class _Shape:
     """The graph that every system of one shape is run and trained through."""
 
     def __init__(self, order: int, inputs: int, outputs: int, tables: int, cells: int) -> None:
-        step = Step([_STANDARD_SIGNAL] * inputs, [_STANDARD_SIGNAL] * outputs)
+        step = Step([UNLIMITED_SIGNAL] * inputs, [UNLIMITED_SIGNAL] * outputs)
         columns = order + inputs + 1 + tables
         rows = tables + order + outputs
         # Each of the graph's parameters is a weighted sum of the system's. These are the weights.
@@ -64,7 +62,9 @@ class _Shape:
         v = [*x.value, *(step.value(ops.RawInput(channel)) for channel in range(inputs)), step.stack(1)]
         for number, of_cells in enumerate(of_tables.reshape(tables, cells, len(unit))):
             weights += [of_rows[number, : len(v)], extended(of_cells)]
-            argument = step.value(ops.Dot(step.parameter("argument", np.zeros(len(v))).nodes, step.stack(v).nodes))
+            argument = step.value(
+                ops.Dot(step.parameter("argument", np.zeros(len(v))).nodes, step.stack(v).nodes)
+            )
             heights = np.zeros(len(weights[-1]))
             v.append(step.value(ops.Table(f"table{number}", argument.nodes, (TABLE_AXIS,), heights, True)))
         first_of_matrix = sum(map(len, weights))
