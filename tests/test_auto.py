@@ -8,6 +8,7 @@ import numpy as np
 import plant2c
 import pytest
 from distributed import Client
+from msgspec.structs import replace
 from plant2c import Auto, InputError
 from plant2c.report.race import race_pictures
 from plant2c.workflow import auto
@@ -41,6 +42,15 @@ def test_a_family_that_does_well_in_its_trial_gets_a_search():
     standings = fitted.leaderboard.standings
     assert fitted.kind == "dcfs" and standings[0].outcome == "chosen"
     assert "dcfs, trial" in [each.label for each in standings] and race_pictures(fitted)[0].svg
+
+
+def test_the_race_plot_counts_cycles_on_an_avr_and_instructions_elsewhere(raced):
+    fitted = raced.fitted_
+    on_avr = replace(fitted, leaderboard=replace(fitted.leaderboard, target="atmega328p"))
+    usual_plot = race_pictures(fitted)[0].svg
+    avr_plot = race_pictures(on_avr)[0].svg
+    assert "instructions" in usual_plot and "cycles" not in usual_plot
+    assert "cycles" in avr_plot and "instructions" not in avr_plot
 
 
 def test_the_same_model_on_two_workers_and_on_a_dask_cluster(raced):

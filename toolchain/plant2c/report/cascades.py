@@ -1,5 +1,6 @@
 """Pictures of a fuzzy model: how its systems connect, and the surface of each."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from plant2c.report import drawing as style
 from plant2c.report.drawing import MOST_SIGNALS, Picture, drawing, short
 
 _MOST_SURFACES = 9
-_MOST_DRAWN = 40
+_MOST_DRAWN = 40  # boxes in a diagram, beyond which none could be read
+_MOST_CROSSES = 1000  # more would hide the surface
 _COLUMNS = 3
 _PIXELS = 48
 
@@ -27,7 +29,8 @@ def cascade_pictures(form: Cascades, fitted: Fitted) -> list[Picture]:
 
 
 def _diagram(form: Cascades, channel: int, names: list[str], output: str) -> Picture:
-    cascade, count = form.outputs[channel], len(form.regressors)
+    cascade = form.outputs[channel]
+    count = len(form.regressors)
     sources: list[tuple[int, ...]] = [*[()] * count, *(system.operands for system in cascade.systems)]
     sources.append(tuple(count + index for index in form.last_systems(cascade)))
     levels: list[int] = []
@@ -38,7 +41,9 @@ def _diagram(form: Cascades, channel: int, names: list[str], output: str) -> Pic
         f"{name}: {len(system.covered):,} of {system.grid.size:,}"
         for name, system in zip(names[count:], cascade.systems, strict=True)
     ]
-    labels.append(short(output, 16) + "[k]" + "\nwith the linear part" * bool(cascade.linear))
+    labels.append(f"{short(output, 16)}[k]")
+    if cascade.linear:
+        labels[-1] += "\nwith the linear part"
     places = [
         (level, (levels.count(level) - 1) / 2 - levels[:box].count(level)) for box, level in enumerate(levels)
     ]
@@ -51,7 +56,8 @@ def _diagram(form: Cascades, channel: int, names: list[str], output: str) -> Pic
         for (x, y), label, operands in zip(places, labels, sources, strict=True):
             for start_x, start_y in (places[operand] for operand in operands):
                 ax.plot([start_x + 0.2, x - 0.3, x], [start_y, y, y], color="#999999", linewidth=0.6)
-            ax.plot([x, x + 0.2 * (x < levels[-1])], [y, y], color="#999999", linewidth=0.6)
+            stub_end = x + 0.2 if x < levels[-1] else x
+            ax.plot([x, stub_end], [y, y], color="#999999", linewidth=0.6)
             frame = {
                 "boxstyle": "round",
                 "facecolor": "#eef6fb" if operands else "white",
@@ -65,18 +71,20 @@ def _diagram(form: Cascades, channel: int, names: list[str], output: str) -> Pic
 
 def _surfaces(form: Cascades, channel: int, names: list[str], output: str) -> Picture:
     systems = list(zip(names[len(form.regressors) :], form.outputs[channel].systems, strict=True))
-    shown = sorted(
-        sorted(range(len(systems)), key=lambda index: -np.ptp(systems[index][1].cells))[:_MOST_SURFACES]
-    )
+    by_height = sorted(range(len(systems)), key=lambda index: -np.ptp(systems[index][1].cells))
+    shown = sorted(by_height[:_MOST_SURFACES])
     caption = (
         "Dots mark the rules that the training data covered, and crosses those that it did not, "
         "where the surface is a guess. "
         "A system of over two signals is cut along its first and last, through the slice with the most data."
     )
-    caption += f" These are the {len(shown)} of {len(systems)} that vary most." * (len(shown) < len(systems))
+    if len(shown) < len(systems):
+        caption += f" These are the {len(shown)} of {len(systems)} that vary most."
     picture = Picture(f"Surfaces for {output}", caption)
     columns = min(len(shown), _COLUMNS)
-    with drawing(picture, -(-len(shown) // columns), columns, row_height=2 if columns > 1 else 3) as axes:
+    with drawing(
+        picture, math.ceil(len(shown) / columns), columns, row_height=2 if columns > 1 else 3
+    ) as axes:
         for ax, (name, system) in zip(axes.flat, (systems[index] for index in shown), strict=False):
             ax.set(title=name, xlabel=short(names[system.operands[0]]))
             ax.grid(False)
@@ -90,12 +98,14 @@ def _draw_system(ax: Any, system: System, last_name: str) -> None:
     grid = system.grid
     covered = np.isin(np.arange(grid.size), system.covered).reshape(grid.shape)
     if len(grid.shape) == 1:
-        x, y = grid.knots(0), system.cells
+        x = grid.knots(0)
+        y = system.cells
         ax.plot(x, y, **style.FLOAT)
     else:
         counts = covered.sum(axis=(0, -1))
         middle = (slice(None), *np.unravel_index(counts.argmax(), counts.shape), slice(None))
-        covered, plane = covered[middle], Grid((grid.axes[0], grid.axes[-1]), (grid.shape[0], grid.shape[-1]))
+        covered = covered[middle]
+        plane = Grid((grid.axes[0], grid.axes[-1]), (grid.shape[0], grid.shape[-1]))
         fine = np.meshgrid(*(np.linspace(axis.low, axis.high, _PIXELS) for axis in plane.axes), indexing="ij")
         heights = plane.values(system.cells[middle], np.reshape(fine, (2, -1))).reshape(_PIXELS, _PIXELS)
         ends = [end for axis in plane.axes for end in (axis.low, axis.high)]
@@ -113,7 +123,7 @@ def _draw_system(ax: Any, system: System, last_name: str) -> None:
         x, y = np.meshgrid(plane.knots(0), plane.knots(1), indexing="ij")
     size = min(36 / max(covered.shape), 4)
     ax.plot(x[covered], y[covered], "o", color="black", markersize=size, clip_on=False, in_layout=False)
-    if covered.size <= 1000:
+    if covered.size <= _MOST_CROSSES:
         ax.plot(
             x[~covered],
             y[~covered],

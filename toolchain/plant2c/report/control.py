@@ -9,6 +9,9 @@ from plant2c.data.record import Floats
 from plant2c.report import drawing as style
 from plant2c.report.drawing import MOST_SIGNALS, Picture, axis_label, drawing, plot_series
 
+_END_PARTS = 24  # a trial is judged on the last of this many equal parts
+_LARGEST_FINAL_ERROR = 0.02  # of an output's training range
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -32,27 +35,26 @@ class ControlReport:
         survey = self.design.survey
         found = []
         for trial in self.trials:
-            errors = ((trial.outputs - trial.setpoints) / survey.y_half)[
-                -len(trial.outputs) // 24 :, survey.request.y_weight > 0
-            ]
-            if (worst := np.abs(errors).max()) > 0.04:
+            errors = (trial.outputs - trial.setpoints) / (2 * survey.y_half)
+            at_the_end = errors[-len(errors) // _END_PARTS :, survey.request.y_weight > 0]
+            worst = np.abs(at_the_end).max()
+            if worst > _LARGEST_FINAL_ERROR:
                 found.append(
                     f"In closed loop with {trial.plant}, "
-                    f"an output ends {worst / 2:.0%} of its range from its set point: see the report."
+                    f"an output ends {worst:.0%} of its range from its set point: see the report."
                 )
         return found
 
     def picture(self) -> Picture:
-        fitted, request, period = (
-            self.design.survey.fitted,
-            self.design.survey.request,
-            self.design.survey.fitted.origin.sample_time,
-        )
+        fitted = self.design.survey.fitted
+        request = self.design.survey.request
+        period = fitted.origin.sample_time
         caption = (
             "The generated C, without noise: two steps, a large one, "
             "and from the vertical line an unmeasured load on the first input. Red lines are limits."
         )
-        picture, first = Picture("Closed loop", caption), self.trials[0]
+        picture = Picture("Closed loop", caption)
+        first = self.trials[0]
         panels = [
             ("outputs", c, signal, request.y_low[c], request.y_high[c])
             for c, signal in enumerate(fitted.outputs[:MOST_SIGNALS])

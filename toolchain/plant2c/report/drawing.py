@@ -25,7 +25,7 @@ INTEGER = {"color": "#E69F00", "linewidth": 1.4, "linestyle": (0, (2, 4))}
 BASELINE = {"color": "#009E73", "linewidth": 1.0, "linestyle": ":"}
 BAND = {"color": "#e6e6e6", "linewidth": 0}
 
-_POINTS = 1600
+_POINTS = 1600  # two for each pixel across a figure
 _STYLE = {
     "font.family": "sans-serif",
     "font.size": 8.5,
@@ -100,8 +100,6 @@ def plot_series(ax: Any, x: Floats, y: Floats, **style: Any) -> None:
     """A long series keeps only the extremes of each small span, which looks the same."""
     if len(y) > _POINTS:
         firsts = np.linspace(0, len(y), _POINTS // 2, endpoint=False).astype(int)
-        x, y = (
-            np.repeat(x[firsts], 2),
-            np.column_stack([np.fmin.reduceat(y, firsts), np.fmax.reduceat(y, firsts)]).ravel(),
-        )
+        x = np.repeat(x[firsts], 2)
+        y = np.column_stack([np.fmin.reduceat(y, firsts), np.fmax.reduceat(y, firsts)]).ravel()
     ax.plot(x, y, **style)

@@ -18,6 +18,16 @@ _DETAIL_ROWS = 400
 _ANALYSED_ROWS = 1 << 15
 _HORIZONS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 500, 1000)
 _LAGS = 30
+_FEWEST_ANALYSED_ROWS = 8
+_CHANCE_DEVIATIONS = 2.58  # 99% of a normal distribution lies within this many
+_PREDICTED_SAMPLES = 200_000  # for one horizon; beyond this, predictions start at fewer of the rows
+_FREE_RUN_PLACE = 2.5  # on the logarithmic axis, as a multiple of the longest horizon
+
+_SOURCES = {
+    "test": "the test log",
+    "training": "training data, which flatters the model",
+    "synthetic": "synthetic steps",
+}
 
 
 @dataclass(frozen=True)
@@ -37,40 +47,30 @@ def error_pictures(fitted: Fitted, run: Run) -> Iterator[Picture]:
     if run.log != "synthetic":
         record = run.record.thinned(_ANALYSED_ROWS)
         init = max(fitted.form.memory, run.init)
-        if np.count_nonzero(record.age >= init) >= 8:
+        if np.count_nonzero(record.age >= init) >= _FEWEST_ANALYSED_ROWS:
             yield _correlations(fitted, record, init, simulator)
             yield _horizons(fitted, record, init, simulator)
 
 
 def _outputs(fitted: Fitted, run: Run, simulator: Simulator) -> Iterator[Picture]:
-    record, outputs = run.record, fitted.outputs[:MOST_SIGNALS]
+    record = run.record
+    outputs = fitted.outputs[:MOST_SIGNALS]
     schedule = Schedule.of(record, run.init)
-    floating, integer = np.full_like(record.y, np.nan), np.full_like(record.y, np.nan)
+    floating = np.full_like(record.y, np.nan)
+    integer = np.full_like(record.y, np.nan)
     floating[schedule.scored] = simulator.run(record, schedule).y
     if run.integer is not None:
         integer[schedule.scored] = run.integer
-    period, is_measured = fitted.origin.sample_time, run.log != "synthetic"
-    times, time_label = np.arange(len(record)) * (period or 1), "time [s]" if period else "sample"
+    is_measured = run.log != "synthetic"
+    period = fitted.origin.sample_time
+    times = np.arange(len(record)) * (period or 1)
+    time_label = "time [s]" if period else "sample"
 
-    source = {
-        "test": "the test log",
-        "training": "training data, which flatters the model",
-        "synthetic": "synthetic steps",
-    }
-    views = [
-        (
-            slice(None),
-            Picture("Outputs in free run", f"On {source[run.log]}. The model is given the inputs alone."),
-        )
-    ]
+    whole = Picture("Outputs in free run", f"On {_SOURCES[run.log]}. The model is given the inputs alone.")
+    views = [(slice(None), whole)]
     if len(record) > 5 * _DETAIL_ROWS:
-        start = len(record) - _DETAIL_ROWS
-        views.append(
-            (
-                slice(start, None),
-                Picture("Outputs in detail", f"The last {_DETAIL_ROWS} samples of that run."),
-            )
-        )
+        detail = Picture("Outputs in detail", f"The last {_DETAIL_ROWS} samples of that run.")
+        views.append((slice(-_DETAIL_ROWS, None), detail))
     for rows, picture in views:
         with drawing(picture, len(outputs), 1, row_height=2.3 if len(outputs) == 1 else 1.5) as axes:
             for channel, (signal, (ax,)) in enumerate(zip(outputs, axes, strict=True)):
@@ -110,9 +110,11 @@ def _correlations(fitted: Fitted, record: Record, init: int, simulator: Simulato
     schedule = Schedule.of(record, init, 1)
     residuals = np.full_like(record.y, np.nan)
     residuals[schedule.scored] = record.y[schedule.scored] - simulator.run(record, schedule).y
-    outputs, inputs = fitted.outputs[:MOST_SIGNALS], fitted.inputs[:MOST_SIGNALS]
+    outputs = fitted.outputs[:MOST_SIGNALS]
+    inputs = fitted.inputs[:MOST_SIGNALS]
     count = int(schedule.scored.sum())
-    bound, longest = 2.58 / np.sqrt(count), min(_LAGS, count // 4)
+    bound = _CHANCE_DEVIATIONS / np.sqrt(count)
+    longest = min(_LAGS, count // 4)
     caption = (
         "Of the one-step residuals; the band holds 99% of what chance gives. "
         "Correlation with an input is an effect that the "
@@ -139,13 +141,14 @@ def _correlations(fitted: Fitted, record: Record, init: int, simulator: Simulato
 
 def _horizons(fitted: Fitted, record: Record, init: int, simulator: Simulator) -> Picture:
     models = [("float model", simulator, style.FLOAT)]
-    if (graph := fitted.baseline_graph()) and graph.memory + 8 < record.lengths.max():
+    if (graph := fitted.baseline_graph()) and graph.memory + _FEWEST_ANALYSED_ROWS < record.lengths.max():
         models.append(("linear baseline", Simulator(graph), style.BASELINE))
         init = max(init, graph.memory)
     horizons = [ahead for ahead in _HORIZONS if ahead == 1 or 4 * ahead <= record.lengths.max() - init]
 
     def error(model: Simulator, ahead: int | None) -> Floats:
-        schedule = Schedule.of(record, init, ahead, stride=1 + (ahead or 0) * len(record) // 200_000)
+        stride = 1 + ahead * len(record) // _PREDICTED_SAMPLES if ahead else 1
+        schedule = Schedule.of(record, init, ahead, stride=stride)
         return rmse(model.run(record, schedule).y, record.y[schedule.scored])
 
     outputs = fitted.outputs[:MOST_SIGNALS]
@@ -154,13 +157,20 @@ def _horizons(fitted: Fitted, record: Record, init: int, simulator: Simulator) -
     )
     with drawing(picture, 1, len(outputs), row_height=1.9) as (axes,):
         for label, model, look in models:
-            errors, free = np.array([error(model, ahead) for ahead in horizons]), error(model, None)
+            errors = np.array([error(model, ahead) for ahead in horizons])
+            free = error(model, None)
             for channel, ax in enumerate(axes):
                 ax.semilogx(horizons, errors[:, channel], marker="o", markersize=2.5, label=label, **look)
-                ax.plot(2.5 * horizons[-1], free[channel], marker="D", markersize=4, color=look["color"])
+                ax.plot(
+                    _FREE_RUN_PLACE * horizons[-1],
+                    free[channel],
+                    marker="D",
+                    markersize=4,
+                    color=look["color"],
+                )
         ticks = [ahead for ahead in (1, 10, 100, 1000) if ahead <= horizons[-1]]
         for signal, ax in zip(outputs, axes, strict=True):
-            ax.set_xticks([*ticks, 2.5 * horizons[-1]], [*map(str, ticks), "free"])
+            ax.set_xticks([*ticks, _FREE_RUN_PLACE * horizons[-1]], [*map(str, ticks), "free"])
             ax.minorticks_off()
             ax.set(xlabel="samples ahead", ylabel=axis_label(signal), ylim=(0, None))
     return picture

@@ -1,5 +1,6 @@
 """Each family's own pictures. A family registers a function for the type of its fitted form."""
 
+import math
 from functools import singledispatch
 
 import numpy as np
@@ -27,7 +28,7 @@ family_pictures.register(Cascades, cascade_pictures)
 
 @family_pictures.register
 def _memberships(form: Rules, fitted: Fitted) -> list[Picture]:
-    shown = list(enumerate(form.premises))[:: -(-len(form.premises) // MOST_SIGNALS)]
+    shown = list(enumerate(form.premises))[:: math.ceil(len(form.premises) / MOST_SIGNALS)]
     caption = "Each rule's sets" + (
         ", with the band between their upper and lower memberships." if len(form.spreads) > 1 else "."
     )
@@ -98,10 +99,10 @@ def _term_sizes(form: Equations, fitted: Fitted) -> list[Picture]:
             for term in terms
             if term.factors
         }
-        if largest := sorted((item for item in sizes.items() if item[1] > 0), key=lambda item: -item[1])[
-            :_MOST_TERMS
-        ]:
-            charts.append((signal, largest))
+        varying = [(label, size) for label, size in sizes.items() if size > 0]
+        varying.sort(key=lambda item: -item[1])
+        if varying:
+            charts.append((signal, varying[:_MOST_TERMS]))
     if not charts:
         return []
     caption = (
@@ -110,9 +111,8 @@ def _term_sizes(form: Equations, fitted: Fitted) -> list[Picture]:
     picture = Picture(
         "Sizes of the terms", f"{caption} In a slow plant a small term adds up over many steps."
     )
-    with drawing(
-        picture, len(charts), 1, row_height=0.3 + 0.16 * max(len(largest) for _, largest in charts)
-    ) as axes:
+    most_bars = max(len(largest) for _, largest in charts)
+    with drawing(picture, len(charts), 1, row_height=0.3 + 0.16 * most_bars) as axes:
         for (signal, largest), (ax,) in zip(charts, axes, strict=True):
             labels, values = zip(*reversed(largest), strict=True)
             ax.barh(

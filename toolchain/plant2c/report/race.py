@@ -1,37 +1,58 @@
 """The picture of a race: error against cost."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
-from plant2c.models.fitted import Fitted
+from plant2c.models.fitted import Fitted, Standing
 from plant2c.report import drawing as style
 from plant2c.report.drawing import Picture, drawing
+from plant2c.targets.cores import CORES
+
+_FLASH = 0  # places in a standing's cost
+_WORK = 2
+_SMALLEST_ERROR = 1e-9  # so that an exact model has a place on a logarithmic axis
+_TICKS = 5
 
 
 def race_pictures(fitted: Fitted) -> list[Picture]:
-    if not fitted.leaderboard:
+    board = fitted.leaderboard
+    if not board:
         return []
     deviations = [signal.deviation for signal in fitted.outputs]
+    is_avr = board.target in CORES and CORES[board.target].architecture == "avr"
+    labels = {_FLASH: "flash [bytes]", _WORK: "cycles" if is_avr else "instructions"}
     caption = (
         "Each model's held-out error, over the output's deviation, "
-        f"and its cost on {fitted.leaderboard.target}. The chosen one is ringed."
+        f"and its cost on {board.target}. The chosen one is ringed."
     )
     picture = Picture("Error against cost", caption)
     with drawing(picture, 1, 2, row_height=2.2) as (axes,):
-        for ax, place, label in zip(axes, (0, 2), ("flash [bytes]", "instructions"), strict=True):
-            for standing in fitted.leaderboard.standings:
+        for ax, (place, label) in zip(axes, labels.items(), strict=True):
+            for standing in board.standings:
                 if standing.cost:
-                    point = (
-                        standing.cost[place],
-                        100 * np.exp(np.log(np.divide(standing.rmse, deviations) + 1e-9).mean()),
-                    )
-                    ax.loglog(*point, "o", color=style.FLOAT["color"], markersize=4)
-                    ax.annotate(standing.label, point, xytext=(6, 3), textcoords="offset points", fontsize=7)
-                    if standing.outcome == "chosen":
-                        ax.plot(*point, "o", color=style.INTEGER["color"], fillstyle="none", markersize=10)
+                    _mark(ax, standing, standing.cost[place], deviations)
             ax.margins(0.25)
             ax.set(xlabel=label, ylabel="error [%]")
-            for axis, ends in ((ax.xaxis, ax.get_xlim()), (ax.yaxis, ax.get_ylim())):
-                axis.set_ticks([float(f"{tick:.2g}") for tick in np.geomspace(ends[0], ends[1], 7)[1:-1]])
-                axis.set_major_formatter("{x:g}")
+            _set_plain_ticks(ax.xaxis, *ax.get_xlim())
+            _set_plain_ticks(ax.yaxis, *ax.get_ylim())
             ax.minorticks_off()
     return [picture]
+
+
+def _mark(ax: Any, standing: Standing, cost: int, deviations: Sequence[float]) -> None:
+    """With several outputs, the error is their geometric mean."""
+    shares = np.divide(standing.rmse, deviations) + _SMALLEST_ERROR
+    point = cost, 100 * np.exp(np.log(shares).mean())
+    ax.loglog(*point, "o", color=style.FLOAT["color"], markersize=4)
+    ax.annotate(standing.label, point, xytext=(6, 3), textcoords="offset points", fontsize=7)
+    if standing.outcome == "chosen":
+        ax.plot(*point, "o", color=style.INTEGER["color"], fillstyle="none", markersize=10)
+
+
+def _set_plain_ticks(axis: Any, low: float, high: float) -> None:
+    """A logarithmic axis over less than a decade would have none."""
+    inside = np.geomspace(low, high, _TICKS + 2)[1:-1]
+    axis.set_ticks([float(f"{tick:.2g}") for tick in inside])
+    axis.set_major_formatter("{x:g}")
