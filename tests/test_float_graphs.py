@@ -17,7 +17,9 @@ from plant2c.floating.lower import lower
 from plant2c.floating.program import FloatProgram, Port, RawInput
 from plant2c.graph import expressions
 from plant2c.graph.functions import FUNCTIONS
+from plant2c.graph.ranges import EVERYTHING
 from plant2c.graph.simulate import Simulator
+from plant2c.interop.casadi_function import graph_function
 from plant2c.parts.float32 import Float32Model
 from plant2c.parts.selftest import selftest_files
 from plant2c.targets.cores import BUNDLED_CORES, CORES, HOST
@@ -114,7 +116,7 @@ def test_the_c_is_clean_under_warnings_and_sanitizers_and_where_products_may_be_
 def test_a_function_is_within_a_few_roundings_of_numpy(name):
     function = FUNCTIONS[name]
     builder = Builder()
-    result = builder.compute(applied(builder, function, builder.add(RawInput(0)), None), "result")
+    result = builder.compute(applied(builder, function, builder.add(RawInput(0)), EVERYTHING), "result")
     port = Port("x", "", Span(0, 1), Span(0, 1), 0, 0, 1)
     program = FloatProgram((port,), (port,), 0, tuple(builder.nodes), (), (result,))
     largest = 3 if function.period else 37
@@ -135,7 +137,7 @@ def physical_step(x, u, library, select, divide, matrix):
     return [0.9 * x[0] + 30 + select(u, 0.5, mixed[0], -heat), 0.1 * mixed[1] + library("floor", u) / 64]
 
 
-def test_expressions_match_their_formula_and_every_core_matches_the_reference():
+def physical_graph():
     inputs = [Signal.describe("u", np.array([-2.0, 2.0]))]
     outputs = [Signal.describe("y", np.array([250.0, 350.0]))]
     step = expressions.Step(inputs, outputs)
@@ -151,7 +153,11 @@ def test_expressions_match_their_formula_and_every_core_matches_the_reference():
         lambda a, b: step.stack(a) @ b,
     )
     state.advance(symbolic)
-    graph = step.finish(memory=0)
+    return step.finish(memory=0)
+
+
+def test_expressions_match_their_formula_and_every_core_matches_the_reference():
+    graph = physical_graph()
     record = random_record(graph, 100, np.random.default_rng(0))
 
     for compensated in (False, True):
@@ -170,3 +176,14 @@ def test_expressions_match_their_formula_and_every_core_matches_the_reference():
             )
             x = np.clip(plain, [200, -0.9], [400, 0.9])
     assert faults(part, record, BUNDLED_CORES) == [None] * len(BUNDLED_CORES)
+
+
+def test_casadi_has_every_kind_of_expression():
+    graph = physical_graph()
+    step = graph_function(graph, clamps=True)
+    rng = np.random.default_rng(0)
+    for state, u in zip(
+        rng.uniform([200, -0.9], [400, 0.9], (20, 2)), rng.uniform(-5, 5, (20, 1)), strict=True
+    ):
+        for ours, theirs in zip(Simulator(graph).step(state, u), step(state, u), strict=True):
+            np.testing.assert_allclose(theirs.full().ravel(), ours, rtol=1e-12)

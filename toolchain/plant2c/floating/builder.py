@@ -1,12 +1,12 @@
 """Collecting the nodes of a float32 graph, and rounding exact numbers for it."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
 from plant2c.data.signals import Span
 from plant2c.errors import CheckError
@@ -19,13 +19,23 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 def single(value: float | Fraction) -> float:
     """The nearest float32, and never a negative zero."""
-    if not abs(value) <= _LARGEST:
+    return singles(float(value))[0]
+
+
+def singles(values: ArrayLike) -> tuple[float, ...]:
+    """Likewise each number of an array, in C order."""
+    if not (np.abs(values) <= _LARGEST).all():
         raise CheckError("the model has a number that is beyond the range of float32")
-    return float(np.float32(float(value))) + 0.0
+    return tuple((np.ravel(values).astype(np.float32) + np.float32(0)).tolist())
 
 
-def singles(values: Iterable[float]) -> tuple[float, ...]:
-    return tuple(map(single, values))
+def is_far_from_zero(span: Span) -> bool:
+    """Then counting from the middle gains digits, and subtracting the middle loses none."""
+    return min(abs(span.low), abs(span.high)) > span.width
+
+
+def value_of(node: int) -> Polynomial:
+    return {(node,): Fraction(1)}
 
 
 def single_span(low: float | Fraction, high: float | Fraction) -> Span:

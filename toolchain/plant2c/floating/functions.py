@@ -5,6 +5,7 @@ other is fitted as far out as it changes.
 """
 
 import math
+from bisect import bisect_right
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
@@ -16,9 +17,10 @@ from numpy.polynomial import chebyshev, polynomial
 from plant2c.data.signals import Span
 from plant2c.fixed import algebra
 from plant2c.fixed.algebra import Polynomial
-from plant2c.floating.builder import Builder, single, singles
+from plant2c.floating.builder import Builder, single, singles, value_of
 from plant2c.floating.program import SPLINE_DEGREE, Clamp, Select, Spline, Unary, Watch
 from plant2c.graph.functions import Function
+from plant2c.graph.ranges import Interval
 
 _SMALLEST = 2.0**-126  # the smallest normal float32
 _LARGEST = 2.0**126  # its inverse
@@ -38,24 +40,19 @@ class _Piece:
     row: tuple[float, ...]
 
 
-def applied(builder: Builder, function: Function, operand: int, reach: Span | None) -> Polynomial:
-    """The function of a node. If its `reach` is known, the pieces beyond that are left out."""
+def applied(builder: Builder, function: Function, operand: int, reach: Interval) -> Polynomial:
+    """The function of a node. The pieces beyond the node's `reach` are left out."""
     if function.name == "floor":
-        return _value(builder.add(Unary("floor", operand, name="whole")))
+        return value_of(builder.add(Unary("floor", operand, name="whole")))
     if function.period:
         return _periodic(builder, function, function.period, operand)
     if function.doubling:
         return _by_octaves(builder, function, *function.doubling, operand)
     pieces = _pieces(function, _breaks(function))
-    if reach:
-        first = max(sum(piece.span.low <= reach.low for piece in pieces) - 1, 0)
-        last = sum(piece.span.low <= reach.high for piece in pieces)
-        pieces = pieces[first : max(last, first + 1)]
-    return _value(_spline(builder, function, operand, pieces))
-
-
-def _value(node: int) -> Polynomial:
-    return {(node,): Fraction(1)}
+    inner_breaks = [piece.span.low for piece in pieces[1:]]
+    first = bisect_right(inner_breaks, reach.low)
+    last = bisect_right(inner_breaks, reach.high)
+    return value_of(_spline(builder, function, operand, pieces[first : last + 1]))
 
 
 def _spline(builder: Builder, function: Function, operand: int, pieces: tuple[_Piece, ...]) -> int:
@@ -73,7 +70,7 @@ def _periodic(builder: Builder, function: Function, period: float, operand: int)
     leading = math.ldexp(round(math.ldexp(mantissa, _PERIOD_BITS)), exponent - _PERIOD_BITS)
     phase = builder.total("phase", (1, operand), (-leading, turns), (single(leading - period), turns))
     end = single(0.51 * period)  # since the turns are rounded too
-    return _value(_spline(builder, function, phase, _pieces(function, (-end, 0.0, end))))
+    return value_of(_spline(builder, function, phase, _pieces(function, (-end, 0.0, end))))
 
 
 def _by_octaves(builder: Builder, function: Function, gain: float, offset: float, operand: int) -> Polynomial:
@@ -88,21 +85,21 @@ def _by_octaves(builder: Builder, function: Function, gain: float, offset: float
         steps = builder.compute({(steps,): Fraction(1, octaves)}, "steps")
         steps = builder.add(Unary("floor", steps, name="whole_steps"))
     shrink = _power_of_two(builder, {(steps,): Fraction(-octaves)})
-    mantissa = builder.compute(algebra.product(Fraction(1), [_value(x), shrink]), "mantissa")
+    mantissa = builder.compute(algebra.product(Fraction(1), [value_of(x), shrink]), "mantissa")
     reduced = _spline(builder, function, mantissa, _pieces(function, (1.0, 2.0**octaves)))
     if gain == 1:
         value = {(reduced,): Fraction(1), (steps,): Fraction(offset)}
     else:
-        value = algebra.product(Fraction(1), [_value(reduced), _power_of_two(builder, _value(steps))])
+        value = algebra.product(Fraction(1), [value_of(reduced), _power_of_two(builder, value_of(steps))])
     if function.domain[0] >= _SMALLEST:
         return value
     result = builder.compute(value, f"{function.name}_positive")
     at_zero = builder.compute(algebra.plus({}, Fraction(float(function(0.0)))), "at_zero")
-    return _value(builder.add(Select(operand, "<", x, at_zero, result, name=f"{function.name}_value")))
+    return value_of(builder.add(Select(operand, "<", x, at_zero, result, name=f"{function.name}_value")))
 
 
 def _power_of_two(builder: Builder, exponent: Polynomial) -> Polynomial:
-    return _value(builder.add(Unary("power_of_two", builder.compute(exponent, "exponent"), name="power")))
+    return value_of(builder.add(Unary("power_of_two", builder.compute(exponent, "exponent"), name="power")))
 
 
 def _breaks(function: Function) -> tuple[float, ...]:
@@ -140,7 +137,7 @@ def _halved(function: Function, span: Span, halvings: int) -> list[_Piece]:
     x = np.linspace(span.low, span.high, _CHECKED_POINTS)
     error = np.abs(polynomial.polyval((x - origin) * gain, coefficients) - function(x)).max()
     if error <= max(_ACCURACY * np.abs(function(x)).max(), _SMALLEST):
-        return [_Piece(span, (origin, gain, *singles(reversed(coefficients))))]
+        return [_Piece(span, (origin, gain, *singles(coefficients[::-1])))]
     assert halvings > 0, f"{function} is not smooth near {middle}: it needs a definition"
     halves = Span(span.low, middle), Span(middle, span.high)
     return [piece for half in halves for piece in _halved(function, half, halvings - 1)]

@@ -1,10 +1,10 @@
 """The statements for the nodes of a float32 graph that need neither the state nor the caller's signals."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from plant2c.emit.text import Names, Statement, listed, single_literal
+from plant2c.emit.text import Identifiers, Statement, listed, single_literal
 from plant2c.floating.program import (
     SPLINE_ROW,
     FloatProgram,
@@ -36,19 +36,20 @@ class Array:
     row_length: int
 
 
-@dataclass
 class Constants:
     """The arrays of one C file, which its functions share."""
 
-    prefix: str
-    arrays: dict[tuple[float, ...], Array] = field(default_factory=dict)
-    _names: Names = field(default_factory=Names)
+    def __init__(self, prefix: str, taken: Iterable[str]) -> None:
+        """`taken` are the names that the file's template gives out itself, after the prefix."""
+        self.prefix = prefix
+        self.identifiers = Identifiers(f"{prefix}_{name}" for name in taken)
+        self.arrays: dict[tuple[float, ...], Array] = {}
 
     def add(self, stem: str, values: Sequence[float], note: str = "", row_length: int = _ROW_LENGTH) -> str:
         """The name of an array with these values."""
         key = tuple(values)
         if key not in self.arrays:
-            name = self._names.claim(f"{self.prefix}_{stem}")
+            name = self.identifiers.claim(f"{self.prefix}_{stem}")
             if row_length > SPLINE_ROW:
                 row_length = _ROW_LENGTH
             self.arrays[key] = Array(name, note, list(map(single_literal, values)), row_length)
@@ -57,7 +58,7 @@ class Constants:
 
 class Arithmetic:
     def __init__(
-        self, program: FloatProgram, texts: dict[int, str], names: Names, constants: Constants
+        self, program: FloatProgram, texts: dict[int, str], names: Identifiers, constants: Constants
     ) -> None:
         """`texts` has an expression for each node that is defined so far."""
         self._nodes = program.nodes

@@ -7,13 +7,16 @@ from plant2c.emit.floats.arithmetic import Constants
 from plant2c.emit.floats.step import Access, Body
 from plant2c.emit.source import MEANINGS
 from plant2c.emit.state import History, advance, suits_a_ring
-from plant2c.emit.text import Names, Statement, check_name, render, runtime_files
+from plant2c.emit.text import Identifiers, Statement, check_name, render, runtime_files
 from plant2c.floating.program import Feedback, FloatProgram, Network, Past
 from plant2c.graph.ops import Status
 
+# What templates/float/NAME.c.jinja names itself, after the export's name.
+_OWN_NAMES = ("u_mean", "y_mean", "gates", "believes", "advance", "step", "observe", "init", "init_at")
+
 
 def histories_of(program: FloatProgram) -> list[History]:
-    names = Names()
+    names = Identifiers()
     taps = Counter(op.line for op in program.nodes if isinstance(op, Past))
     return [
         History(names.claim(line.name), line.depth, suits_a_ring(line.depth, taps[index]))
@@ -32,7 +35,7 @@ def float_files(program: FloatProgram, name: str, description: Sequence[str] = (
     """By path within an export."""
     check_name(name)
     histories = histories_of(program)
-    constants = Constants(name)
+    constants = Constants(name, _OWN_NAMES)
 
     def past(op: Past) -> str:
         return histories[op.line].word(op.lag)

@@ -6,13 +6,13 @@ from typing import assert_never
 
 from plant2c.data.signals import Span
 from plant2c.emit.floats.arithmetic import Arithmetic, Constants, Paragraph
-from plant2c.emit.text import Names, Statement, single_literal
+from plant2c.emit.text import Identifiers, Statement, single_literal
 from plant2c.floating import program as ops
 from plant2c.floating.program import FloatProgram, Port, Watch, needed, operands
 from plant2c.graph.ops import Status
 
 # The functions' own arguments and variables.
-_RESERVED = ("s", "u", "y", "x", "i", "y_measured", "y_rest", "status")
+_RESERVED = ("s", "u", "y", "x", "i", "y_measured", "y_rest", "status", "given", "values", "next_x")
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,7 @@ class Body:
         self._access = access
         self._name = constants.prefix
         self._reports = access.purpose == "step"
-        self._names = Names()
-        for name in _RESERVED:
-            self._names.claim(name)
+        self._names = Identifiers(_RESERVED, constants.identifiers)
         self.texts: dict[int, str] = {}
         """An expression for each node that is computed."""
         self._arithmetic = Arithmetic(program, self.texts, self._names, constants)
@@ -54,7 +52,7 @@ class Body:
             self.texts[node] = text
             return []
         name = self.texts[node] = self._names.claim(op.name)
-        heading = [Statement(f"/* {op.note} */")] if op.note else []
+        heading = [Statement.remark(op.note)] if op.note else []
         return heading + self._statements(op, name, node in self._used)
 
     def _without_statements(self, op: ops.Op) -> str | None:
