@@ -3,6 +3,7 @@
 #define P2C_FLOAT_H
 
 #include <float.h>
+#include <stdbool.h>
 
 #include "p2c_base.h"
 
@@ -36,6 +37,17 @@ static inline float p2c_multiply(float a, float b)
     volatile float product = a * b;
 #endif
     return product;
+}
+
+/* Neither NaN nor infinite. It looks at the bits, since some compilers assume by default that there is no NaN. */
+static inline bool p2c_is_number(float value)
+{
+    union {
+        float value;
+        uint32_t bits;
+    } number;
+    number.value = value;
+    return (number.bits & UINT32_C(0x7F800000)) != UINT32_C(0x7F800000);
 }
 
 /* exp(-x) for x >= 0, to two parts in a million. */

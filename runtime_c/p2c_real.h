@@ -1,6 +1,6 @@
-/* The numbers of p2c_mpc.h, which defines the sizes first, and their conversion from and to words.
+/* The numbers of the controller, whose sizes are defined first, and their conversion from and to words.
  *
- * A real has 20 fraction bits, or is a float. Every sum of products is accumulated exactly and then held within 256,
+ * A real has 20 fraction bits, or is a float. Every sum of products is accumulated exactly and then saturated at 256,
  * so that a few such can be added without overflow.
  */
 #ifndef P2C_REAL_H
@@ -28,25 +28,25 @@
 /* Times the mantissa, over 2 to the power of the shift. */
 typedef struct {
     int32_t mantissa;
-    uint8_t shift;
+    uint_least8_t shift;
 } p2c_scale_t;
 
-P2C_INLINE int32_t p2c_word_within(int64_t x, int32_t low, int32_t high)
+P2C_INLINE int32_t p2c_clamp_word(int64_t x, int32_t low, int32_t high)
 {
     return (x < low) ? low : ((x > high) ? high : (int32_t)x);
 }
 
-static int32_t p2c_word(int64_t x)
+static int32_t p2c_saturate_word(int64_t x)
 {
-    return p2c_word_within(x, -INT32_MAX, INT32_MAX);
+    return p2c_clamp_word(x, -INT32_MAX, INT32_MAX);
 }
 
-static int64_t p2c_scaled(int32_t x, p2c_scale_t scale)
+static int64_t p2c_scaled(int32_t x, const P2C_ROM p2c_scale_t *scale)
 {
-    return (((int64_t)x * scale.mantissa) + ((INT64_C(1) << scale.shift) >> 1)) >> scale.shift;
+    return (((int64_t)x * scale->mantissa) + ((INT64_C(1) << scale->shift) >> 1)) >> scale->shift;
 }
 
-P2C_INLINE p2c_real_t p2c_within(p2c_real_t x, p2c_real_t low, p2c_real_t high)
+P2C_INLINE p2c_real_t p2c_clamp(p2c_real_t x, p2c_real_t low, p2c_real_t high)
 {
     return (x < low) ? low : ((x > high) ? high : x);
 }
@@ -72,14 +72,14 @@ P2C_INLINE p2c_real_t p2c_dot(const p2c_real_t *a, size_t stride, const p2c_real
     for (size_t i = 0u; i < count; i++) {
         sum += p2c_multiply(a[i * stride], b[i]);
     }
-    return p2c_within(sum, -256.0f, 256.0f);
+    return p2c_clamp(sum, -256.0f, 256.0f);
 }
 
 #define p2c_slope_dot p2c_dot
 
-P2C_INLINE p2c_real_t p2c_by(p2c_real_t a, p2c_real_t b)
+P2C_INLINE p2c_real_t p2c_real_mul(p2c_real_t a, p2c_real_t b)
 {
-    return p2c_within(p2c_multiply(a, b), -256.0f, 256.0f);
+    return p2c_clamp(p2c_multiply(a, b), -256.0f, 256.0f);
 }
 
 P2C_INLINE p2c_real_t p2c_five_eighths(p2c_real_t x)
@@ -87,7 +87,7 @@ P2C_INLINE p2c_real_t p2c_five_eighths(p2c_real_t x)
     return p2c_multiply(0.625f, x);
 }
 
-static p2c_real_t p2c_inverse(p2c_real_t x)
+static p2c_real_t p2c_reciprocal(p2c_real_t x)
 {
     return 1.0f / x;
 }
@@ -107,7 +107,7 @@ P2C_INLINE int32_t p2c_to_fixed(p2c_real_t x)
 }
 
 /* A sum of products, with its rounding already added, as a real. */
-P2C_INLINE p2c_real_t p2c_total(int64_t sum)
+P2C_INLINE p2c_real_t p2c_real_of_sum(int64_t sum)
 {
     const int32_t top = (int32_t)(sum >> 32);
     return ((top >= -0x10000) && (top < 0x10000)) ? (int32_t)(sum >> 20) : ((top < 0) ? (-256 * P2C_ONE) : (256 * P2C_ONE));
@@ -118,9 +118,9 @@ P2C_INLINE p2c_real_t p2c_five_eighths(p2c_real_t x)
     return (x >> 1) + (x >> 3);
 }
 
-P2C_ARITHMETIC p2c_real_t p2c_by(p2c_real_t a, p2c_real_t b)
+P2C_ARITHMETIC p2c_real_t p2c_real_mul(p2c_real_t a, p2c_real_t b)
 {
-    return p2c_total(p2c_product(a, b) + 0x80000);
+    return p2c_real_of_sum(p2c_product(a, b) + 0x80000);
 }
 
 P2C_ARITHMETIC p2c_real_t p2c_dot(const p2c_real_t *a, size_t stride, const p2c_real_t *b, size_t count)
@@ -130,7 +130,7 @@ P2C_ARITHMETIC p2c_real_t p2c_dot(const p2c_real_t *a, size_t stride, const p2c_
     for (size_t i = 0u; i < count; i++) {
         sum += p2c_product(a[i * stride], b[i]);
     }
-    return p2c_total(sum);
+    return p2c_real_of_sum(sum);
 }
 
 #if P2C_SHORT_MULTIPLY && (P2C_ROWS <= 28u) && (P2C_UNKNOWNS <= 28u)
@@ -152,7 +152,7 @@ P2C_SHARED p2c_real_t p2c_slope_dot(const p2c_real_t *slopes, size_t stride, con
         at += stride;
     }
     const int64_t rough = ((int64_t)high * 0x4000000) + ((int64_t)middle * 0x2000);
-    return p2c_total(rough + (int64_t)(uint32_t)(wrapped - (uint32_t)rough));
+    return p2c_real_of_sum(rough + (int64_t)(uint32_t)(wrapped - (uint32_t)rough));
 }
 
 #else
@@ -160,7 +160,7 @@ P2C_SHARED p2c_real_t p2c_slope_dot(const p2c_real_t *slopes, size_t stride, con
 #endif
 
 /* Rounded down, for x of 1/256 or more. */
-static p2c_real_t p2c_inverse(p2c_real_t x)
+static p2c_real_t p2c_reciprocal(p2c_real_t x)
 {
     int32_t left = 0x800;
     int32_t quotient = 0;
@@ -177,21 +177,21 @@ static p2c_real_t p2c_inverse(p2c_real_t x)
 
 #endif
 
-P2C_INLINE p2c_real_t p2c_held(p2c_real_t x, int16_t reach)
+P2C_INLINE p2c_real_t p2c_saturate(p2c_real_t x, int16_t bound)
 {
-    return p2c_within(x, (p2c_real_t)-reach * P2C_ONE, (p2c_real_t)reach * P2C_ONE);
+    return p2c_clamp(x, (p2c_real_t)-bound * P2C_ONE, (p2c_real_t)bound * P2C_ONE);
 }
 
 /* word - from, as a real. */
-static p2c_real_t p2c_real(int32_t word, int32_t from, p2c_scale_t scale)
+static p2c_real_t p2c_real_of_words(int32_t word, int32_t from, const P2C_ROM p2c_scale_t *scale)
 {
-    return p2c_from_fixed(p2c_word_within(p2c_scaled(p2c_word((int64_t)word - from), scale), -0x2000000, 0x2000000));
+    return p2c_from_fixed(p2c_clamp_word(p2c_scaled(p2c_saturate_word((int64_t)word - from), scale), -0x2000000, 0x2000000));
 }
 
 /* from + real, as a word. */
-static int32_t p2c_moved(int32_t from, p2c_real_t real, p2c_scale_t scale)
+static int32_t p2c_add_to_word(int32_t from, p2c_real_t real, const P2C_ROM p2c_scale_t *scale)
 {
-    return p2c_word(from + p2c_scaled(p2c_to_fixed(real), scale));
+    return p2c_saturate_word(from + p2c_scaled(p2c_to_fixed(real), scale));
 }
 
 #endif

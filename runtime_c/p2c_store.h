@@ -44,7 +44,7 @@ static void p2c_save(const unsigned char *state, size_t words, uint32_t fingerpr
     p2c_put_word(block, 3u + words, p2c_crc(block, 4u * (3u + words)));
 }
 
-static bool p2c_is_sound(const uint8_t *block, size_t size, size_t words, uint32_t fingerprint)
+static bool p2c_is_valid_block(const uint8_t *block, size_t size, size_t words, uint32_t fingerprint)
 {
     return (size >= (4u * (words + 4u))) && (p2c_get_word(block, 0u) == P2C_STORE_MAGIC)
         && (p2c_get_word(block, 1u) == (uint32_t)P2C_STORE_VERSION) && (p2c_get_word(block, 2u) == fingerprint)

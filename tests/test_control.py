@@ -26,7 +26,7 @@ from random_graphs import lowered
 pytestmark = pytest.mark.usefixtures("_quick_exports")
 
 SAVED = Path(__file__).with_name("saved")
-BOX = {"u_min": -0.9, "u_max": 0.8, "rate": 0.1, "target": "host"}
+BOX = {"u_min": -0.9, "u_max": 0.8, "rate": 0.1, "u_safe": 0, "target": "host"}
 
 
 def bent(y, u, k):

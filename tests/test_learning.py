@@ -129,11 +129,11 @@ def test_spare_lags_do_not_wander_into_instability(tmp_path_factory, trouble):
 
 def test_a_model_without_its_own_data_gets_the_same_dead_zone(exported, tmp_path):
     def calm(model, name):
-        return plant2c.export(model, tmp_path / name, learn=True, target="host").program.calm[0]
+        return plant2c.export(model, tmp_path / name, learn=True, target="host").program.dead_zone[0]
 
     with on_the_host(exported("narx")) as learn:
         learnt = learn(*log(12_000, 2, gain=1.4))[2].model()
-    usual = ExportFolder(exported("narx")).open().model.program.calm[0]
+    usual = ExportFolder(exported("narx")).open().model.program.dead_zone[0]
     found = calm(exported("narx", data=False) / "model.json", "no data"), calm(learnt, "learnt")
     assert found == pytest.approx((usual, usual), rel=0.3)
 
@@ -233,7 +233,9 @@ int main(void)
         block[i] ^= 4u;
     }
     is_right &= revived.rules == 0u && observer_restore(&revived, block, sizeof block);
-    return !(is_right && !memcmp(&state, &revived, sizeof state) && !observer_selftest() && !tsk_selftest());
+    static uint8_t again[OBSERVER_SAVED_SIZE];
+    observer_save(&revived, again);
+    return !(is_right && !memcmp(block, again, sizeof again) && !observer_selftest() && !tsk_selftest());
 }
 """
 

@@ -223,6 +223,11 @@ controlling = _together(
     ),
     click.option("--u-max", type=Numbers(float), help="The highest, likewise."),
     click.option("--rate", type=Numbers(float), help="The largest change per sample."),
+    click.option(
+        "--u-safe",
+        type=Numbers(float),
+        help="The move after a lasting sensor fault.  [default: off; an integrating plant needs one]",
+    ),
     click.option("--y-min", type=Numbers(float), help="Soft limits on the outputs; -inf for none."),
     click.option("--y-max", type=Numbers(float), help="Likewise."),
     click.option(

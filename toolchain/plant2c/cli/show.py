@@ -1,10 +1,12 @@
 """What the commands print."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import click
 import msgspec
 
+from plant2c.control.program import Loop
 from plant2c.data.sampling import in_words
 from plant2c.data.signals import symbols
 from plant2c.emit.manifest import Cost, Verified
@@ -51,6 +53,20 @@ def build(result: Export) -> None:
     export(result)
 
 
+def _failsafe(loop: Loop) -> str:
+    moves = []
+    for moved in loop.controller.inputs:
+        port = loop.plant.inputs[moved.channel]
+        value = round(
+            float(port.encoding.decode(moved.safe)), -math.ceil(math.log10(10 * port.encoding.scale))
+        )
+        moves.append(f"{port.name!r} goes to {value + 0.0:.6g} {port.unit}".rstrip())
+    samples = loop.controller.fault_samples
+    return (
+        f"after {samples} samples without a believable measurement, {' and '.join(moves)}; --u-safe sets that"
+    )
+
+
 def export(result: Export) -> None:
     manifest = result.manifest
     _say(f"C in {result.folder / 'src'}: {manifest.arithmetic}, {manifest.signal_type} signals")
@@ -68,6 +84,7 @@ def export(result: Export) -> None:
                 f"and an estimator's gain of {c.bias_gain:.2g}",
             ]
         )
+    rows += [["failsafe", _failsafe(part.program)] for part in result.parts if part.TITLE == "controller"]
     if manifest.data_files:
         rows.append(
             ["data", f"your measurements are in {', '.join(manifest.data_files)}; --no-data leaves them out"]

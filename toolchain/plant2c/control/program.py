@@ -5,27 +5,32 @@ the C cannot overflow.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 import numpy as np
 
 from plant2c.errors import InputError
-from plant2c.files import Document
+from plant2c.files import Document, Migration
 from plant2c.fixed.encoding import SignalBits
 from plant2c.fixed.program import Port, Program
+from plant2c.fixed.screening import Gate, gates_of
 
 FRACTION_BITS = 20
 MOVES = 5
 MAX_SIGNALS = 8
 MAX_HORIZON = 4096
+MAX_SLOPE = 8
 NO_LIMIT = 128.0
-NO_RATE = 2**31 - 1
+HIGHEST_WORD = 2**31 - 1
+NO_RATE = HIGHEST_WORD
+RECOVERY_SAMPLES = 16
+"""After a failsafe, an input takes this many samples to cross its range."""
 
-_Word = Annotated[int, msgspec.Meta(ge=-NO_RATE, le=NO_RATE)]
-_Distance = Annotated[int, msgspec.Meta(ge=1, le=NO_RATE)]
+_Word = Annotated[int, msgspec.Meta(ge=-HIGHEST_WORD, le=HIGHEST_WORD)]
+_Distance = Annotated[int, msgspec.Meta(ge=1, le=HIGHEST_WORD)]
 _Real = Annotated[float, msgspec.Meta(ge=-NO_LIMIT, le=NO_LIMIT)]
 _Move = Annotated[float, msgspec.Meta(ge=-1, le=1)]
 _Weight = Annotated[float, msgspec.Meta(ge=0, le=32)]
@@ -33,9 +38,9 @@ _Steps = Annotated[int, msgspec.Meta(ge=1, le=MAX_HORIZON)]
 
 
 def real(value: float) -> float:
-    return (
-        float(np.float32(round(min(max(value, -NO_LIMIT), NO_LIMIT) * 2**FRACTION_BITS))) / 2**FRACTION_BITS
-    )
+    """The nearest value that both the integer and the float32 solver hold exactly."""
+    counts = round(min(max(value, -NO_LIMIT), NO_LIMIT) * 2**FRACTION_BITS)
+    return float(np.float32(counts)) / 2**FRACTION_BITS
 
 
 def row_times(delay: int, stride: int, samples: int, guards: Sequence[int]) -> list[int]:
@@ -44,6 +49,8 @@ def row_times(delay: int, stride: int, samples: int, guards: Sequence[int]) -> l
 
 
 class Scale(msgspec.Struct, frozen=True, array_like=True):
+    """The factor mantissa / 2**shift."""
+
     mantissa: Annotated[int, msgspec.Meta(ge=0, le=1 << 30)]
     shift: Annotated[int, msgspec.Meta(ge=0, le=62)]
 
@@ -60,6 +67,8 @@ class Input(msgspec.Struct, frozen=True):
     centre: _Word
     low: _Word
     high: _Word
+    safe: _Word
+    """Where it goes after a lasting fault of a sensor."""
     rate: _Distance
     probe: _Distance
     """How far a move is changed, to find its slopes."""
@@ -72,10 +81,11 @@ class Input(msgspec.Struct, frozen=True):
     """Between these the gain is over half of its highest."""
     pivot: _Move
     """Where a step from outside them stops."""
-    push: tuple[_Real, ...]
+    injection_gains: tuple[_Real, ...]
+    """From each output's bias, to keep the model of an integrating plant beside it."""
 
     @property
-    def is_paced(self) -> bool:
+    def has_rate_limit(self) -> bool:
         return self.rate < NO_RATE
 
 
@@ -87,11 +97,30 @@ class Output(msgspec.Struct, frozen=True):
     to_slope: Scale
     soft_low: _Real
     soft_high: _Real
+    least_motion: _Distance
+    """In words: a rejected sensor that has moved further than this is alive, and not merely noisy."""
+
+    @property
+    def is_needed(self) -> bool:
+        """It has a weight, so the controller cannot go on without its sensor."""
+        return self.to_real.mantissa > 0
+
+
+def _from_version_1(fields: dict[str, Any]) -> None:
+    """Version 1 had no failsafe. Its folders are checked against their own C, so these values go unused."""
+    fields["nominal_slopes"] = fields.pop("usual_slopes")
+    fields["fault_samples"] = MAX_HORIZON
+    for each in fields["inputs"]:
+        each["injection_gains"] = each.pop("push")
+        each["safe"] = each["centre"]
+    for each in fields["outputs"]:
+        each["least_motion"] = 1
 
 
 class Controller(Document, frozen=True):
     FORMAT: ClassVar[str] = "plant2c controller"
-    VERSION: ClassVar[int] = 1
+    VERSION: ClassVar[int] = 2
+    MIGRATIONS: ClassVar[Mapping[int, Migration]] = {1: _from_version_1}
 
     inputs: Annotated[tuple[Input, ...], msgspec.Meta(min_length=1, max_length=MAX_SIGNALS)]
     outputs: Annotated[tuple[Output, ...], msgspec.Meta(min_length=1, max_length=MAX_SIGNALS)]
@@ -103,7 +132,7 @@ class Controller(Document, frozen=True):
     samples: Annotated[int, msgspec.Meta(ge=1, le=16)]
     guards: Annotated[tuple[Annotated[int, msgspec.Meta(ge=0)], ...], msgspec.Meta(max_length=16)]
     """Early times between the samples, in order, at which only the outputs' limits count."""
-    usual_slopes: tuple[Annotated[float, msgspec.Meta(ge=-8, le=8)], ...]
+    nominal_slopes: tuple[Annotated[float, msgspec.Meta(ge=-MAX_SLOPE, le=MAX_SLOPE)], ...]
     """By move and row, where the gain is typical. They stand in where the model is flat, or at a clamp."""
     iterations: _Steps
     settling: _Steps
@@ -113,6 +142,13 @@ class Controller(Document, frozen=True):
     softness: _Weight
     bias_gain: _Weight
     load_gain: _Weight
+    """0 unless the plant integrates."""
+    fault_samples: _Steps
+    """A measurement that is missing for this many samples in a row is a lasting fault."""
+
+    @property
+    def integrates(self) -> bool:
+        return self.load_gain > 0
 
     @property
     def horizon(self) -> int:
@@ -131,8 +167,19 @@ class Controller(Document, frozen=True):
         return MOVES * len(self.inputs)
 
     @property
-    def limits(self) -> int:
-        return 2 * self.unknowns + self.rows * bool(self.output_penalty)
+    def constraints(self) -> int:
+        """A box and a rate for each unknown, and a soft limit for each row if there are any."""
+        return 2 * self.unknowns + (self.rows if self.output_penalty else 0)
+
+
+@dataclass(frozen=True)
+class Channel:
+    """Any input of the model, as the caller gives it. A word outside low..high counts as missing."""
+
+    low: int
+    high: int
+    fallback: int
+    """It stands in until there has been a word: a move's safe value, or a disturbance's mean."""
 
 
 @dataclass(frozen=True)
@@ -144,19 +191,47 @@ class Loop:
 
     def __post_init__(self) -> None:
         c = self.controller
-        is_sound = (
-            {len(c.outputs), *(len(each.push) for each in c.inputs)} == {len(self.plant.outputs)}
+        is_consistent = (
+            {len(c.outputs), *(len(each.injection_gains) for each in c.inputs)} == {len(self.plant.outputs)}
             and self.plant.signal_bits == 32
             and max(each.channel for each in c.inputs) < len(self.plant.inputs)
-            and len(c.usual_slopes) == c.unknowns * c.rows
+            and len(c.nominal_slopes) == c.unknowns * c.rows
             and list(c.guards) == sorted(time for time in set(c.guards) if time < c.horizon)
         )
-        if not is_sound:
+        if not is_consistent:
             raise InputError("the controller does not match its model: export it again")
 
     @property
     def disturbances(self) -> list[int]:
         return sorted(set(range(len(self.plant.inputs))) - {each.channel for each in self.controller.inputs})
+
+    @property
+    def gates(self) -> list[Gate]:
+        """Stricter than the model's, since a wrong reading moves an actuator."""
+        gates = []
+        for gate, output in zip(gates_of(self.plant), self.controller.outputs, strict=True):
+            width = gate.familiar_high - gate.familiar_low
+            beyond_noise = min(2 * output.least_motion, HIGHEST_WORD)
+            jump = max(width // 8, beyond_noise)
+            familiar_jump = max(width // 2, beyond_noise)
+            gates.append(
+                replace(gate, jump=jump, familiar_jump=familiar_jump, least_motion=output.least_motion)
+            )
+        return gates
+
+    @property
+    def channels(self) -> list[Channel]:
+        """A disturbance may really jump, so it is missing only if it is well beyond its range."""
+        safe = {each.channel: each.safe for each in self.controller.inputs}
+        channels = []
+        for channel, port in enumerate(self.plant.inputs):
+            if channel in safe:
+                channels.append(Channel(-HIGHEST_WORD, HIGHEST_WORD, safe[channel]))
+            else:
+                limits = (port.low, port.high)
+                gate = Gate.of_words(limits, limits, self.signal_bits)
+                channels.append(Channel(gate.possible_low, gate.possible_high, port.mean))
+        return channels
 
     @property
     def inputs(self) -> tuple[Port, ...]:

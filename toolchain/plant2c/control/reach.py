@@ -18,14 +18,17 @@ def reach_of(fitted: Fitted, request: Request) -> tuple[Span, ...]:
     roomy = [replace(signal, limits=signal.training.widened(_FURTHEST)) for signal in fitted.outputs]
     simulator = Simulator(fitted.form.graph(fitted.inputs, roomy))
     low, high = training_ends(fitted.inputs)
-    low[request.movable], high[request.movable] = request.low, request.high
+    low[request.movable] = request.low
+    high[request.movable] = request.high
     trained = training_ends(fitted.outputs)
 
     def rests(points: Floats) -> Floats:
         return np.array([settled_outputs(simulator, u, 1e-4 * np.ptp(trained, axis=0)) for u in points])
 
     # Each input alone shows which of its ends raises an output, and so the corners that go furthest.
-    lowered, raised = (rests(np.where(np.eye(len(low)), end, (low + high) / 2)) for end in (low, high))
+    middle = (low + high) / 2
+    lowered = rests(np.where(np.eye(len(low)), low, middle))
+    raised = rests(np.where(np.eye(len(low)), high, middle))
     rises = (raised > lowered).T
     corners = rests(np.vstack([np.where(rises, high, low), np.where(rises, low, high)]))
     met = np.vstack([trained, lowered, raised, corners])

@@ -17,6 +17,8 @@ from plant2c.models.lags import whole_number
 Values = float | Sequence[float]
 
 _MOST_INPUTS = 16
+_MOST_ITERATIONS = 1000
+_HIGHEST_WEIGHT = 1e6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +27,8 @@ class ControlOptions:
     u_max: Values
     rate: Values | None = None
     """The largest change in one sample."""
+    u_safe: Values | None = None
+    """The move after a lasting sensor fault. An integrating plant must be given one."""
     y_min: Values | None = None
     y_max: Values | None = None
     disturbance: str | int | Sequence[str | int] = ()
@@ -53,6 +57,7 @@ class Request:
     low: Floats
     high: Floats
     rate: Floats
+    safe: Floats | None
     move_weight: Floats
     y_low: Floats
     y_high: Floats
@@ -61,50 +66,63 @@ class Request:
 
     @classmethod
     def of(cls, fitted: Fitted, options: ControlOptions) -> "Request":
-        inputs, outputs = len(fitted.inputs), len(fitted.outputs)
-        fixed = _disturbances(options.disturbance, fitted.inputs)
-        movable = [channel for channel in range(inputs) if channel not in fixed]
+        inputs = len(fitted.inputs)
+        outputs = len(fitted.outputs)
+        disturbances = _disturbances(options.disturbance, fitted.inputs)
+        movable = [channel for channel in range(inputs) if channel not in disturbances]
         if not movable or max(len(movable), outputs) > MAX_SIGNALS or inputs > _MOST_INPUTS:
             raise InputError(
                 f"a controller moves 1 to {MAX_SIGNALS} of up to {_MOST_INPUTS} inputs, "
                 f"for up to {MAX_SIGNALS} outputs; this would move {len(movable)}, for {outputs}"
             )
-        whole_number("the iterations", options.iterations, 1, 1000)
-        whole_number("the horizon", 1 if options.horizon is None else options.horizon, 1, MAX_HORIZON // 2)
+        whole_number("the iterations", options.iterations, 1, _MOST_ITERATIONS)
+        if options.horizon is not None:
+            whole_number("the horizon", options.horizon, 1, MAX_HORIZON // 2)
 
-        def numbers(name: str, absent: float = np.inf) -> Floats:
-            given, is_output = getattr(options, name), name.startswith("y")
+        def for_moves(option: str, given: Values | None) -> Floats:
+            values = np.ravel(np.asarray(np.inf if given is None else given, dtype=float))
+            if len(values) == inputs:
+                values = values[movable]
+            return _one_for_each(option, values, len(movable), "inputs that are moved")
+
+        def for_outputs(option: str, given: Values | None, absent: float = np.inf) -> Floats:
             values = np.ravel(np.asarray(absent if given is None else given, dtype=float))
-            values = values[movable] if not is_output and len(values) == inputs else values
-            count, side = (outputs, "outputs") if is_output else (len(movable), "inputs that are moved")
-            if len(values) not in (1, count) or np.isnan(values).any():
-                raise InputError(
-                    f"--{name.replace('_', '-')} takes one number, or one for each of the {count} {side}"
-                )
-            return np.resize(values, count)
+            return _one_for_each(option, values, outputs, "outputs")
 
-        low, high, rate, move_weight, y_high, y_weight = map(
-            numbers, ("u_min", "u_max", "rate", "move_weight", "y_max", "y_weight")
-        )
-        request = cls(
-            movable, low, high, rate, move_weight, numbers("y_min", -np.inf), y_high, y_weight, options
-        )
-        if not (
-            np.isfinite([request.low, request.high]).all()
-            and (request.low < request.high).all()
-            and (request.y_low < request.y_high).all()
-        ):
+        return cls(
+            movable=movable,
+            low=for_moves("--u-min", options.u_min),
+            high=for_moves("--u-max", options.u_max),
+            rate=for_moves("--rate", options.rate),
+            safe=None if options.u_safe is None else for_moves("--u-safe", options.u_safe),
+            move_weight=for_moves("--move-weight", options.move_weight),
+            y_low=for_outputs("--y-min", options.y_min, -np.inf),
+            y_high=for_outputs("--y-max", options.y_max),
+            y_weight=for_outputs("--y-weight", options.y_weight),
+            options=options,
+        )._checked()
+
+    def _checked(self) -> "Request":
+        are_ordered = (self.low < self.high).all() and (self.y_low < self.y_high).all()
+        if not (are_ordered and np.isfinite([self.low, self.high]).all()):
             raise InputError(
                 "each lower limit must be below its upper one, and those of the inputs must be finite"
             )
-        weights = np.r_[request.move_weight, request.y_weight]
-        if not (
-            (request.rate > 0).all() and ((weights >= 0) & (weights <= 1e6)).all() and request.y_weight.any()
-        ):
+        weights = np.r_[self.move_weight, self.y_weight]
+        are_weights = ((weights >= 0) & (weights <= _HIGHEST_WEIGHT)).all() and self.y_weight.any()
+        if not (are_weights and (self.rate > 0).all()):
             raise InputError(
                 "a rate must be above zero, weights from 0 to a million, and some output's weight above zero"
             )
-        return request
+        if self.safe is not None and ((self.safe < self.low) | (self.safe > self.high)).any():
+            raise InputError(
+                "--u-safe must lie within --u-min and --u-max, which the controller never leaves"
+            )
+        return self
+
+    @property
+    def has_output_limits(self) -> bool:
+        return bool(np.isfinite([self.y_low, self.y_high]).any())
 
     @property
     def centre(self) -> Floats:
@@ -115,24 +133,31 @@ class Request:
         return (self.high - self.low) / 2
 
 
+def _one_for_each(option: str, values: Floats, count: int, signals: str) -> Floats:
+    if len(values) not in (1, count) or np.isnan(values).any():
+        raise InputError(f"{option} takes one number, or one for each of the {count} {signals}")
+    return np.resize(values, count)
+
+
 def _disturbances(given: Any, inputs: Sequence[Signal]) -> set[int]:
     names = [signal.name for signal in inputs]
-    wanted = (
-        [given]
-        if given in names or isinstance(given, int)
-        else given.split(",")
-        if isinstance(given, str)
-        else list(given)
-    )
-    found = set()
-    for each in map(str, wanted):
-        matches = [c for c, name in enumerate(names) if name == each] or [
-            c for c, name in enumerate(names) if plain(name) == plain(split_unit(each)[0])
-        ]
-        matches = matches or [c for c in range(len(names)) if str(c + 1) == each.strip()]
-        if len(matches) != 1:
-            raise InputError(
-                f"the disturbance {each!r} is not one of the model's inputs: {', '.join(map(repr, names))}"
-            )
-        found.add(matches[0])
-    return found
+    if given in names or isinstance(given, int):
+        wanted = [given]
+    elif isinstance(given, str):
+        wanted = given.split(",")
+    else:
+        wanted = list(given)
+    return {_channel(str(each), names) for each in wanted}
+
+
+def _channel(wanted: str, names: Sequence[str]) -> int:
+    """By its exact name, by its name without case or unit, or by its position."""
+    exact = [channel for channel, name in enumerate(names) if name == wanted]
+    loose = [channel for channel, name in enumerate(names) if plain(name) == plain(split_unit(wanted)[0])]
+    by_position = [channel for channel in range(len(names)) if str(channel + 1) == wanted.strip()]
+    matches = exact or loose or by_position
+    if len(matches) != 1:
+        raise InputError(
+            f"the disturbance {wanted!r} is not one of the model's inputs: {', '.join(map(repr, names))}"
+        )
+    return matches[0]

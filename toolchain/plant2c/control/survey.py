@@ -25,10 +25,17 @@ PROBE = 1 / 64
 """How far a move is changed to find its slopes."""
 
 _BEYOND_TRAINING = 1.2
+"""The inputs' limits may span this many times their training range."""
 _LEVELS = np.linspace(-1, 1, 33)
+_SAMPLED_LEVELS = (-0.6, 0.0, 0.6)
 _LEAST_GAIN = 0.02
 _MOST_REVERSAL = 0.01
-_SLIGHT = 0.1
+"""Both are shares of the mean gain."""
+_SLIGHT_FEEDTHROUGH = 0.1
+"""Of a move's effect one sample later."""
+_TIME_CONSTANTS = 6
+"""After this many, a response has died away."""
+_DEVIATIONS_PER_MAD = 1.4826
 
 
 @dataclass(frozen=True)
@@ -72,37 +79,54 @@ class Survey:
 
     def _linearised(self, moves: float) -> Linearisation:
         u = self.inputs_at(moves)
-        linear = Linearisation.at(
-            self.simulator, equilibrium(self.simulator, u, self.simulator.graph.means[1]), u
-        )
-        b, d = (matrix[:, self.request.movable] * self.request.half for matrix in (linear.b, linear.d))
+        state = equilibrium(self.simulator, u, self.simulator.graph.means[1])
+        linear = Linearisation.at(self.simulator, state, u)
+        b = linear.b[:, self.request.movable] * self.request.half
+        d = linear.d[:, self.request.movable] * self.request.half
         return Linearisation(linear.a, b, linear.c / self.y_half[:, None], d / self.y_half[:, None])
 
     @cached_property
     def integrators(self) -> int:
-        poles = np.linalg.eigvals(self.linear_at(0).a)
-        is_integrator = np.abs(poles - 1) <= INTEGRATOR_TOLERANCE
-        if (worst := np.abs(poles[~is_integrator]).max(initial=0)) >= 1:
+        count, worst = _poles(self.linear_at(0))
+        if worst >= 1:
             raise CheckError(
                 f"the model is unstable in the middle of these limits, with a pole of size {worst:.4g}. "
                 f"This controller needs a stable or an integrating plant{self._remedy()}"
             )
-        if is_integrator.sum() > len(self.fitted.outputs):
+        if count > len(self.fitted.outputs):
             raise CheckError(
-                f"the model has {is_integrator.sum()} poles within {INTEGRATOR_TOLERANCE} of 1, "
+                f"the model has {count} poles within {INTEGRATOR_TOLERANCE} of 1, "
                 "and this controller takes one for each output"
             )
-        return int(is_integrator.sum())
+        return count
 
     @cached_property
     def typical(self) -> Linearisation:
         """Near the middle, where the gain is as over most of the outputs' travel: not in a dead zone."""
-        gains = np.maximum(self.senses[-1], 0)
+        gains = np.maximum(self.relative_gains[-1], 0)
         ranked = np.sort(gains)
-        usual = ranked[np.searchsorted(ranked.cumsum(), ranked.sum() / 2)]
+        weighted_median = ranked[np.searchsorted(ranked.cumsum(), ranked.sum() / 2)]
         around = np.minimum(gains[1:-1], np.minimum(gains[:-2], gains[2:]))
-        is_typical = around >= min(usual / 2, around.max())
-        return self.linear_at(min(_LEVELS[1:-1][is_typical].tolist(), key=abs))
+        is_typical = around >= min(weighted_median / 2, around.max())
+        for level in sorted(_LEVELS[1:-1][is_typical].tolist(), key=abs):
+            if self._is_representative(self.linear_at(level)):
+                return self.linear_at(level)
+        raise CheckError(
+            "wherever its gain is typical, the model is unstable or its integrators differ from those in the "
+            "middle of these limits. This controller needs a stable or an integrating plant"
+        )
+
+    @cached_property
+    def samples_across(self) -> list[Linearisation]:
+        """From low, middle and high inputs."""
+        return [each for each in map(self.linear_at, _SAMPLED_LEVELS) if self._is_representative(each)]
+
+    def _is_representative(self, linear: Linearisation) -> bool:
+        """A kink, such as that of friction, can give the slopes at one point poles that the plant lacks."""
+        count, worst = _poles(linear)
+        if worst >= 1:
+            return False
+        return not self.integrators or count == self.integrators
 
     @cached_property
     def response(self) -> Floats:
@@ -112,42 +136,44 @@ class Survey:
         """To a small step, until the poles that are not integrators' have died away."""
         sizes = np.sort(np.abs(np.linalg.eigvals(linear.a)))
         slowest = min(sizes[: len(sizes) - self.integrators].max(initial=0), 1 - INTEGRATOR_TOLERANCE)
-        return linear.step_response(
-            min(self.simulator.graph.memory + 64 + int(6 / (1 - slowest)), MAX_HORIZON)
-        )
+        length = self.simulator.graph.memory + 64 + int(_TIME_CONSTANTS / (1 - slowest))
+        return linear.step_response(min(length, MAX_HORIZON))
 
     @cached_property
-    def _push_length(self) -> int:
+    def _pulse_length(self) -> int:
         """The samples in which an integrating plant gets a quarter of the way across, at its fastest."""
-        responses = (self._response_of(self.linear_at(level)) for level in (-0.6, 0, 0.6))
-        return 1 + min(
-            int(np.argmax(np.r_[np.abs(each).max(axis=(1, 2))[:-1] > 0.25, True])) for each in responses
-        )
+        distances = [np.abs(self._response_of(each)).max(axis=(1, 2)) for each in self.samples_across]
+        return 1 + min(int(np.argmax(np.r_[distance[:-1] > 0.25, True])) for distance in distances)
 
     @cached_property
     def lead(self) -> bool:
         """Whether a move has next to no effect within its own sample, anywhere in the stored data."""
-        record, simulator, effects = self.fitted.record(), self.simulator, np.zeros(2)
-        state, every = simulator.rest(record.u[0], record.y[0]), max(len(record) // 200, 1)
+        record = self.fitted.record()
+        simulator = self.simulator
+        state = simulator.rest(record.u[0], record.y[0])
+        every = max(len(record) // 200, 1)
+        effect_now = 0.0
+        effect_later = 0.0
         nudge = 0.02 * (self.inputs_at(np.linspace(1, 0.7, len(self.request.movable))) - self.inputs_at(0))
         for row, (u, y) in enumerate(zip(record.u, record.y, strict=True)):
             if row % every == 0:
-                now, following = zip(*(simulator.step(state, moved) for moved in (u, u + nudge)), strict=True)
-                later = [simulator.step(each, u)[0] for each in following]
-                effects += [np.square((pair[1] - pair[0]) / self.y_half).sum() for pair in (now, later)]
+                y_plain, state_plain = simulator.step(state, u)
+                y_nudged, state_nudged = simulator.step(state, u + nudge)
+                later = simulator.step(state_nudged, u)[0] - simulator.step(state_plain, u)[0]
+                effect_now += np.square((y_nudged - y_plain) / self.y_half).sum()
+                effect_later += np.square(later / self.y_half).sum()
             state = simulator.step(state, u, y)[1]
-        return bool(effects[0] <= _SLIGHT**2 * effects[1])
+        return bool(effect_now <= _SLIGHT_FEEDTHROUGH**2 * effect_later)
 
-    def noise(self) -> float:
-        """The noise's deviation: what of the free run's error changes from sample to sample."""
+    def noise(self) -> Floats:
+        """Each output's noise: what of the free run's error changes from sample to sample."""
         if self.fitted.excerpt.synthetic:
-            return float(np.mean(self.fitted.validation.rmse / self.y_half))
+            return np.array(self.fitted.validation.rmse) / self.y_half
         record = self.fitted.record()
         schedule = Schedule.of(record, self.simulator.graph.memory)
         errors = (self.simulator.run(record, schedule).y - record.y[schedule.scored]) / self.y_half
-        return float(
-            np.max(np.median(np.abs(np.diff(errors, axis=0, prepend=0)), axis=0)) * 1.4826 / np.sqrt(2)
-        )
+        changes = np.abs(np.diff(errors, axis=0, prepend=0))
+        return np.median(changes, axis=0) * _DEVIATIONS_PER_MAD / np.sqrt(2)
 
     def steady(self, moves: Floats) -> Floats:
         """Where the outputs rest; for an integrating plant, how far they get in a while.
@@ -155,25 +181,29 @@ class Survey:
         NaN if they do not.
         """
         if self.integrators:
-            u, y = self.inputs_at(moves), self.simulator.graph.means[1]
-            push = held(u[None], y[None], np.array([self._push_length]))
-            return self.simulator.run(*push, clamps=False).y[-1] / self.y_half
+            u = self.inputs_at(moves)
+            y = self.simulator.graph.means[1]
+            pulse = held(u[None], y[None], np.array([self._pulse_length]))
+            return self.simulator.run(*pulse, clamps=False).y[-1] / self.y_half
         return self._settled(moves) / self.y_half
 
     def _settled(self, moves: Floats | float) -> Floats:
         return settled_outputs(self.simulator, self.inputs_at(moves), 1e-4 * self.y_half)
 
     @cached_property
-    def senses(self) -> Floats:
+    def relative_gains(self) -> Floats:
         """By path and level: 1 where the gain is its mean, and negative where it has turned.
 
         The paths move each input alone, and then all together. Limits that cannot be controlled are refused.
         """
         count = len(self.request.movable)
-        directions = [*np.eye(count), *[np.ones(count)] * (count > 1)]
+        directions = list(np.eye(count))
+        if count > 1:
+            directions.append(np.ones(count))
 
         def gain(point: Floats) -> Floats:
-            y, steps = self.steady(point), np.diag(np.where(point > 0, -PROBE, PROBE))
+            y = self.steady(point)
+            steps = np.diag(np.where(point > 0, -PROBE, PROBE))
             return np.transpose([(self.steady(point + step) - y) / step.sum() for step in steps])
 
         gains = np.array([gain(level * direction) for direction in directions for level in _LEVELS])
@@ -181,43 +211,52 @@ class Survey:
         with np.errstate(all="ignore"):
             projected = np.linalg.pinv(mean) @ gains if len(mean) >= count else gains @ np.linalg.pinv(mean)
             volume = np.linalg.det(projected).reshape(len(directions), -1)
-        senses = np.sign(volume) * np.abs(volume) ** (1 / projected.shape[1])
-        if np.isnan(senses).any():
+        relative_gains = np.sign(volume) * np.abs(volume) ** (1 / projected.shape[1])
+        if np.isnan(relative_gains).any():
             raise CheckError(
                 "within these limits the model does not always come to rest: "
-                f"it is unstable there, or leaves its range{self._remedy(senses)}"
+                f"it is unstable there, or leaves its range{self._remedy(relative_gains)}"
             )
-        if (np.minimum(senses, 0).mean(axis=1) < -_MOST_REVERSAL).any():
+        if (np.minimum(relative_gains, 0).mean(axis=1) < -_MOST_REVERSAL).any():
             raise CheckError(
                 "the model's steady-state gain changes sign within these limits, "
-                f"so the controller could push the wrong way{self._remedy(senses)}"
+                f"so the controller could push the wrong way{self._remedy(relative_gains)}"
             )
-        if senses[-1].mean() < _LEAST_GAIN:
+        if relative_gains[-1].mean() < _LEAST_GAIN:
             raise CheckError(
                 "within these limits the model's steady-state gain is next to nothing, "
                 "or its inputs cannot move its outputs apart"
             )
-        return senses
+        return relative_gains
 
     def steep(self, place: int) -> tuple[float, float]:
         """The moves of one input, around its highest gain, over which the gain is at least half of that."""
-        gains = np.maximum(self.senses[place], 0) ** min(len(self.request.movable), len(self.y_half))
-        peak, weak = int(gains.argmax()), np.flatnonzero(np.r_[True, gains < gains.max() / 2, True]) - 1
+        gains = np.maximum(self.relative_gains[place], 0) ** min(len(self.request.movable), len(self.y_half))
+        peak = int(gains.argmax())
+        weak = np.flatnonzero(np.r_[True, gains < gains.max() / 2, True]) - 1
         return float(_LEVELS[weak[weak < peak].max() + 1]), float(_LEVELS[weak[weak > peak].min() - 1])
 
-    def _remedy(self, senses: Floats | None = None) -> str:
+    def _remedy(self, relative_gains: Floats | None = None) -> str:
         """The widest limits with a good gain throughout or, given no gains, with a resting model."""
-        if senses is None:
+        if relative_gains is None:
             is_good = np.array([np.isfinite(self._settled(level)).all() for level in _LEVELS])
         else:
-            sides = [np.asarray((sign * senses > 5 * _LEAST_GAIN).all(axis=0)) for sign in (1, -1)]
+            sides = [np.asarray((sign * relative_gains > 5 * _LEAST_GAIN).all(axis=0)) for sign in (1, -1)]
             is_good = max(sides, key=np.count_nonzero)
         edges = np.flatnonzero(np.diff(np.r_[False, is_good, False])).reshape(-1, 2)
         first, end = max(edges.tolist(), key=lambda run: run[1] - run[0], default=(0, 0))
         if end - first < 3:
             return ". No narrower limits would work"
-        centre, half = self.request.centre, self.request.half
+        centre = self.request.centre
+        half = self.request.half
         return _advice(centre + half * _LEVELS[first], centre + half * _LEVELS[end - 1])
+
+
+def _poles(linear: Linearisation) -> tuple[int, float]:
+    """The number of integrators, and the size of the largest other pole."""
+    poles = np.linalg.eigvals(linear.a)
+    is_integrator = np.abs(poles - 1) <= INTEGRATOR_TOLERANCE
+    return int(np.count_nonzero(is_integrator)), float(np.abs(poles[~is_integrator]).max(initial=0))
 
 
 def _advice(low: Floats, high: Floats) -> str:
@@ -248,7 +287,7 @@ def _require_known_ground(fitted: Fitted, request: Request) -> None:
             inside = np.clip([request.low, request.high], *trained)
             lows, highs = np.where(inside[0] < inside[1], inside, trained)
             try:
-                _ = Survey.of(fitted, replace(request, low=lows, high=highs)).senses
+                _ = Survey.of(fitted, replace(request, low=lows, high=highs)).relative_gains
             except CheckError as error:
                 raise CheckError(f"{reason}. Kept to the data, {error}") from error
             raise CheckError(reason + _advice(lows, highs))

@@ -8,6 +8,7 @@ FLAGS = {
     Status.BREACH_PREDICTED: "with this plan, an output is predicted to pass its limit",
     Status.RATE_OVERRIDDEN: "the input was outside its limits, and moved in faster than its rate",
     Status.SETPOINT_CLAMPED: "a set point was beyond the output's range, and the limit was used",
+    Status.FAILSAFE: "a measurement has been missing for too long, so the moves are the safe ones",
 }
 
 
@@ -25,12 +26,23 @@ def controller_files(loop: Loop, name: str) -> dict[str, str]:
         "GUARDS": len(c.guards),
         "ITERATIONS": c.iterations,
         "SETTLING": c.settling,
+        "INTEGRATES": int(c.integrates),
         "LEAD": int(c.lead),
         "SOFT": int(bool(c.output_penalty)),
         "FLOAT": int(c.is_float),
     }
-    headers = ["base", "fixed", *["float"] * c.is_float, "real", "mpc"]
-    context = {"program": loop.plant, "controller": c, "sizes": sizes, "flags": FLAGS, "headers": headers}
+    headers = ["base", "fixed", "real", "screen", "problem", "admm", "tracker", "mpc"]
+    if c.is_float:
+        headers.append("float")
+    context = {
+        "channels": loop.channels,
+        "gates": loop.gates,
+        "program": loop.plant,
+        "controller": c,
+        "sizes": sizes,
+        "flags": FLAGS,
+        "headers": headers,
+    }
     files = {
         f"src/{name}_mpc{end}": render(f"mpc/NAME_mpc{end}", name=name, NAME=name.upper(), **context)
         for end in (".h", ".c")

@@ -12,14 +12,15 @@ from plant2c.graph.ops import Status
 from plant2c.learning.program import Evolution, Learning
 
 _FLAGS = {flag: meaning for flag, meaning in MEANINGS.items() if flag != Status.STATE_SATURATED} | {
-    Status.SAMPLE_REJECTED: "nothing was learnt, since a signal was beyond its range or no number",
+    Status.SAMPLE_REJECTED: "nothing was learnt, since a signal was missing or beyond its range",
     Status.RULES_FULL: "a new rule was wanted, and the nearest one was moved instead",
 }
 
 
 def learner_files(program: Learning, name: str, description: Sequence[str] = ()) -> dict[str, str]:
     check_name(name)
-    tuning, state = program.tuning, program.state_type
+    tuning = program.tuning
+    state = program.state_type
     sizes = {
         "INPUTS": len(program.inputs),
         "OUTPUTS": len(program.outputs),
@@ -37,16 +38,9 @@ def learner_files(program: Learning, name: str, description: Sequence[str] = ())
         "LOCAL": int(tuning.local),
         "GUARDED": int(tuning.guarded),
     }
-    settings = dict(zip(("upper_spread", "lower_spread"), tuning.spreads, strict=True)) | {
-        "patience": program.patience
-    }
-    settings |= {
-        field: getattr(tuning, field) for field in ("forgetting", "most_variance", "least_weight", "anchor")
-    }
-    settings |= msgspec.structs.asdict(tuning.evolution or Evolution()) | msgspec.structs.asdict(
-        tuning.interval
-    )
-    del settings["window"], settings["first_width"]
+    headers = ["base", "bytes", "float", "screen", "blend", "rls", "learn", "store"]
+    if tuning.evolution:
+        headers.append("evolve")
     context = {
         "name": name,
         "NAME": name.upper(),
@@ -55,7 +49,8 @@ def learner_files(program: Learning, name: str, description: Sequence[str] = ())
         "description": description,
         "flags": _FLAGS,
         "sizes": sizes,
-        "settings": settings,
+        "settings": _settings(program),
+        "headers": headers,
         "members": _members(state, name),
         "rule_members": _members(state["rule"].base, name),
     }
@@ -63,7 +58,27 @@ def learner_files(program: Learning, name: str, description: Sequence[str] = ())
         f"src/{name}{ending}": render(f"learner/NAME{ending}", **context)
         for ending in (".h", ".c", "_units.h")
     }
-    return files | runtime_files("bytes", "float", "learn", "store")
+    return files | runtime_files(*headers)
+
+
+def _settings(program: Learning) -> dict[str, float]:
+    """The members of p2c_config_t that are single numbers."""
+    tuning = program.tuning
+    upper_spread, lower_spread = tuning.spreads
+    settings = {
+        "upper_spread": upper_spread,
+        "lower_spread": lower_spread,
+        "adapting_samples": program.adapting_samples,
+        "forgetting": tuning.forgetting,
+        "most_variance": tuning.most_variance,
+        "least_weight": tuning.least_weight,
+        "anchor": tuning.anchor,
+        **msgspec.structs.asdict(tuning.evolution or Evolution()),
+        **msgspec.structs.asdict(tuning.interval),
+    }
+    del settings["window"]  # it is a size
+    del settings["first_width"]  # only the fit uses it
+    return settings
 
 
 def _members(layout: np.dtype[Any], name: str) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any, assert_never
 import numpy as np
 import onnx
 
+from plant2c.emit.onnx_screening import Screening
 from plant2c.emit.onnx_sheet import Sheet, Tensor
 from plant2c.fixed import program as ops
 from plant2c.fixed.interpreter import Interpreter
@@ -24,10 +25,18 @@ _POWERS_OF_TWO = 1 << np.arange(32)
 def integer_model(program: Program, name: str, facts: Mapping[str, Any]) -> onnx.ModelProto:
     sheet = _IntegerSheet(np.int64, [line.depth for line in program.lines])
     given = {source: sheet.cast(source, np.int64) for source in ("u", "y_measured", "state")}
+    screening = Screening(sheet, program, given["u"], given["y_measured"], given["state"])
     values: list[Tensor] = []
-    for op in program.nodes:
+    is_measured: dict[int, Tensor] = {}  # for each node that needs a measurement, whether that is believed
+    for node, op in enumerate(program.nodes):
+        sources = [operand for operand in ops.operands(op) if operand in is_measured]
+        if sources and not isinstance(op, ops.Feedback):
+            is_measured[node] = is_measured[sources[0]]
         match op:
+            case ops.Read("u", channel):
+                value = screening.inputs[channel]
             case ops.Read(source, channel):
+                is_measured[node] = screening.screen(channel, values[program.results[channel]])
                 value = sheet.column(given[source], channel)
             case ops.Past(line, lag):
                 value = sheet.past(given["state"], line, lag)
@@ -55,7 +64,7 @@ def integer_model(program: Program, name: str, facts: Mapping[str, Any]) -> onnx
             case ops.Clamp(source, limits):
                 value = sheet.least(sheet.greatest(values[source], limits.low), limits.high)
             case ops.Feedback(own, measured):
-                value = sheet.op("Where", sheet.is_observing, values[measured], values[own])
+                value = sheet.op("Where", is_measured[measured], values[measured], values[own])
             case _:
                 assert_never(op)
         values.append(value)
@@ -63,9 +72,10 @@ def integer_model(program: Program, name: str, facts: Mapping[str, Any]) -> onnx
     signal = _WORDS[program.signal_bits]
     stored = _WORDS[max([program.signal_bits, *(line.bits for line in program.lines)])]
     y = sheet.cast(sheet.joined([values[node] for node in program.results]), signal)
-    state = sheet.cast(
-        sheet.advanced(given["state"], [values[line.source] for line in program.lines]), stored
-    )
+    columns = screening.state
+    if program.lines:
+        columns.insert(0, sheet.advanced(given["state"], [values[line.source] for line in program.lines]))
+    state = sheet.cast(sheet.joined(columns), stored)
     initial = np.array(Interpreter(program).state, stored)
     return sheet.model(name, y, state, (len(program.inputs), len(program.outputs)), signal, initial, facts)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from plant2c.emit.counts import CountEncoder
 from plant2c.emit.scope import FileScope
 from plant2c.emit.state import fields_of
 from plant2c.emit.step import Body
@@ -9,6 +10,7 @@ from plant2c.emit.sums import HornerTables
 from plant2c.emit.text import check_name, render, runtime_files
 from plant2c.fixed.program import Network, Program
 from plant2c.fixed.proof import prove
+from plant2c.fixed.screening import gates_of
 from plant2c.graph.ops import Status
 from plant2c.targets.cores import Core
 
@@ -19,6 +21,7 @@ MEANINGS = {
     Status.OUTPUT_SATURATED: "an output stopped at the end of its range",
     Status.MEASUREMENT_CLAMPED: "a measurement was beyond its range, and the limit was used",
     Status.STATE_SATURATED: "an inner state or value stopped at the end of its range",
+    Status.SIGNAL_MISSING: "a signal was missing or unbelievable, and was not used",
 }
 
 
@@ -37,6 +40,8 @@ def source_files(program: Program, name: str, core: Core, description: Sequence[
         "sides": (("u", program.inputs), ("y", program.outputs)),
         "description": description,
         "flags": MEANINGS,
+        "gates": gates_of(program),
+        "count_encoder": CountEncoder.of,
         "fields": fields,
         "has_ring": any(field.is_ring for field in fields),
         "step": Body(file, fields, tables, resting=False),
@@ -46,7 +51,7 @@ def source_files(program: Program, name: str, core: Core, description: Sequence[
         "network_bits": networks[0].bits if networks else 0,
         "complex_taps": max(complex_taps, default=0),
     }
-    headers = ["fixed", *sorted(file.headers)]
+    headers = ["fixed", "screen", *sorted(file.headers)]
     files = {
         f"src/{name}{ending}": render(f"src/NAME{ending}", headers=headers, **context)
         for ending in (".h", ".c", "_units.h")

@@ -54,8 +54,7 @@ class Body:
         self._means = Means(self._scope)
         self._normalised: dict[int, str] = {}
         self._in_matrices: set[int] = set()
-        self.reads: set[str] = set()
-        """Which of the arguments u and y_measured it uses."""
+        self.reads_measurement = False
 
         lines = program.lines
         if resting:
@@ -116,10 +115,12 @@ class Body:
             if node in measured:
                 if node in self._used:
                     continue
-                statements = self._when_observing([n for n in self._needed([node]) if n in measured])
+                statements = self._when_observing(
+                    measured[node], [n for n in self._needed([node]) if n in measured]
+                )
             elif isinstance(op, Feedback) and not self._resting:
                 statements = self._feedback(
-                    node, op, [n for n in self._needed([op.measured]) if n in measured]
+                    node, op, measured[op.measured], [n for n in self._needed([op.measured]) if n in measured]
                 )
             else:
                 statements = self._define(node)
@@ -130,23 +131,32 @@ class Body:
                 was_brief = len(statements) == 1
         return paragraphs
 
-    def _when_observing(self, nodes: Sequence[int], last: Iterable[Statement] = ()) -> Paragraph:
+    def _when_observing(self, channel: int, nodes: Sequence[int], fed: int | None = None) -> Paragraph:
+        """Define these nodes if the channel's measurement is believed, and give it to the Feedback `fed`."""
+        name = self._file.name
         inside = [statement for node in nodes for statement in self._define(node)]
+        if fed is not None:
+            local = self._locals[fed]
+            inside.append(Statement(f"{local.text} = {self._locals[nodes[-1]].narrowed_to(local.bits)};"))
+        prediction = self.stored(
+            self._program.results[channel], self._program.signal_bits, f"{name}_signal_t"
+        )
         return [
             Statement("if (y_measured != NULL) {"),
-            *(s.indented() for s in (*inside, *last)),
+            Statement(f"    if ({name}_believes(s, {channel}u, y_measured[{channel}], {prediction})) {{"),
+            *(statement.indented().indented() for statement in inside),
+            Statement("    } else {"),
+            Statement(f"        status |= {name.upper()}_{Status.SIGNAL_MISSING.name};"),
+            Statement("    }"),
             Statement("}"),
         ]
 
-    def _feedback(self, node: int, op: Feedback, observed: Sequence[int]) -> Paragraph:
+    def _feedback(self, node: int, op: Feedback, channel: int, observed: Sequence[int]) -> Paragraph:
         name, bits = self._new_local(node)
-        *block, end = self._when_observing(observed)
         return [
             Statement("/* Advance on the measurement if there is one, and otherwise on the prediction. */"),
             Statement(f"{TYPES[bits]} {name} = {self._locals[op.own].narrowed_to(bits)};"),
-            *block,
-            Statement(f"    {name} = {self._locals[op.measured].narrowed_to(bits)};"),
-            end,
+            *self._when_observing(channel, observed, fed=node),
         ]
 
     def _new_local(self, node: int, bits: int | None = None) -> tuple[str, int]:
@@ -168,9 +178,12 @@ class Body:
     def _statements(self, node: int) -> Paragraph:
         """Those that define the node. One that is just an expression needs none."""
         match op := self._program.nodes[node]:
+            case Read(source="u"):
+                self._locals[node] = Local(f"s->u_held[{op.channel}]", self._program.signal_bits)
+                return []
             case Read():
-                self.reads.add(op.source)
-                array = "y" if self._resting and op.source == "y_measured" else op.source
+                self.reads_measurement = True
+                array = "resting_outputs" if self._resting else "y_measured"
                 self._locals[node] = Local(f"{array}[{op.channel}]", self._program.signal_bits)
                 return []
             case Feedback():  # at rest, since a step has its own form

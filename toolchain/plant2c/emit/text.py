@@ -57,6 +57,11 @@ def literal(value: float) -> str:
     return f"({value!r})" if value < 0 else repr(value)
 
 
+def int32_literal(value: int) -> str:
+    """C has no literal for the lowest one."""
+    return "INT32_MIN" if value == -(2**31) else literal(value)
+
+
 def single_literal(value: float) -> str:
     """The shortest decimal that reads back as this float32."""
     return f"{np.float32(value)!s}f"
@@ -159,7 +164,13 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
         autoescape=jinja2.select_autoescape(["html.jinja", "xml.jinja"]),
     )
-    environment.filters.update(comment=comment, literal=literal, single=single_literal, paragraph=paragraph)
+    environment.filters.update(
+        comment=comment,
+        literal=literal,
+        int32_literal=int32_literal,
+        single=single_literal,
+        paragraph=paragraph,
+    )
     return environment
 
 

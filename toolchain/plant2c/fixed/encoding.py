@@ -16,6 +16,11 @@ SignalBits = Literal[16, 32]
 _FULLEST = Fraction(31, 32)
 
 
+def missing_word(bits: int) -> int:
+    """`NAME_MISSING`. NaN encodes to it, and no number does."""
+    return -(1 << (bits - 1))
+
+
 def floor_log2(value: Fraction) -> int:
     exponent = value.numerator.bit_length() - value.denominator.bit_length()
     return exponent - (Fraction(2) ** exponent > value)
@@ -49,10 +54,20 @@ class Encoding(msgspec.Struct, frozen=True):
         return Span(self.offset - peak * self.scale, self.offset + peak * self.scale)
 
     def encode(self, values: Floats | float) -> Integers:
-        """The nearest words, ties upwards, saturating. NaN gives the lowest."""
-        half = 2 ** (self.bits - 1)
-        nearest = np.floor((np.asarray(values) - self.offset) / self.scale + 0.5)
-        return np.fmin(np.fmax(nearest, -half), half - 1).astype(np.int64)
+        """The nearest words, ties upwards, saturating. Only NaN gives the lowest."""
+        missing = missing_word(self.bits)
+        highest = -missing - 1
+        with np.errstate(over="ignore"):
+            nearest = np.floor((np.asarray(values) - self.offset) / self.scale + 0.5)
+        return np.where(np.isnan(nearest), missing, np.clip(nearest, -highest, highest)).astype(np.int64)
+
+    def encode_whole(self, value: int) -> int:
+        """As `encode`, in exact arithmetic."""
+        highest = -missing_word(self.bits) - 1
+        nearest = math.floor((value - Fraction(self.offset)) / Fraction(self.scale) + Fraction(1, 2))
+        return min(max(nearest, -highest), highest)
 
     def decode(self, words: Integers | int) -> Floats:
-        return self.offset + np.asarray(words) * self.scale
+        """The lowest word gives NaN."""
+        values = self.offset + np.asarray(words) * self.scale
+        return np.where(np.asarray(words) == missing_word(self.bits), np.nan, values)

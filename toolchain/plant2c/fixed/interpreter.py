@@ -12,6 +12,7 @@ from typing import assert_never
 import numpy as np
 
 from plant2c.errors import CheckError
+from plant2c.fixed.encoding import missing_word
 from plant2c.fixed.program import (
     CELL_FORMATS,
     DECAY,
@@ -32,11 +33,13 @@ from plant2c.fixed.program import (
     Select,
     Sum,
 )
+from plant2c.fixed.screening import Sensor, gates_of
 from plant2c.graph.layers import paired
+from plant2c.graph.ops import Status
 
 
 class _UndefinedError(Exception):
-    """A value that this call does not have: a measurement in free run, or the state in `init_at`."""
+    """A value that this call does not have: a measurement that is missing, or the state in `init_at`."""
 
 
 class _Values(dict[int, int]):
@@ -49,26 +52,48 @@ class Interpreter:
 
     def __init__(self, program: Program) -> None:
         self._program = program
+        self._missing = missing_word(program.signal_bits)
+        self._gates = gates_of(program)
         self._lines: list[deque[int]] = []
         self.init()
 
     @property
     def state(self) -> list[int]:
-        """Each delay line in turn, with its newest word first."""
-        return [word for line in self._lines for word in line]
+        """Each delay line, newest word first; the last inputs; the believed and the suspect readings."""
+        readings = [sensor.believed for sensor in self._sensors] + [
+            sensor.suspect for sensor in self._sensors
+        ]
+        return [
+            *(word for line in self._lines for word in line),
+            *self._inputs,
+            *(self._missing if reading is None else reading for reading in readings),
+        ]
 
     def copy(self) -> "Interpreter":
         twin = copy.copy(self)
         twin._lines = [line.copy() for line in self._lines]
+        twin._sensors = [copy.copy(sensor) for sensor in self._sensors]
         return twin
 
     def init(self) -> None:
         program = self._program
-        self.init_at([port.mean for port in program.inputs], [port.mean for port in program.outputs])
+        self.init_at([self._missing] * len(program.inputs), [self._missing] * len(program.outputs))
 
     def init_at(self, u: Sequence[int], y: Sequence[int]) -> None:
+        """The training mean stands in for a missing signal, and for an impossible output."""
+        program = self._program
+        self._inputs = [port.mean for port in program.inputs]
+        self._read_inputs(u)
+        self._sensors = [
+            Sensor(gate, self._missing, believed=word if gate.is_possible(word) else None)
+            for gate, word in zip(self._gates, y, strict=True)
+        ]
+        outputs = [
+            port.mean if sensor.believed is None else sensor.believed
+            for port, sensor in zip(program.outputs, self._sensors, strict=True)
+        ]
         self._lines = []
-        values, _ = self._evaluate(u, y)
+        values, _ = self._evaluate(outputs, resting=True)
         self._lines = [
             deque([_fitting(values[line.rest], line.bits)] * line.depth, line.depth)
             for line in self._program.lines
@@ -77,12 +102,21 @@ class Interpreter:
     def step(self, u: Sequence[int], y_measured: Sequence[int] | None = None) -> tuple[list[int], int]:
         """y(k) and the status. With a measurement, this is `observe`."""
         program = self._program
-        values, status = self._evaluate(u, y_measured)
+        input_status = self._read_inputs(u)
+        values, status = self._evaluate(y_measured)
         for line, words in zip(program.lines, self._lines, strict=True):
             words.appendleft(_fitting(values[line.source], line.bits))
-        return [_fitting(values[node], program.signal_bits) for node in program.results], status
+        return [
+            _fitting(values[node], program.signal_bits) for node in program.results
+        ], status | input_status
 
-    def _evaluate(self, u: Sequence[int], y_measured: Sequence[int] | None) -> tuple[_Values, int]:
+    def _read_inputs(self, u: Sequence[int]) -> int:
+        """A missing input keeps the last one."""
+        pairs = zip(u, self._inputs, strict=True)
+        self._inputs = [last if word == self._missing else word for word, last in pairs]
+        return int(Status.SIGNAL_MISSING) if self._missing in u else 0
+
+    def _evaluate(self, y_measured: Sequence[int] | None, resting: bool = False) -> tuple[_Values, int]:
         values = _Values()
         vectors: dict[int, list[int]] = {}
         status = 0
@@ -102,12 +136,18 @@ class Interpreter:
                         values[node] = min(max(value, op.limits.low), op.limits.high)
                     case Lookup():
                         values[node] = _interpolate(op, values)
+                    case Read(source="u"):
+                        values[node] = self._inputs[op.channel]
                     case Read():
-                        words = u if op.source == "u" else y_measured
-                        if words is not None:
-                            values[node] = words[op.channel]
+                        if y_measured is not None:
+                            word = y_measured[op.channel]
+                            prediction = self._program.results[op.channel]
+                            if resting or self._sensors[op.channel].screen(word, values[prediction]):
+                                values[node] = word
+                            else:
+                                status |= int(Status.SIGNAL_MISSING)
                     case Feedback():
-                        values[node] = values[op.own if y_measured is None else op.measured]
+                        values[node] = values[op.measured if op.measured in values else op.own]
                     case Element():
                         if op.vector in vectors:
                             values[node] = _fitting(vectors[op.vector][op.index], 32)

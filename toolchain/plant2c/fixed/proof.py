@@ -12,6 +12,7 @@ from typing import NamedTuple, assert_never
 import numpy as np
 
 from plant2c.errors import CheckError
+from plant2c.fixed.encoding import missing_word
 from plant2c.fixed.networks import passed_on, sum_bounds
 from plant2c.fixed.program import (
     CELL_FORMATS,
@@ -266,6 +267,8 @@ def prove(program: Program) -> list[Range]:
         free = [op.own] if isinstance(op, Feedback) else operands(op)
         needs_state.append(isinstance(op, Past) or any(needs_state[node] for node in observing))
         is_measurement = isinstance(op, Read) and op.source == "y_measured"
+        if is_measurement and isinstance(op, Read) and program.results[op.channel] >= len(ranges):
+            raise ProofError("a measurement is read before the prediction that it is screened by")
         needs_measurement.append(is_measurement or any(needs_measurement[node] for node in free))
 
     for line, declared in zip(program.lines, lines, strict=True):
@@ -283,4 +286,7 @@ def prove(program: Program) -> list[Range]:
             or needs_measurement[node]
         ):
             raise ProofError(f"the output {port.name!r} can leave its range")
+    for port in (*program.inputs, *program.outputs):
+        if port.low <= missing_word(program.signal_bits):
+            raise ProofError(f"the range of {port.name!r} includes the word for a missing signal")
     return ranges

@@ -11,17 +11,14 @@ from typing import Any
 import numpy as np
 
 from plant2c.data.signals import Span
+from plant2c.fixed.encoding import missing_word
+from plant2c.fixed.program import Clamp, Program, Read
 
 # As shares of the familiar range. A fit's one-step error is a few per cent of it, at the worst.
 _JUMP = 1 / 4
 _LEAST_MOTION = 1 / 256
 
 LOWEST_FLOAT = np.finfo(np.float32).min
-
-
-def missing_word(bits: int) -> int:
-    """`NAME_MISSING`. NaN encodes to it, and no number does."""
-    return -(1 << (bits - 1))
 
 
 @dataclass(frozen=True)
@@ -114,3 +111,17 @@ class Sensor:
 
 def _is_near(reading: Any, other: Any, most: Any) -> bool:
     return other is not None and bool(abs(reading - other) <= most)
+
+
+def gates_of(program: Program) -> list[Gate]:
+    """For each output, from the clamp that its measurement goes through."""
+    familiar = [(port.low, port.high) for port in program.outputs]
+    for op in program.nodes:
+        if isinstance(op, Clamp) and op.familiar:
+            read = program.nodes[op.value]
+            if isinstance(read, Read) and read.source == "y_measured":
+                familiar[read.channel] = (op.familiar.low, op.familiar.high)
+    return [
+        Gate.of_words(ends, (port.low, port.high), program.signal_bits)
+        for ends, port in zip(familiar, program.outputs, strict=True)
+    ]

@@ -36,7 +36,7 @@ from plant2c.floating.program import (
 )
 from plant2c.graph.layers import paired
 from plant2c.graph.ops import Status
-from plant2c.learning.rules import fade
+from plant2c.learning.rules import exp_negative
 
 Single = np.float32
 Singles = NDArray[np.float32]
@@ -237,7 +237,7 @@ def _shares(op: Shares, premises: Singles) -> Singles:
     offsets = (premises - centres) * gains
     distances = _in_order(offsets * offsets)
     excess = distances - np.fmin.reduce(distances)
-    strengths = fade(np.where(np.isnan(excess), Single(np.inf), excess))
+    strengths = exp_negative(np.where(np.isnan(excess), Single(np.inf), excess))
     return strengths * (Single(1) / _in_order(strengths))
 
 

@@ -4,6 +4,7 @@ Every float is one that float32 holds exactly. Signals are in standard units, ex
 """
 
 import zlib
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
@@ -11,7 +12,8 @@ import numpy as np
 
 from plant2c.data.record import MAX_CHANNELS, Floats, Integers
 from plant2c.data.signals import Span
-from plant2c.files import Document
+from plant2c.files import Document, Migration
+from plant2c.fixed.screening import Gate
 from plant2c.graph.ops import MAX_RULES
 
 MAX_TERMS = 128
@@ -23,17 +25,19 @@ _Index = Annotated[int, msgspec.Meta(ge=0, lt=1 << 16)]
 def single(values: Any) -> Any:
     """Rounded to float32, as a float or nested tuples of them."""
     rounded = np.asarray(values, dtype=np.float32) + np.float32(0)  # and no negative zero
-    return (
-        float(rounded)
-        if rounded.ndim == 0
-        else tuple(map(single, rounded) if rounded.ndim > 1 else rounded.tolist())
-    )
+    if rounded.ndim == 0:
+        return float(rounded)
+    if rounded.ndim == 1:
+        return tuple(rounded.tolist())
+    return tuple(map(single, rounded))
 
 
 class FloatEncoding:
     """A signal is a float in its own units. Its word is that float's bits."""
 
-    bits, offset, scale = 32, 0.0, 1.0
+    bits = 32
+    offset = 0.0
+    scale = 1.0
 
     def encode(self, values: Floats | float) -> Integers:
         with np.errstate(over="ignore"):
@@ -126,9 +130,16 @@ class Tuning(msgspec.Struct, frozen=True):
         return single([(1 + self.uncertainty) ** -2, (1 - self.uncertainty) ** -2])
 
 
+def _from_version_1(fields: dict[str, Any]) -> None:
+    """Only names have changed. The fingerprint stays, so that saved states still open."""
+    fields["dead_zone"] = fields.pop("calm")
+    fields["adapting_samples"] = fields.pop("patience")
+
+
 class Learning(Document, frozen=True):
     FORMAT: ClassVar[str] = "plant2c learner"
-    VERSION: ClassVar[int] = 1
+    VERSION: ClassVar[int] = 2
+    MIGRATIONS: ClassVar[Mapping[int, Migration]] = {1: _from_version_1}
 
     inputs: Annotated[tuple[FloatPort, ...], msgspec.Meta(max_length=MAX_CHANNELS)]
     outputs: Annotated[tuple[FloatPort, ...], msgspec.Meta(min_length=1, max_length=MAX_CHANNELS)]
@@ -143,35 +154,41 @@ class Learning(Document, frozen=True):
     half_width: Numbers
     mean_square: Numbers
     simulated_square: Numbers
-    calm: Numbers
+    dead_zone: Numbers
     """The mean squared error up to which the plant counts as unchanged, and nothing is learnt."""
-    patience: Annotated[int, msgspec.Meta(ge=1, le=1 << 24)]
+    adapting_samples: Annotated[int, msgspec.Meta(ge=1, le=1 << 24)]
+    """For how long learning goes on after the dead zone was last passed."""
     sample_time: Annotated[float, msgspec.Meta(gt=0)] | None = None
     fingerprint: Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)] = 0
     """A saved state is good only for the learner that it came from."""
 
     def __post_init__(self) -> None:
-        terms, outputs = len(self.terms), len(self.outputs)
-        shapes = {
-            (len(r.centre), len(r.inverse_width), np.shape(r.parameters), len(r.covariance))
-            for r in self.rules
+        terms = len(self.terms)
+        outputs = len(self.outputs)
+        rule_shape = (self.premises, self.premises, (outputs, terms), terms * (terms + 1) // 2)
+        rule_shapes = {
+            (len(rule.centre), len(rule.inverse_width), np.shape(rule.parameters), len(rule.covariance))
+            for rule in self.rules
         }
-        sound = shapes == {(self.premises, self.premises, (outputs, terms), terms * (terms + 1) // 2)}
-        sound &= len(self.rules) <= self.capacity <= (
-            MAX_RULES if self.premises else 1
-        ) and self.premises <= len(self.taps)
-        sound &= {*map(len, (self.half_width, self.mean_square, self.simulated_square, self.calm))} == {
-            outputs
-        }
-        sound &= self.tuning.instruments or not self.tuning.anchor
-        sound &= max(max(tap.at, tap.less) for tap in self.taps) < self.history
-        if not (
-            sound
-            and len(set(map(len, self.terms))) == 1
-            and self.terms[0]
+        for_each_output = (self.half_width, self.mean_square, self.simulated_square, self.dead_zone)
+        degrees = set(map(len, self.terms))
+        is_consistent = (
+            rule_shapes == {rule_shape}
+            and len(self.rules) <= self.capacity <= (MAX_RULES if self.premises else 1)
+            and self.premises <= len(self.taps)
+            and set(map(len, for_each_output)) == {outputs}
+            and (self.tuning.instruments or not self.tuning.anchor)
+            and max(max(tap.at, tap.less) for tap in self.taps) < self.history
+            and len(degrees) == 1
+            and 0 not in degrees
             and np.max(self.terms) <= len(self.taps)
-        ):
+        )
+        if not is_consistent:
             raise ValueError("its sizes do not agree")
+
+    @property
+    def gates(self) -> list[Gate]:
+        return [Gate.of_floats(port.familiar, port.limits) for port in self.outputs]
 
     @property
     def premises(self) -> int:
@@ -196,8 +213,9 @@ class Learning(Document, frozen=True):
 
     @property
     def state_type(self) -> np.dtype[Any]:
-        """The members of the C's state, in order."""
-        outputs, premises = len(self.outputs), max(self.premises, 1)
+        """The members of the C's state that are saved, in order."""
+        outputs = len(self.outputs)
+        premises = max(self.premises, 1)
         rule = [
             ("centre", "<f4", (premises,)),
             ("inverse_width", "<f4", (premises,)),

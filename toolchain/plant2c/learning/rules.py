@@ -18,7 +18,7 @@ F = np.float32
 _POLYNOMIAL = np.array([0.00967603177, 0.0555035695, 0.240221068, 0.693147182, 1], dtype=F)
 
 
-def fade(x: Singles) -> Singles:
+def exp_negative(x: Singles) -> Singles:
     """exp(-x)."""
     t = F(1.44269502) * np.minimum(x, F(20))
     halvings = np.trunc(t + F(0.5))
@@ -33,7 +33,7 @@ def total(values: Singles, axis: int = -1) -> Any:
 
 
 @dataclass
-class View:
+class Evaluation:
     """One evaluation."""
 
     premises: Singles
@@ -43,7 +43,7 @@ class View:
     weights: Singles
     local: Singles
     y: Singles
-    doubt: Singles
+    half_gap: Singles
 
 
 class RuleBase:
@@ -67,7 +67,7 @@ class RuleBase:
         )
         self._parameters, self._covariances = rule["parameters"], rule["covariance"]
 
-    def evaluate(self, history: Singles) -> View:
+    def evaluate(self, history: Singles) -> Evaluation:
         values = history[self._at]
         values = np.where(self._is_difference, values - history[self._less], values)
         self._factors[:-1] = (values - self._origins) * self._scales
@@ -76,10 +76,12 @@ class RuleBase:
             terms = terms * self._factors[power]
         if not self._premises:
             local, zeros = total(self._parameters * terms), np.zeros(1, dtype=F)
-            return View(zeros[:0], terms, zeros, 0, zeros + F(1), local, local[0], np.zeros_like(local[0]))
+            return Evaluation(
+                zeros[:0], terms, zeros, 0, zeros + F(1), local, local[0], np.zeros_like(local[0])
+            )
         return self._blend(self._factors[: self._premises].copy(), terms)
 
-    def _blend(self, premises: Singles, terms: Singles) -> View:
+    def _blend(self, premises: Singles, terms: Singles) -> Evaluation:
         rules = int(self._state["rules"])
         widths = (premises - self._centres[:rules]) * self._inverse_widths[:rules]
         distances = F(0.5) * total(widths * widths)
@@ -88,12 +90,12 @@ class RuleBase:
             self._spreads[:, None] * (distances - distances[nearest]),
             (self._spreads[1] - self._spreads[0]) * distances[nearest],
         )
-        faded = fade(arguments)
-        strengths = faded[:-1].reshape(2, rules)
-        weights = strengths[0] + faded[-1] * strengths[1]
+        exponentials = exp_negative(arguments)
+        strengths = exponentials[:-1].reshape(2, rules)
+        weights = strengths[0] + exponentials[-1] * strengths[1]
         local = np.where(strengths[0, :, None] > 0, total(self._parameters[:rules] * terms), F(0))
         upper, lower = total(strengths[:, :, None] * local, axis=1) / total(strengths)[:, None]
-        return View(
+        return Evaluation(
             premises,
             terms,
             distances,
@@ -104,13 +106,15 @@ class RuleBase:
             F(0.5) * np.abs(upper - lower),
         )
 
-    def evolve(self, view: View) -> tuple[View, int]:
+    def evolve(self, evaluation: Evaluation) -> tuple[Evaluation, int]:
         """Make a rule where none is near, or else move the nearest."""
-        settings, rules, nearest = self._tuning.evolution, int(self._state["rules"]), view.nearest
+        settings, rules, nearest = self._tuning.evolution, int(self._state["rules"]), evaluation.nearest
         assert settings
-        is_far = F(0.5) * total(fade(self._spreads * view.distances[nearest])) < F(settings.creation)
+        is_far = F(0.5) * total(exp_negative(self._spreads * evaluation.distances[nearest])) < F(
+            settings.creation
+        )
         if is_far and rules < len(self._counts):
-            for axis, z in enumerate(view.premises):
+            for axis, z in enumerate(evaluation.premises):
                 self._new_set(rules, axis, z)
             self._parameters[rules], self._counts[rules], self._covariances[rules] = (
                 self._parameters[nearest],
@@ -119,11 +123,11 @@ class RuleBase:
             )
             self._covariances[rules, self._diagonal] = self._tuning.most_variance
             self._state["rules"] += 1
-            return self._blend(view.premises, view.terms), 0
+            return self._blend(evaluation.premises, evaluation.terms), 0
         rate = F(settings.drift) / (self._counts[nearest] + F(1))
-        self._centres[nearest] += rate * (view.premises - self._centres[nearest])
+        self._centres[nearest] += rate * (evaluation.premises - self._centres[nearest])
         self._counts[nearest] += self._counts[nearest] < 65535
-        return view, Status.RULES_FULL if is_far else 0
+        return evaluation, Status.RULES_FULL if is_far else 0
 
     def _new_set(self, new: int, axis: int, z: Any) -> None:
         settings, centres, inverses = (
@@ -135,7 +139,7 @@ class RuleBase:
         widths = np.abs((z - centres[:new]) * inverses[:new])
         closest = int(widths.argmin())
         centre, count = centres[closest], self._counts[closest]
-        similarity = fade(F(0.5) * (widths * widths))[closest]
+        similarity = exp_negative(F(0.5) * (widths * widths))[closest]
         width = max(F(settings.overlap) * abs(z - centre), F(settings.least_width))
         if similarity <= F(settings.similar_set):
             centres[new], inverses[new] = z, F(1) / width
@@ -145,26 +149,26 @@ class RuleBase:
             inverses[closest] = F(1.77245390) / (width + F(1) / inverses[closest])
         centres[new], inverses[new] = centres[closest], inverses[closest]
 
-    def update(self, basis: View, view: View, errors: Singles) -> None:
+    def update(self, instruments: Evaluation, evaluation: Evaluation, errors: Singles) -> None:
         """For all the rules that take part at once."""
         tuning = self._tuning
-        is_strong = basis.weights >= F(tuning.least_weight)
-        is_strong[basis.nearest] = True
-        rules = np.flatnonzero(is_strong & (basis.weights > 0))
-        weights = basis.weights[rules, None]
-        gains = self._gains(rules, basis.terms, weights, F(1) - F(tuning.forgetting) * weights)
-        own = errors + (view.y - view.local[rules]) if tuning.local else errors[None]
+        is_strong = instruments.weights >= F(tuning.least_weight)
+        is_strong[instruments.nearest] = True
+        rules = np.flatnonzero(is_strong & (instruments.weights > 0))
+        weights = instruments.weights[rules, None]
+        gains = self._gains(rules, instruments.terms, weights, F(1) - F(tuning.forgetting) * weights)
+        own = errors + (evaluation.y - evaluation.local[rules]) if tuning.local else errors[None]
         self._parameters[rules] += own[:, :, None] * gains[:, None]
 
-    def anchor(self, basis: View) -> None:
+    def anchor(self, instruments: Evaluation) -> None:
         """At every fourth step, one parameter in turn is "measured" at its trained value."""
-        state, size = self._state, len(basis.terms)
+        state, size = self._state, len(instruments.terms)
         state["turn"] = (int(state["turn"]) + 1) % 2**32 % (4 * size * int(state["rules"]))
         if state["turn"] % 4:
             return
         rule, term = divmod(int(state["turn"]) // 4, size)
         level = total(state["mean_square"] + F(0.1) * state["simulated_square"])
-        weight = (F(self._tuning.anchor) * level) * (F(state["rules"]) * basis.weights[rule])
+        weight = (F(self._tuning.anchor) * level) * (F(state["rules"]) * instruments.weights[rule])
         weights = np.full((1, 1), np.clip(weight, F(1e-12), F(1e6)))
         (gain,) = self._gains(np.array([rule]), np.eye(size, dtype=F)[term], weights, F(1))
         errors = self._trained[rule if rule < len(self._trained) else 0] - self._parameters[rule]

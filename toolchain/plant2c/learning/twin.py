@@ -1,200 +1,271 @@
 """The Python twin of runtime_c/p2c_learn.h. It shares no code with the C, and gives the same bits."""
 
+import copy
+import math
 import struct
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from plant2c.errors import InputError
+from plant2c.fixed.screening import LOWEST_FLOAT, Sensor
 from plant2c.graph.ops import Status
-from plant2c.learning.program import Learning
-from plant2c.learning.rules import F, RuleBase, Singles, View, total
+from plant2c.learning.program import FloatPort, Learning
+from plant2c.learning.rules import Evaluation, F, RuleBase, Singles, total
 
 _HEADER = struct.Struct("<4sII")
-_MAGIC, _VERSION = b"P2CS", 1
-_UNSOUND = int(Status.INPUT_CLAMPED | Status.MEASUREMENT_CLAMPED)
+_MAGIC = b"P2CS"
+_VERSION = 1
+_NOT_LEARNT_FROM = int(Status.INPUT_CLAMPED | Status.MEASUREMENT_CLAMPED | Status.SIGNAL_MISSING)
+
+_OUTLIER = F(25)
+"""A squared error over this many times the mean is an outlier: 5 RMS."""
+_AVERAGING = F(1 / 256)
+"""The weight of a new squared error in the mean."""
+_PULL = F(0.002)
+"""The share of its error by which the simulated history follows the measurements, so as not to drift off."""
+_INTERVAL_RATE = F(0.1)
+_FILTER_SECTIONS = 4
 
 
 class _Signals:
     """The inputs, or the outputs."""
 
-    def __init__(self, ports: Any) -> None:
-        table = [
-            (
-                p.origin,
-                p.deviation,
-                p.inverse_deviation,
-                p.limits.low,
-                p.limits.high,
-                p.familiar.low,
-                p.familiar.high,
-            )
-            for p in ports
-        ]
-        columns = np.array(table, dtype=F).reshape(-1, 7).T.copy()
-        self._origin, self._deviation, self._inverse, self.low, self.high, *self._familiar = columns
-        self._ends = self.standard(self.low), self.standard(self.high)
+    def __init__(self, ports: Sequence[FloatPort]) -> None:
+        self._origin = np.array([port.origin for port in ports], F)
+        self._deviation = np.array([port.deviation for port in ports], F)
+        self._inverse = np.array([port.inverse_deviation for port in ports], F)
+        self._low = np.array([port.limits.low for port in ports], F)
+        self._high = np.array([port.limits.high for port in ports], F)
+        self._familiar_low = np.array([port.familiar.low for port in ports], F)
+        self._familiar_high = np.array([port.familiar.high for port in ports], F)
+        self._standard_low = self.standardise(self._low)
+        self._standard_high = self.standardise(self._high)
 
-    def standard(self, values: Singles) -> Singles:
-        return (np.minimum(np.maximum(values, self.low), self.high) - self._origin) * self._inverse
+    def clamp(self, values: Singles) -> Singles:
+        return np.minimum(np.maximum(values, self._low), self._high)
 
-    def value(self, standard: Singles) -> Singles:
+    def standardise(self, values: Singles) -> Singles:
+        return (self.clamp(values) - self._origin) * self._inverse
+
+    def unstandardise(self, standard: Singles) -> Singles:
         return self._origin + standard * self._deviation
 
-    def held(self, standard: Singles) -> Singles:
-        return np.where(
-            np.isfinite(standard), np.minimum(np.maximum(standard, self._ends[0]), self._ends[1]), F(0)
-        )
+    def saturate(self, standard: Singles) -> Singles:
+        """A prediction within its limits. One that is no number becomes the mean."""
+        clamped = np.minimum(np.maximum(standard, self._standard_low), self._standard_high)
+        return np.where(np.isfinite(standard), clamped, F(0))
 
     def are_within(self, values: Singles) -> Any:
-        return (values >= self.low) & (values <= self.high)
+        return (values >= self._low) & (values <= self._high)
 
     def flags(self, values: Singles, outside: int, clamped: int) -> int:
-        if ((values >= self._familiar[0]) & (values <= self._familiar[1])).all():
+        """`outside` and `clamped` are the flags for this kind of signal. NaN raises neither."""
+        if not ((values < self._familiar_low) | (values > self._familiar_high)).any():
             return 0
-        return int(outside) | (0 if self.are_within(values).all() else int(clamped))
+        if ((values < self._low) | (values > self._high)).any():
+            return int(outside) | int(clamped)
+        return int(outside)
 
 
 class Twin:
     """Has the calls of the C interface."""
 
     def __init__(self, program: Learning) -> None:
-        self.program, self.state = program, np.zeros((), program.state_type)
+        self.program = program
+        self.state = np.zeros((), program.state_type)
         self._rules = RuleBase(program, self.state)
-        self._inputs, self._outputs = _Signals(program.inputs), _Signals(program.outputs)
-        inputs, outputs = len(program.inputs), len(program.outputs)
-        self._u, self._y, self._own = (
-            slice(inputs),
-            slice(inputs, inputs + outputs),
-            slice(inputs + outputs, inputs + 2 * outputs),
-        )
-        self._measured, self._simulated = self.state["measured"], self.state["simulated"]
-        self._calm = np.array(program.calm, dtype=F)
+        self._inputs = _Signals(program.inputs)
+        self._outputs = _Signals(program.outputs)
+        self._gates = program.gates
+        # The places of the newest sample in a history.
+        self._u = slice(len(program.inputs))
+        self._y = slice(self._u.stop, self._u.stop + len(program.outputs))
+        self._own = slice(self._y.stop, self._y.stop + len(program.outputs))
+        self._measured = self.state["measured"]
+        self._simulated = self.state["simulated"]
+        self._dead_zone = np.array(program.dead_zone, dtype=F)
         self.init()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Its arrays are views of one state, which a plain copy would part."""
-        return Twin, (self.program,), self.save()
+        return Twin, (self.program,), (self.save(), self._sensors, self._is_restored)
 
-    def __setstate__(self, block: bytes) -> None:
+    def __setstate__(self, state: tuple[bytes, list[Sensor], bool]) -> None:
+        block, sensors, is_restored = state
         self.restore(block)
+        self._sensors = [copy.copy(sensor) for sensor in sensors]
+        self._is_restored = is_restored
 
     def init(self) -> None:
-        self.init_at(*([port.rest for port in side] for side in (self.program.inputs, self.program.outputs)))
+        program = self.program
+        self.init_at([port.rest for port in program.inputs], [port.rest for port in program.outputs])
+        self._reset_sensors()
 
     def init_at(self, u: Any, y: Any) -> None:
-        program, state = self.program, self.state
+        program = self.program
+        state = self.state
         state[...] = np.zeros((), state.dtype)
         state["rules"] = len(program.rules)
         for slot, rule in zip(state["rule"], program.rules, strict=False):
-            slot["centre"][: program.premises], slot["inverse_width"][: program.premises] = (
-                rule.centre,
-                rule.inverse_width,
-            )
-            slot["count"], slot["parameters"], slot["covariance"] = (
-                rule.count,
-                rule.parameters,
-                rule.covariance,
-            )
-        for name in ("half_width", "mean_square", "simulated_square"):
-            state[name] = getattr(program, name)
+            slot["centre"][: program.premises] = rule.centre
+            slot["inverse_width"][: program.premises] = rule.inverse_width
+            slot["count"] = rule.count
+            slot["parameters"] = rule.parameters
+            slot["covariance"] = rule.covariance
+        state["half_width"] = program.half_width
+        state["mean_square"] = program.mean_square
+        state["simulated_square"] = program.simulated_square
         self.rest(u, y)
 
     def rest(self, u: Any, y: Any) -> None:
-        """Fill the history, and keep what was learnt."""
-        sides = (self._inputs, np.array(u, dtype=F)), (self._outputs, np.array(y, dtype=F))
-        inputs, outputs = (
-            np.where(np.isfinite(values), side.standard(values), F(0)) for side, values in sides
-        )
-        self._measured[:] = self._simulated[:] = np.tile(
-            np.concatenate([inputs, outputs, outputs]), self.program.memory + 1
-        )
+        """Fill the history, and keep what was learnt. The mean stands in for what cannot be used."""
+        u = np.array(u, dtype=F)
+        y = np.array(y, dtype=F)
+        self._reset_sensors()
+        for sensor, value in zip(self._sensors, y, strict=True):
+            if sensor.gate.is_possible(value):
+                sensor.believed = value
+        is_possible = [sensor.believed is not None for sensor in self._sensors]
+        inputs = np.where(np.isfinite(u), self._inputs.standardise(u), F(0))
+        outputs = np.where(is_possible, self._outputs.standardise(y), F(0))
+        self._measured[:] = np.tile(np.concatenate([inputs, outputs, outputs]), self.program.memory + 1)
+        self._simulated[:] = self._measured
         self.state["unsettled"] = self.program.memory
+
+    def _reset_sensors(self) -> None:
+        self._sensors = [Sensor(gate, LOWEST_FLOAT) for gate in self._gates]
+        self._is_restored = False
 
     def advance(self, u: Any, y_measured: Any = None, learn: bool = False) -> tuple[Singles, int]:
         """y(k) and the status: of `step`, of `observe`, or of `learn`."""
+        y = None if y_measured is None else np.asarray(y_measured, dtype=F)
         with np.errstate(all="ignore"):
-            return self._advance(
-                np.asarray(u, dtype=F), None if y_measured is None else np.asarray(y_measured, dtype=F), learn
-            )
+            return self._advance(np.asarray(u, dtype=F), y, learn)
 
     def _advance(self, u: Singles, y: Singles | None, learn: bool) -> tuple[Singles, int]:
-        state, outputs, measured, simulated = self.state, self._outputs, self._measured, self._simulated
-        status = self._inputs.flags(u, Status.INPUT_OUTSIDE_TRAINING, Status.INPUT_CLAMPED)
-        measured[self._u] = simulated[self._u] = np.where(
-            np.isfinite(u), self._inputs.standard(u), measured[self._u]
-        )
-        view = self._rules.evaluate(measured)
+        state = self.state
+        outputs = self._outputs
+        status = self._read_inputs(u)
+        evaluation = self._rules.evaluate(self._measured)
 
-        fed = own = outputs.held(view.y)
-        predicted = np.minimum(np.maximum(outputs.value(own), outputs.low), outputs.high)
+        own = outputs.saturate(evaluation.y)
+        predicted = outputs.clamp(outputs.unstandardise(own))
         status |= outputs.flags(predicted, Status.OUTPUT_OUTSIDE_TRAINING, 0)
-        status |= 0 if (own == view.y).all() else int(Status.OUTPUT_SATURATED)
-        reach = view.doubt + state["half_width"]
+        if not (own == evaluation.y).all():
+            status |= int(Status.OUTPUT_SATURATED)
+        reach = evaluation.half_gap + state["half_width"]
         reach = np.where(np.isfinite(reach), reach, F(0))
-        state["interval"] = outputs.value(own - reach), outputs.value(own + reach)
-        if y is not None:
-            status |= outputs.flags(y, Status.OUTPUT_OUTSIDE_TRAINING, Status.MEASUREMENT_CLAMPED)
-            is_sound = outputs.are_within(y)
-            fed = np.where(is_sound if learn else np.isfinite(y), outputs.standard(y), own)
-            for channel in np.flatnonzero(is_sound):
-                self._widen_or_narrow(channel, fed[channel], own[channel], view.doubt[channel])
-        measured[self._y] = simulated[self._y] = fed
-        measured[self._own] = simulated[self._own] = own
+        state["interval"] = outputs.unstandardise(own - reach), outputs.unstandardise(own + reach)
 
-        if y is None or status & _UNSOUND:
-            status |= int(Status.SAMPLE_REJECTED) if learn else 0
+        fed = own
+        if y is not None:
+            readings = zip(self._sensors, y, predicted, strict=True)
+            is_believed = [
+                math.isfinite(value) and sensor.screen(value, expected)
+                for sensor, value, expected in readings
+            ]
+            if not all(is_believed):
+                status |= int(Status.SIGNAL_MISSING)
+                y = np.where(is_believed, y, F(np.nan))
+            status |= outputs.flags(y, Status.OUTPUT_OUTSIDE_TRAINING, Status.MEASUREMENT_CLAMPED)
+            is_within = outputs.are_within(y)
+            fed = np.where(is_within if learn else is_believed, outputs.standardise(y), own)
+            for channel in np.flatnonzero(is_within):
+                self._adapt_interval(channel, fed[channel], own[channel], evaluation.half_gap[channel])
+        for history in (self._measured, self._simulated):
+            history[self._y] = fed
+            history[self._own] = own
+
+        # After a power cycle, the plant may have moved since the state was saved.
+        is_stale = self._is_restored and (np.square(fed - own) > _OUTLIER * state["mean_square"]).any()
+        self._is_restored = False
+        if y is None or is_stale or status & _NOT_LEARNT_FROM:
             state["unsettled"] = self.program.memory
+            if learn:
+                status |= int(Status.SAMPLE_REJECTED)
         elif state["unsettled"]:
             state["unsettled"] -= 1
         elif learn:
-            status |= self._learn(view, fed)
-        for history in (measured, simulated)[: 1 + self.program.tuning.instruments]:
-            history[self._own.stop :] = history[: len(history) - self._own.stop]
+            status |= self._learn(evaluation, fed)
+        self._shift(self._measured)
+        if self.program.tuning.instruments:
+            self._shift(self._simulated)
         return predicted, status
 
-    def _widen_or_narrow(self, channel: Any, y: Any, centre: Any, doubt: Any) -> None:
-        settings, state, tested = self.program.tuning.interval, self.state, y
-        half, filtered, pole = state["half_width"][channel], state["filtered"][channel], F(settings.filter)
-        for section in range(4 if pole else 0):
-            tested = filtered[section] = pole * filtered[section] + (F(1) - pole) * tested
-        is_miss = abs(tested - centre) > doubt + half
+    def _read_inputs(self, u: Singles) -> int:
+        """A missing input keeps the last one."""
+        is_number = np.isfinite(u)
+        status = 0
+        if not is_number.all():
+            status |= int(Status.SIGNAL_MISSING)
+            u = np.where(is_number, u, F(np.nan))
+        standard = self._inputs.standardise(u)
+        np.copyto(self._measured[self._u], standard, where=is_number)
+        np.copyto(self._simulated[self._u], standard, where=is_number)
+        return status | self._inputs.flags(u, Status.INPUT_OUTSIDE_TRAINING, Status.INPUT_CLAMPED)
+
+    def _shift(self, history: Singles) -> None:
+        channels = self._own.stop
+        history[channels:] = history[: len(history) - channels]
+
+    def _adapt_interval(self, channel: Any, y: Any, centre: Any, half_gap: Any) -> None:
+        settings = self.program.tuning.interval
+        half = self.state["half_width"][channel]
+        filtered = self.state["filtered"][channel]
+        pole = F(settings.filter)
+        tested = y
+        for section in range(_FILTER_SECTIONS if pole else 0):
+            filtered[section] = pole * filtered[section] + (F(1) - pole) * tested
+            tested = filtered[section]
+        is_miss = abs(tested - centre) > half_gap + half
         if settings.window:
-            recent = state["recent"][channel]
+            recent = self.state["recent"][channel]
             recent[:] = [y - centre, *recent[:-1]]
             summed = total(np.append(recent[:1], recent[:0:-1]))
             rise = F(settings.proportional) * abs(y - centre) + F(settings.integral) * abs(summed)
             half = half + rise if is_miss else F(settings.shrink) * half
         else:
-            half *= F(1) + F(0.1) * (F(is_miss) - F(settings.miss_rate))
-        state["half_width"][channel] = min(max(half, F(1e-6)), F(1e6))
+            missed = F(1) if is_miss else F(0)
+            half *= F(1) + _INTERVAL_RATE * (missed - F(settings.miss_rate))
+        self.state["half_width"][channel] = min(max(half, F(1e-6)), F(1e6))
 
-    def _track(self, name: str, errors: Singles) -> Singles:
-        mean_square = self.state[name]
-        square, most = errors * errors, F(25) * mean_square + F(1e-12)
+    def _track_errors(self, mean_square: Singles, errors: Singles) -> Singles:
+        """Update the mean square in place. Returns the errors, with outliers cut if the tuning asks."""
+        square = errors * errors
+        most = _OUTLIER * mean_square + F(1e-12)
         is_cut = (square > most) & self.program.tuning.guarded
-        mean_square += (np.where(is_cut, most, square) - mean_square) * F(0.00390625)
+        mean_square += (np.where(is_cut, most, square) - mean_square) * _AVERAGING
         return np.where(is_cut, errors * (most / square), errors)
 
-    def _learn(self, view: View, y: Singles) -> int:
-        state, tuning, status = self.state, self.program.tuning, 0
+    def _learn(self, evaluation: Evaluation, y: Singles) -> int:
+        state = self.state
+        tuning = self.program.tuning
+        status = 0
         if tuning.evolution and state["adapting"]:
-            view, status = self._rules.evolve(view)
-        basis, errors = view, self._track("mean_square", y - view.y)
-        if tuning.instruments:
-            basis = self._rules.evaluate(self._simulated)
-            held = self._outputs.held(basis.y)
-            pull = F(0.002) * self._track("simulated_square", y - held)
-            self._simulated[self._y] = self._simulated[self._own] = np.where(held == basis.y, held + pull, y)
-        if (state["simulated_square" if tuning.instruments else "mean_square"] >= self._calm).any():
-            state["adapting"] = self.program.patience
+            evaluation, status = self._rules.evolve(evaluation)
+        errors = self._track_errors(state["mean_square"], y - evaluation.y)
+        instruments = self._simulate(y) if tuning.instruments else evaluation
+        mean_square = state["simulated_square" if tuning.instruments else "mean_square"]
+        if (mean_square >= self._dead_zone).any():
+            state["adapting"] = self.program.adapting_samples
         if state["adapting"] and np.isfinite(errors).all():
-            self._rules.update(basis, view, errors)
+            self._rules.update(instruments, evaluation, errors)
             if tuning.anchor:
-                self._rules.anchor(basis)
+                self._rules.anchor(instruments)
             state["adapting"] -= 1
         return int(status)
+
+    def _simulate(self, y: Singles) -> Evaluation:
+        """Advance the history that the model simulates, which has no noise to bias the learning."""
+        evaluation = self._rules.evaluate(self._simulated)
+        simulated = self._outputs.saturate(evaluation.y)
+        pull = _PULL * self._track_errors(self.state["simulated_square"], y - simulated)
+        self._simulated[self._y] = np.where(simulated == evaluation.y, simulated + pull, y)
+        self._simulated[self._own] = self._simulated[self._y]
+        return evaluation
 
     def save(self) -> bytes:
         block = _HEADER.pack(_MAGIC, _VERSION, self.program.fingerprint) + self.state.tobytes()
@@ -216,3 +287,5 @@ class Twin:
         if not 1 <= state["rules"] <= self.program.capacity:
             raise InputError("the saved state is damaged: it has an impossible number of rules")
         self.state[...] = state
+        self._reset_sensors()
+        self._is_restored = True

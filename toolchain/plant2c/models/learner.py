@@ -183,8 +183,8 @@ class Standardised:
             half_width=single([0 if tuning.interval.window else 0.1] * outputs),
             mean_square=zeros,
             simulated_square=zeros,
-            calm=zeros,
-            patience=2,  # so that it never runs out
+            dead_zone=zeros,
+            adapting_samples=2,  # so that it never runs out
         )
 
     def learnt(self, twin: Twin) -> Form:
@@ -266,11 +266,13 @@ def for_device(
     )
 
 
-def _calibrated(learning: Learning, record: Record, dead_zone: float, patience: int) -> Learning:
+def _calibrated(learning: Learning, record: Record, dead_zone: float, adapting_samples: int) -> Learning:
     """Listen to the training data without learning, to know what errors are usual."""
     outputs = len(learning.outputs)
     listening = msgspec.structs.replace(
-        learning, calm=(np.inf,) * outputs, tuning=msgspec.structs.replace(learning.tuning, guarded=False)
+        learning,
+        dead_zone=(np.inf,) * outputs,
+        tuning=msgspec.structs.replace(learning.tuning, guarded=False),
     )
     twin, squares = Twin(listening), []
     for _ in range(1 + 1024 // len(record)):  # a short record is played again, so that the means fill
@@ -285,6 +287,6 @@ def _calibrated(learning: Learning, record: Record, dead_zone: float, patience: 
         half_width=single(twin.state["half_width"]),
         mean_square=single(usual[0]),
         simulated_square=single(usual[1]),
-        calm=single(dead_zone**2 * (worst + 1e-10)),
-        patience=min(patience, 1 << 24),
+        dead_zone=single(dead_zone**2 * (worst + 1e-10)),
+        adapting_samples=min(adapting_samples, 1 << 24),
     )

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from plant2c.data.record import Integers, Record
 from plant2c.data.schedule import Action, Schedule
+from plant2c.emit.faults import FAULT_ROWS, with_sensor_faults
 from plant2c.emit.vectors import Answers, AnyPort, Vectors, random_walks
 from plant2c.errors import InputError
 from plant2c.files import Document
@@ -223,7 +224,11 @@ class Part(ABC, Generic[Configuration]):
             self.played(excerpt, "observed stored data", observing=True).first(rows // 2 + self.memory),
             self.random_walks(rows, rng),
             self.extreme_words(rows, rng),
+            self.sensor_faults(excerpt, max(min(rows, _ENOUGH_ROWS) // 4, FAULT_ROWS)),
         ]
+
+    def sensor_faults(self, excerpt: Record, rows: int) -> Vectors:
+        return with_sensor_faults(self, self.played(excerpt, "", observing=True).first(rows))
 
     @property
     def profiled_rows(self) -> int:
@@ -345,6 +350,7 @@ class ModelPart(Part[Configuration]):
             self.played(excerpt, title).first(self.memory + rows),
             self.random_walks(rows // 2, rng),
             self.extreme_words(rows // 2, rng),
+            self.sensor_faults(excerpt, min(rows // 2, FAULT_ROWS)),
         ]
 
 

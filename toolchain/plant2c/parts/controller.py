@@ -14,6 +14,7 @@ from plant2c.data.schedule import Action
 from plant2c.emit.controller_source import FLAGS, controller_files
 from plant2c.emit.vectors import Answers, Vectors, extreme_integers
 from plant2c.errors import InputError
+from plant2c.fixed.encoding import missing_word
 from plant2c.fixed.program import Port
 from plant2c.parts.base import AnyPart, Part
 from plant2c.parts.integer import IntegerModel
@@ -24,6 +25,8 @@ from plant2c.targets.cores import Core
 _SETPOINT_LEAD = 10  # in test vectors, a set point is the output of this many samples later
 _SELFTEST_LOG_ROWS = 12  # few, since a step can take a small chip many milliseconds
 _SELFTEST_EXTREME_ROWS = 6
+_SELFTEST_FAULT_ROWS = 9
+_LASTING_FAULT_OPERATIONS = 2_000_000  # a second or two in the twin
 
 
 class PredictiveController(Part[Loop]):
@@ -93,11 +96,13 @@ class PredictiveController(Part[Loop]):
         upper = self.name.upper()
         facts: dict[str, float] = {f"{upper}_{flag.name}": flag.value for flag in FLAGS}
         facts[f"{upper}_MPC_HORIZON"] = self.document.horizon
+        facts[f"{upper}_MPC_FAULT_SAMPLES"] = self.document.fault_samples
         for moved in self.document.inputs:
             prefix = f"{upper}_MPC_U{moved.channel}"
             facts[f"{prefix}_MIN"] = moved.low
             facts[f"{prefix}_MAX"] = moved.high
-            if moved.is_paced:
+            facts[f"{prefix}_SAFE"] = moved.safe
+            if moved.has_rate_limit:
                 facts[f"{prefix}_RATE"] = moved.rate
         return facts
 
@@ -122,8 +127,18 @@ class PredictiveController(Part[Loop]):
     def extreme_words(self, rows: int, rng: np.random.Generator) -> Vectors:
         return extreme_integers(self, self.program.plant, rows, rng)
 
+    def sensor_faults(self, excerpt: Record, rows: int) -> Vectors:
+        """They begin in failsafe. If the twin is quick enough, a lasting fault leads there again."""
+        lasting = self.document.fault_samples + 1
+        if lasting * self.size > _LASTING_FAULT_OPERATIONS:
+            return super().sensor_faults(excerpt, rows)
+        vectors = super().sensor_faults(excerpt, rows + lasting + 1)
+        vectors.y_measured[rows:-1] = missing_word(self.signal_bits)
+        return vectors
+
     def selftest_vectors(self, excerpt: Record, title: str) -> list[Vectors]:
         return [
             self.played(excerpt, title).first(_SELFTEST_LOG_ROWS),
             self.extreme_words(_SELFTEST_EXTREME_ROWS, np.random.default_rng(0)),
+            super().sensor_faults(excerpt, _SELFTEST_FAULT_ROWS),
         ]

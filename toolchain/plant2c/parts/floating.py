@@ -26,6 +26,8 @@ class FloatModelPart(ModelPart[Configuration]):
             f"{prefix}_MIN": port.limits.low,
             f"{prefix}_MAX": port.limits.high,
             f"{self.name}_decode_{letter}({channel}u, {encoded})": 1.5,
+            f"{self.name}_encode_{letter}_int({channel}u, -100000)": -100000,
+            f"{self.name.upper()}_MISSING != {self.name.upper()}_MISSING": 1,  # true of NaN alone
         }
 
     def extreme_words(self, rows: int, rng: np.random.Generator) -> Vectors:

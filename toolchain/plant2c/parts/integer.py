@@ -5,11 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from plant2c.data.schedule import Action
+from plant2c.emit.counts import telling_values
 from plant2c.emit.onnx_files import exported_graph, onnx_models, onnx_names
 from plant2c.emit.slopes_source import slopes_files
 from plant2c.emit.source import source_files
+from plant2c.emit.text import int32_literal
 from plant2c.emit.vectors import Answers, Vectors, extreme_integers
 from plant2c.errors import InputError
+from plant2c.fixed.encoding import missing_word
 from plant2c.fixed.interpreter import Interpreter
 from plant2c.fixed.program import Port, Program
 from plant2c.fixed.proof import prove
@@ -64,6 +67,12 @@ class IntegerModel(ModelPart[Program]):
         for counts in (port.low, port.high, *_ENCODED_COUNTS):
             value = encoding.offset + counts * encoding.scale
             facts[f"{self.name}_encode_{letter}({channel}u, {value!r})"] = int(encoding.encode(value))
+        for whole in telling_values(encoding):
+            call = f"{self.name}_encode_{letter}_int({channel}u, {int32_literal(whole)})"
+            facts[call] = encoding.encode_whole(whole)
+        missing = missing_word(encoding.bits)
+        facts[f"{self.name.upper()}_MISSING"] = missing
+        facts[f"{self.name}_encode_{letter}({channel}u, (double){self.name.upper()}_NAN)"] = missing
         return facts
 
     def answers(self, vectors: Vectors) -> Answers:

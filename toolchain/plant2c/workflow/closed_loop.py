@@ -64,7 +64,7 @@ def _scenario(design: Design, y_rest: Floats) -> _Scenario:
     ramp = float(np.max(request.half / request.rate))
     spell = int(
         min(
-            max(3 * design.horizon, 2 * ramp, design.settling // 3),
+            max(3 * design.horizon.length, 2 * ramp, design.tracking.settling // 3),
             _LONGEST_SPELL,
         )
     )
