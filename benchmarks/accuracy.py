@@ -55,7 +55,8 @@ def ours(data):
             result = plant2c.build(
                 model, case.record(data, "train"), folder, test=case.record(data, "test"), init=case.init
             )
-        score, cost = result.scores[0], result.manifest.cost
+        score = result.scores[0]
+        cost = result.manifest.cost
         errors = (score.integer_rmse, score.evaluation.rmse, score.evaluation.baseline_rmse)
         figures = [f"{case.factor * error[0]:.3g}" for error in errors]
         seconds = f"{time.perf_counter() - started:.0f}"
@@ -118,7 +119,8 @@ def peers(data):
     """Each peer gets a grid search, judged by free run on the last quarter of the training record."""
     yield "Record", "fastcan, one-step fit", "fastcan, free-run fit", "SysIdentPy FROLS"
     for case in CASES:
-        train, test = case.record(data, "train"), case.record(data, "test")
+        train = case.record(data, "train")
+        test = case.record(data, "test")
         cut = len(train) * 3 // 4
         searched = slice(max(cut - 20_000, 0), cut)
         grid = [(10, 3, 100)] if case.settings else list(product((2, 3, 5, 10), (1, 2, 3), (5, 10, 20, 40)))

@@ -29,6 +29,7 @@ TERMS = (
     (-0.0025, (3, 3), (4,)),
 )
 GCC = "arm-none-eabi-gcc"
+OPTIONS = {"`--bits auto`": {}, "`--bits 32`": {"bits": 32}, "`--float32`": {"float32": True}}
 
 CASADI_STEP = """
 int plant(const float **arguments, float **results, long long *integers, float *reals, int memory);
@@ -64,7 +65,8 @@ def next_output(u, y):
 
 
 def simulated_log(rows=20_000):
-    u, y = np.repeat(np.random.default_rng(0).uniform(-0.95, 0.95, rows // 50), 50), np.zeros(rows)
+    u = np.repeat(np.random.default_rng(0).uniform(-0.95, 0.95, rows // 50), 50)
+    y = np.zeros(rows)
     u[:4] = 0
     for k in range(4, rows):
         y[k] = next_output(u[k - 4 : k][::-1], y[k - 4 : k][::-1])
@@ -93,9 +95,8 @@ def casadi_cost(core, cc, u, y):
     np.testing.assert_allclose(
         np.frombuffer(emulator.call("p2c_run", *request), np.float32)[8:], y[4:204], atol=1e-4
     )
-    return round(
-        np.mean([call.instructions for call in emulator.profile("p2c_run", *request)])
-    ), emulator.flash
+    instructions = [call.instructions for call in emulator.profile("p2c_run", *request)]
+    return round(np.mean(instructions)), emulator.flash
 
 
 def workload_n(_data):
@@ -104,23 +105,17 @@ def workload_n(_data):
     yield "Core", "Code", "Compiler", "Instructions", "Flash", "Stack", "RMS from float"
     u, y = simulated_log()
     model = workload_n_model()
-    for target, widths, cc in (
-        ("cortex-m0", ("auto", 32), GCC),
-        ("cortex-m4f", ("auto",), GCC),
-        ("rv32imc", ("auto",), ()),
+    for target, choices, cc in (
+        ("cortex-m0", ("`--bits auto`", "`--bits 32`"), GCC),
+        ("cortex-m4f", ("`--bits auto`", "`--float32`"), GCC),
+        ("rv32imc", ("`--bits auto`",), ()),
     ):
-        for bits in widths:
+        for choice in choices:
             with tempfile.TemporaryDirectory() as folder:
-                manifest = plant2c.export(model, folder, target=target, bits=bits, cc=cc).manifest
-            cost, difference = manifest.cost, f"{manifest.differences[0].measured[0]:.1e}"
-            yield (
-                target,
-                f"`--bits {bits}`: {manifest.arithmetic}",
-                cost.compiler,
-                cost.instructions,
-                cost.flash,
-                cost.stack,
-                difference,
-            )
+                manifest = plant2c.export(model, folder, target=target, cc=cc, **OPTIONS[choice]).manifest
+            cost = manifest.cost
+            difference = f"{manifest.differences[0].measured[0]:.1e}"
+            code = f"{choice}: {manifest.arithmetic}"
+            yield target, code, cost.compiler, cost.instructions, cost.flash, cost.stack, difference
         if cc:
             yield target, "CasADi, float", cost.compiler, *casadi_cost(CORES[target], cc, u, y), "", ""

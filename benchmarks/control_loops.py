@@ -13,7 +13,13 @@ import numpy as np
 import plant2c
 import scipy.optimize
 
-NOISE, RATE, MOVE_WEIGHT, BREACH_WEIGHT, MOVES = 0.01, 0.2, 0.1, 100, 5
+NOISE = 0.01  # the deviation of a measurement, where an output spans -1 to 1
+RATE = 0.2  # the largest change of an input in one sample
+
+# As in plant2c's controller, so that IPOPT solves the same problem.
+MOVE_WEIGHT = 0.1
+BREACH_WEIGHT = 100
+MOVES = 5
 
 
 def _hammerstein(x, v):
@@ -88,19 +94,25 @@ class Rig:
     """A plant whose outputs are scaled so that its identification log spans -1 to 1."""
 
     def __init__(self, plant):
-        self.plant, rng, n, hold = plant, np.random.default_rng(0), plant.signals, plant.hold
+        self.plant = plant
+        rng = np.random.default_rng(0)
+        n = plant.signals
+        hold = plant.hold
         self.u = np.transpose(
             [
                 np.repeat(rng.uniform(-1, 1, 1000), rng.integers(hold // 20, hold // 2, 1000))[: 50 * hold]
                 for _ in range(n)
             ]
         )
-        x, y = plant.settled(np.zeros(n)), []
+        x = plant.settled(np.zeros(n))
+        y = []
         self.rest = x
         for v in self.u:
-            before, x = x, plant.advance(x, v)
+            before = x
+            x = plant.advance(x, v)
             y.append((x if plant.is_direct else before)[:n])
-        self.middle, self.half = (np.max(y, axis=0) + np.min(y, axis=0)) / 2, np.ptp(y, axis=0) / 2
+        self.middle = (np.max(y, axis=0) + np.min(y, axis=0)) / 2
+        self.half = np.ptp(y, axis=0) / 2
         self.y = (y - self.middle) / self.half + rng.normal(0, NOISE, self.u.shape)
         self.y_max = self.steady(np.full(n, 0.5))
 
@@ -109,13 +121,16 @@ class Rig:
 
     def scenario(self, seed):
         """Set points, loads on the inputs, loads on the outputs, and noise: each by sample and signal."""
-        rng, n, hold = np.random.default_rng(seed), self.plant.signals, self.plant.hold
-        points = [np.minimum(self.steady(rng.uniform(-0.7, 0.5, n)), self.y_max) for _ in range(7)] + [
-            self.steady(np.full(n, -0.2))
-        ] * 3
-        points[2], points[5] = self.y_max, self.y_max + 0.1
+        rng = np.random.default_rng(seed)
+        n = self.plant.signals
+        hold = self.plant.hold
+        points = [np.minimum(self.steady(rng.uniform(-0.7, 0.5, n)), self.y_max) for _ in range(7)]
+        points += [self.steady(np.full(n, -0.2))] * 3
+        points[2] = self.y_max
+        points[5] = self.y_max + 0.1
         on_input, on_output = np.zeros((2, 10 * hold, n))
-        on_input[8 * hold :, 0], on_output[9 * hold :, -1] = 0.15, -0.1
+        on_input[8 * hold :, 0] = 0.15
+        on_output[9 * hold :, -1] = -0.1
         return np.repeat(points, hold, axis=0), on_input, on_output, rng.normal(0, NOISE, on_input.shape)
 
     def run(self, control, scenario, copies=()):
@@ -123,10 +138,13 @@ class Rig:
 
         `control(y, setpoint)` gives a move; with `copies`, signals are the last axis.
         """
-        x, n, rows = [np.full(copies, value) for value in self.rest], self.plant.signals, []
+        x = [np.full(copies, value) for value in self.rest]
+        n = self.plant.signals
+        rows = []
         for setpoint, on_input, on_output, noise in zip(*scenario, strict=True):
             y = (np.stack(x[:n], axis=-1) - self.middle) / self.half + on_output
-            rows.append((u := control(y + noise, setpoint), y, y - setpoint))
+            u = control(y + noise, setpoint)
+            rows.append((u, y, y - setpoint))
             x = self.plant.advance(x, np.moveaxis(u + on_input, -1, 0))
         u, y, errors = map(np.array, zip(*rows, strict=True))
         costs = (
@@ -151,16 +169,20 @@ class Rig:
 
 def _ipopt(rig, model, config):
     """The same model, horizon and estimator, with every problem solved to the end."""
-    step, n = plant2c.to_casadi(model), rig.plant.signals
-    start, moves = casadi.SX.sym("x", step.size1_in(0)), casadi.SX.sym("u", n, MOVES)
+    step = plant2c.to_casadi(model)
+    n = rig.plant.signals
+    start = casadi.SX.sym("x", step.size1_in(0))
+    moves = casadi.SX.sym("u", n, MOVES)
     last, bias, setpoint = (casadi.SX.sym(name, n) for name in ("last", "bias", "setpoint"))
     changes = casadi.diff(casadi.horzcat(last, moves), 1, 1)
-    state, cost = start, MOVE_WEIGHT / config.stride * casadi.sumsqr(changes)
+    state = start
+    cost = MOVE_WEIGHT / config.stride * casadi.sumsqr(changes)
     for t in range(config.horizon):
         y, state = step(state, moves[:, min(t, MOVES - 1)])
         if t in config.times:
             cost += BREACH_WEIGHT * casadi.sumsqr(casadi.fmax(y + bias - rig.y_max, 0))
-            cost += casadi.sumsqr(y + bias - setpoint) * (t not in config.guards)
+            if t not in config.guards:
+                cost += casadi.sumsqr(y + bias - setpoint)
     problem = {
         "x": casadi.vec(moves),
         "f": cost,
@@ -173,7 +195,9 @@ def _ipopt(rig, model, config):
         problem,
         {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes", "max_iter": 30, "tol": 1e-6}},
     )
-    u, plan, offset = np.zeros(n), np.zeros(n * MOVES), np.zeros(n)
+    u = np.zeros(n)
+    plan = np.zeros(n * MOVES)
+    offset = np.zeros(n)
     x = plant2c.initial_state(model, u, rig.steady(u))
     for _ in range(config.settling):
         predicted, x = step(x, u)
@@ -181,9 +205,8 @@ def _ipopt(rig, model, config):
 
     def control(y, wanted):
         nonlocal u, plan, offset, x, predicted
-        offset += config.bias_gain * (
-            y - (step(x, u)[0] if config.lead else predicted).full().ravel() - offset
-        )
+        expected = step(x, u)[0] if config.lead else predicted
+        offset += config.bias_gain * (y - expected.full().ravel() - offset)
         found = solver(
             x0=np.r_[plan[n:], plan[-n:]],
             p=casadi.vertcat(x, u, offset, wanted),
@@ -208,19 +231,19 @@ def _pi(rig, settings):
     gain, reset, weight, pole, margin, across = np.moveaxis(
         np.moveaxis(settings, 0, -1).reshape(*settings.shape[1:], 6, -1), -2, 0
     )
-    u, filtered = np.zeros(gain.shape), rig.steady(np.zeros(rig.plant.signals))
+    u = np.zeros(gain.shape)
+    filtered = rig.steady(np.zeros(rig.plant.signals))
     before = (weight - 1) * filtered
 
     def control(y, setpoint):
         nonlocal u, filtered, before
-        wanted, filtered = np.minimum(setpoint, rig.y_max - margin), pole * filtered + (1 - pole) * y
-        change, before = (
-            10**gain * (weight * wanted - filtered - before + 10**reset * (wanted - filtered)),
-            weight * wanted - filtered,
-        )
-        u = np.clip(
-            u + np.clip(change + across * change[..., ::-1] * (rig.plant.signals > 1), -RATE, RATE), -1, 1
-        )
+        wanted = np.minimum(setpoint, rig.y_max - margin)
+        filtered = pole * filtered + (1 - pole) * y
+        change = 10**gain * (weight * wanted - filtered - before + 10**reset * (wanted - filtered))
+        before = weight * wanted - filtered
+        if rig.plant.signals > 1:
+            change = change + across * change[..., ::-1]
+        u = np.clip(u + np.clip(change, -RATE, RATE), -1, 1)
         return u
 
     return control
@@ -236,9 +259,9 @@ def _tuned_pi(rig):
     )
 
     def costs(settings):
-        return rig.run(_pi(rig, np.repeat(settings[:, None], 3, axis=1)), scenarios, (3, settings.shape[1]))[
-            0
-        ].sum(axis=0)
+        control = _pi(rig, np.repeat(settings[:, None], 3, axis=1))
+        by_scenario, _, _ = rig.run(control, scenarios, (3, settings.shape[1]))
+        return by_scenario.sum(axis=0)
 
     found = scipy.optimize.differential_evolution(
         costs, bounds, maxiter=30, seed=0, vectorized=True, updating="deferred", polish=False
@@ -267,15 +290,15 @@ def closed_loops(_data):
     )
     for title in PLANTS:
         rig, model = _fitted(title)
-        scenario, costs = rig.scenario(1), []
+        scenario = rig.scenario(1)
+        costs = []
         with tempfile.TemporaryDirectory() as folder:
             for each, is_float in ((plant2c.Arx().fit(rig.u, rig.y), False), (model, True), (model, False)):
                 result, started = rig.generated(each, folder, float32=is_float, new_interface=True)
                 cost, u, _ = rig.run(started(), scenario)
                 costs.insert(0, cost)
-        violations = np.count_nonzero(np.abs(u) > 1) + np.count_nonzero(
-            np.abs(np.diff(u, axis=0, prepend=0)) > RATE
-        )
+        changes = np.diff(u, axis=0, prepend=0)
+        violations = np.count_nonzero(np.abs(u) > 1) + np.count_nonzero(np.abs(changes) > RATE)
         setpoint, on_input, on_output = (np.tile(part[-1], (4000, 1)) for part in scenario[:3])
         on_input[:500] = on_output[:500] = 0
         errors = rig.run(
@@ -284,10 +307,8 @@ def closed_loops(_data):
         )[2]
         costs.append(rig.run(_tuned_pi(rig), scenario)[0])
         best = rig.run(_ipopt(rig, model, result.controller), scenario)[0]
-        excesses, offset = (
-            (f"{cost / best - 1:+.1%}" for cost in costs),
-            np.abs(errors[2000:].mean(axis=0)).max(),
-        )
+        excesses = (f"{cost / best - 1:+.1%}" for cost in costs)
+        offset = np.abs(errors[2000:].mean(axis=0)).max()
         yield (
             title,
             model.fitted_.kind,
@@ -307,9 +328,10 @@ def cost(_data):
     for target in ("cortex-m0", "cortex-m4f"):
         for is_float in (False, True):
             with tempfile.TemporaryDirectory() as folder:
-                used = rig.generated(model, folder, target=target, float32=is_float, cc="arm-none-eabi-gcc")[
-                    0
-                ].manifest.controller_cost
+                result, _ = rig.generated(
+                    model, folder, target=target, float32=is_float, cc="arm-none-eabi-gcc"
+                )
+            used = result.manifest.controller_cost
             yield (
                 target,
                 "float32" if is_float else "integer",

@@ -34,7 +34,8 @@ def _pair(errors):
 
 def gas_furnace(data):
     yield "Model", "Sets", "Paper", "Interleaved", "Chronological", "Whole fit, s"
-    whole, rows = plant2c.read_logs(data / "gas_furnace.csv", "u", "y"), np.arange(290)
+    whole = plant2c.read_logs(data / "gas_furnace.csv", "u", "y")
+    rows = np.arange(290)
     # Each row of regressors is a stretch of its own, so that any rows can be left out.
     splits = [
         [whole.part(*((row, row + 7) for row in rows[side])) for side in (~is_test, is_test)]
@@ -45,7 +46,8 @@ def gas_furnace(data):
         plant2c.Arx(**FURNACE_LAGS).fit_record(whole)  # loads the simulator
         started = time.perf_counter()
         model.fit_record(whole.part((0, 200)))
-        seconds, columns = time.perf_counter() - started, []
+        seconds = time.perf_counter() - started
+        columns = []
         for parts in splits:
             model.fit_record(parts[0])
             columns.append(_pair(plant2c.evaluate(model, part, ahead=1).rmse[0] ** 2 for part in parts))
@@ -81,9 +83,10 @@ def free_run(data):
     for name, plant in REFERENCE_PLANTS.items():
         rows = []
         for seed in range(3):
-            train, test = plant.record(7000, 10 + seed, noise=0.01), plant.record(3000, 20 + seed, noise=0.01)
+            train = plant.record(7000, 10 + seed, noise=0.01)
+            test = plant.record(3000, 20 + seed, noise=0.01)
             error, baseline, table = _built(Dcfs(), train, test)
-            lags = PLANT_LAGS | {"delay": int(name != "bilinear")}
+            lags = PLANT_LAGS | {"delay": 0 if name == "bilinear" else 1}
             paper = Dcfs(structure="general", sets=15, training="wang-mendel", **lags).fit_record(train)
             errors = np.array([error, plant2c.evaluate(paper, test).rmse[0], baseline])
             rows.append((*100 * errors / train.y.std(), table))

@@ -38,7 +38,8 @@ def first_plant(u):
 
 def second_plant(seed, decibels, rows=2800, change=1400):
     rng = np.random.default_rng(seed)
-    u, v = np.repeat(rng.uniform([-2, -1], [2, 1], (rows // 50, 2)), 50, axis=0), np.zeros((rows, 2))
+    u = np.repeat(rng.uniform([-2, -1], [2, 1], (rows // 50, 2)), 50, axis=0)
+    v = np.zeros((rows, 2))
     for k in range(1, rows - 1):
         v[k + 1, 0] = v[k - 1, 0] / (v[k, 0] ** 2 + 1) + 1 / (v[k, 1] ** 2 + 5) + u[k, 0] ** 3
         v[k + 1, 1] = 0.1 * v[k, 1] * v[k - 1, 0] - 0.2 * v[k, 1] * u[k, 1]
@@ -81,7 +82,8 @@ def observer(_data):
     y = first_plant(u)[:, None]
     for title, settings in (("Table 1, NDEI", TABLE_1), ("… linear RLS", TABLE_1 | {"rules": 1})):
         model = Observer(**settings).fit(u[:-300], y[:-300]).partial_fit(u[-300:], y[-300:], learn=False)
-        trace, held_out = model.trace_, y[-300:]
+        trace = model.trace_
+        held_out = y[-300:]
         errors = (
             f"{ndei(guess, held_out)[0]:.4f}" for guess in (np.clip(held_out, trace.low, trace.high), trace.y)
         )
@@ -98,7 +100,8 @@ def observer(_data):
         for level in (10, 30)
     ]
     for title, settings, decibels in cases:
-        scores, rules = [], []
+        scores = []
+        rules = []
         for seed in range(50):
             u, y = second_plant(seed, decibels)
             model = Observer(**settings).fit(u[:500], y[:500]).partial_fit(u[500:], y[500:])
@@ -113,7 +116,8 @@ def observer(_data):
 
 def tsk(_data):
     yield "Mackey-Glass, six ahead", "Rules", "Test RMSE"
-    x, lags = mackey_glass(), {"y_lags": [[6, 12, 18, 24]], "ahead": 1}
+    x = mackey_glass()
+    lags = {"y_lags": [[6, 12, 18, 24]], "ahead": 1}
     models = {
         name: Tsk(clustering=name, rules=20 if name == "sonfin" else 16, **lags)
         for name in plant2c.models.rules.tsk.LEARNERS
@@ -149,7 +153,8 @@ def cost(_data):
     }
     for title, fit in cases.items():
         for update, ahead in (("one-step", 1), ("instruments", None)):
-            model, costs = fit(ahead), []
+            model = fit(ahead)
+            costs = []
             for dead_zone in (0, 1000):
                 with tempfile.TemporaryDirectory() as folder:
                     result = plant2c.export(

@@ -79,8 +79,11 @@ def _predictions(system, mode, seed):
     """Of the test rows, by each model; and the seconds that the complex network took."""
     u, clean, cut, filters, kernel, nodes, y_lags, u_lags, input_lags = system
     rng = np.random.default_rng(seed)
-    seen = clean + rng.normal(0, 0.1 * clean.std(), len(u)) * (mode == "noisy")
-    is_known = (rng.random(len(u)) > 0.3 * (mode == "missing")) | (np.arange(len(u)) == 0)
+    noise = rng.normal(0, 0.1 * clean.std(), len(u))
+    seen = clean + noise if mode == "noisy" else clean
+    missing_share = 0.3 if mode == "missing" else 0
+    is_known = rng.random(len(u)) > missing_share
+    is_known[0] = True
     held = seen[np.maximum.accumulate(np.where(is_known, np.arange(len(u)), 0))]
     y_lags, u_lags = (0, input_lags) if mode == "input-only" else (y_lags, u_lags)
     common = {
@@ -91,7 +94,9 @@ def _predictions(system, mode, seed):
         "seed": seed,
     }
     network = common | {"layers": 2, "kernel": kernel}
-    first, found, seconds = max(y_lags, u_lags), [], []
+    first = max(y_lags, u_lags)
+    found = []
+    seconds = []
     for model in (
         Cvcnn(filters=filters, **network),
         Cvcnn(filters=round(1.5 * filters), real=True, **network),
@@ -133,7 +138,8 @@ def workload_c(_data):
     rng = np.random.default_rng(0)
 
     def layer(kernel, width, sums, is_complex, pooled):
-        weights = rng.normal(0, (kernel * width) ** -0.5, kernel * width * sums // (1 + is_complex))
+        filters = sums // 2 if is_complex else sums
+        weights = rng.normal(0, (kernel * width) ** -0.5, kernel * width * filters)
         return Layer(
             kernel,
             (0, 0),

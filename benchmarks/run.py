@@ -14,6 +14,7 @@ import automatic
 import boards
 import code_cost
 import control_loops
+import float_cost
 import fuzzy
 import learning
 import networks
@@ -29,6 +30,7 @@ SECTIONS = {
     "scaling": speed.scaling,
     "commands": speed.commands,
     "code": code_cost.workload_n,
+    "float-code": float_cost.families,
     "avr": boards.avr,
     "link": boards.link,
     "gas-furnace": fuzzy.gas_furnace,
@@ -60,10 +62,9 @@ def main():
     for section in arguments.only:
         print(f"\n## {section}\n")
         for number, row in enumerate(SECTIONS[section](arguments.data)):
-            print(
-                f"| {' | '.join(map(str, row))} |" + (f"\n{'|---' * len(row)}|" if number == 0 else ""),
-                flush=True,
-            )
+            print(f"| {' | '.join(map(str, row))} |", flush=True)
+            if number == 0:
+                print(f"{'|---' * len(row)}|")
 
 
 if __name__ == "__main__":

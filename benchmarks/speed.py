@@ -22,7 +22,9 @@ from plant2c.models.least_squares import Template
 from plant2c.models.narx.structure import Basis, Library, Ranking, Shape, lagged_factors
 from plant2c.models.polynomial import Equations
 
-LAGS, DEGREE, TERMS = 10, 3, 30
+LAGS = 10
+DEGREE = 3
+TERMS = 30
 
 
 def timed(work):
@@ -70,7 +72,8 @@ def _fastcan_stages(data):
     from fastcan.narx import make_narx
 
     train, test = _silverbox(data)
-    u, y = train.u, train.y[:, 0]
+    u = train.u
+    y = train.y[:, 0]
     selection, model = timed(
         lambda: make_narx(u, y, n_terms_to_select=TERMS, max_delay=LAGS, poly_degree=DEGREE, verbose=0)
     )
@@ -146,7 +149,8 @@ def commands(data):
         ]
         yield "`build --model narx` on the tanks, warm compiler cache", f"{seconds[1]:.1f}"
 
-        log, rows = Path(folder, "log.csv"), 1_000_000
+        log = Path(folder, "log.csv")
+        rows = 1_000_000
         frame = pandas.DataFrame(np.random.default_rng(0).normal(size=(rows, 9)), columns=list("uyabcdefg"))
         stamps = pandas.date_range("2025-01-01", periods=rows, freq="10ms")
         for title, times, options in (
