@@ -12,8 +12,10 @@ from plant2c.cli.options import Numbers
 from plant2c.data.logs import read_like, read_logs
 from plant2c.errors import Plant2cError
 from plant2c.models.evaluate import evaluate
+from plant2c.models.families import fitted_of
 from plant2c.models.fitted import Fitted
 from plant2c.models.fuzzy.rules import rules
+from plant2c.models.verdict import warnings_of
 from plant2c.paths import require_writable
 from plant2c.progress import show_progress
 from plant2c.targets.cores import CORES
@@ -25,6 +27,7 @@ from plant2c.workflow.excite import KINDS, excite
 from plant2c.workflow.export import export
 from plant2c.workflow.inspect import inspect
 from plant2c.workflow.mpc import mpc
+from plant2c.workflow.rejection import PoorFitError
 from plant2c.workflow.verify import verify
 
 Paths = tuple[str, ...]
@@ -59,7 +62,9 @@ def main() -> None:
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 @options.columns(required=True)
 @options.timing
-@click.option("--test", "tests", metavar="LOG", multiple=True, help="A log to score on. It decides nothing.")
+@click.option(
+    "--test", "tests", metavar="LOG", multiple=True, help="A log to score on. The fit never sees it."
+)
 @options.init
 @options.fitting
 @options.compiler
@@ -75,7 +80,11 @@ def build_command(
     model = make_model(kind, **options.stated(given))
     record = read_logs(logs, hold_missing=hold_missing, **columns, **timing)
     test = read_like(record, tests, **timing) if tests else None
-    show.build(build(model, record, folder, test=test, init=init, **exporting))
+    try:
+        show.build(build(model, record, folder, test=test, init=init, **exporting))
+    except PoorFitError as rejection:
+        show.rejected_build(rejection)
+        raise
 
 
 @main.command("fit")
@@ -113,7 +122,9 @@ def eval_command(model: str, logs: Paths, as_json: bool, **given: Any) -> None:
 @click.option("--all", "every", is_flag=True, help="Also the rules that no training data covered.")
 def rules_command(model: str, every: bool) -> None:
     """List a fuzzy model's rules as IF-THEN text."""
-    show.lines(rules(model, every=every))
+    fitted = fitted_of(model)
+    show.lines(rules(fitted, every=every))
+    show.warnings(warnings_of(fitted), err=True)
 
 
 @main.command("export")

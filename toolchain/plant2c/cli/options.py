@@ -28,7 +28,8 @@ class Numbers(click.ParamType):  # type: ignore[type-arg]
 
     def __init__(self, kind: type[int] | type[float], separators: str = ",") -> None:
         self._separators = f"[{separators}]"
-        self._kind, self.name = kind, "N[,N...]" if kind is int else "V[,V...]"
+        self._kind = kind
+        self.name = "N[,N...]" if kind is int else "V[,V...]"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
@@ -195,6 +196,7 @@ exporting = _together(
     click.option(
         "--new-interface", is_flag=True, help="Let an existing export's type, scales and offsets change."
     ),
+    click.option("--accept-poor-fit", is_flag=True, help="Write C for a model that the verdict rejects."),
     click.option("--reset-options", is_flag=True, help="Forget the options that the folder was made with."),
     click.option("--onnx", is_flag=True, help="Also write the float and the integer model as ONNX."),
     click.option("--fmu", is_flag=True, help="Also wrap the C as an FMI co-simulation unit."),

@@ -10,7 +10,7 @@ from plant2c.control.program import Loop
 from plant2c.data.sampling import in_words
 from plant2c.data.signals import symbols
 from plant2c.emit.manifest import Cost, Verified
-from plant2c.models.evaluate import Evaluation
+from plant2c.models.evaluate import Evaluation, Score
 from plant2c.models.fitted import Fitted, Leaderboard
 from plant2c.models.verdict import verdicts
 from plant2c.parts.folder import REPORT
@@ -18,8 +18,11 @@ from plant2c.verification.results import TargetResult, Verification, place_of
 from plant2c.workflow.excite import Excitation
 from plant2c.workflow.export import Export
 from plant2c.workflow.inspect import Inspection
+from plant2c.workflow.rejection import PoorFitError
 
 Errors = Sequence[float] | None
+
+_NOTABLE_JITTER = 0.001  # less would print as 0.1% or as nothing
 
 
 def json(result: object) -> None:
@@ -31,6 +34,11 @@ def lines(texts: Iterable[str]) -> None:
         _say(text)
 
 
+def warnings(texts: Iterable[str], err: bool = False) -> None:
+    """Those that came with a model from its fit."""
+    _say(*(f"From the fit: {text}" for text in texts), err=err)
+
+
 def fit(fitted: Fitted, path: str) -> None:
     _model(fitted)
     _say("", *map(str, verdicts(fitted)), "", f"Saved in {path}")
@@ -39,18 +47,30 @@ def fit(fitted: Fitted, path: str) -> None:
 def evaluation(result: Evaluation) -> None:
     _say(*result.notes)
     _scores(result)
+    warnings(result.warnings)
 
 
 def build(result: Export) -> None:
-    _model(result.fitted)
-    for score in result.scores:
+    _fit_and_scores(result.fitted, result.scores, f"{result.model.NUMBERS} C")
+    _code(result)
+
+
+def rejected_build(rejection: PoorFitError) -> None:
+    if rejection.fitted:
+        _fit_and_scores(rejection.fitted, rejection.scores, "C")
+
+
+def _fit_and_scores(fitted: Fitted, scores: Sequence[Score], code: str) -> None:
+    last = scores[-1]
+    final = [str(verdict) for verdict in verdicts(fitted, last.evaluation if last.log == "test" else None)]
+    # A poor verdict on the test log is kept as a finding too, and is said once, at the end.
+    findings = tuple(finding for finding in fitted.findings if finding.advice not in final)
+    _model(msgspec.structs.replace(fitted, findings=findings))
+    for score in scores:
         _say("")
-        code = f"{result.model.NUMBERS} C"
         _scores(score.evaluation, {code: score.integer_rmse}, f" of the {score.log} log")
-    last = result.scores[-1]
-    _say(*(note for note in last.evaluation.notes if note not in result.fitted.notes))
-    _say("", *map(str, verdicts(result.fitted, last.evaluation if last.log == "test" else None)), "")
-    export(result)
+    _say(*(note for note in last.evaluation.notes if note not in fitted.notes))
+    _say("", *final, "")
 
 
 def _failsafe(loop: Loop) -> str:
@@ -68,6 +88,11 @@ def _failsafe(loop: Loop) -> str:
 
 
 def export(result: Export) -> None:
+    _code(result)
+    warnings(result.warnings)
+
+
+def _code(result: Export) -> None:
     manifest = result.manifest
     _say(f"C in {result.folder / 'src'}: {manifest.arithmetic}, {manifest.signal_type} signals")
     rows = [["proved", result.model.PROVED]] if result.model.PROVED else []
@@ -76,14 +101,12 @@ def export(result: Export) -> None:
         figures = ", ".join(f"{measured:.3g} (allowed {allowed:.3g})" for measured, allowed in pairs)
         rows.append(["measured", f"RMS from the float model {difference.test}: {figures}"])
     rows += [["verified", _matched(check)] for check in manifest.verified]
-    if c := result.controller:
-        rows.append(
-            [
-                "control",
-                f"a horizon of {c.horizon} samples, {c.iterations} iterations, "
-                f"and an estimator's gain of {c.bias_gain:.2g}",
-            ]
+    if controller := result.controller:
+        tuning = (
+            f"a horizon of {controller.horizon} samples, {controller.iterations} iterations, "
+            f"and an estimator's gain of {controller.bias_gain:.2g}"
         )
+        rows.append(["control", tuning])
     rows += [["failsafe", _failsafe(part.program)] for part in result.parts if part.TITLE == "controller"]
     if manifest.data_files:
         rows.append(
@@ -98,30 +121,25 @@ def export(result: Export) -> None:
 def verification(result: Verification) -> None:
     for target in (target for target in result.targets if not target.fault):
         _say(_matched(target))
-        _say(
-            *(
-                [
-                    f"  {target.cycles.mean:,} cycles per call by its counter; "
-                    f"the most was {target.cycles.most:,}"
-                ]
-                if target.cycles
-                else []
-            )
-        )
-        _say(*([f"  {target.retries:,} frames had to be sent again"] if target.retries else []))
+        if cycles := target.cycles:
+            _say(f"  {cycles.mean:,} cycles per call by its counter; the most was {cycles.most:,}")
+        if target.retries:
+            _say(f"  {target.retries:,} frames had to be sent again")
     _say(*(f"The {check.name} is {check.detail}" for check in result.checks if check.passed), *result.faults)
     _say(*result.notes)
     if result.edited:
         _say(f"Edited since the export: {', '.join(result.edited)}")
     for target in result.targets:
         _cost(target.cost, target.part)
+    warnings(result.warnings)
 
 
 def inspection(result: Inspection) -> None:
     timing = f"sample time {in_words(result.sample_time)}" if result.sample_time else "no sample time"
     timing += f" from {result.time_column!r}" if result.time_column and result.sample_time else ""
-    timing += f" with {result.jitter:.1%} jitter" if (result.jitter or 0) > 0.001 else ""
-    _say(f"{result.rows:,} rows, {timing}, {result.gaps} gap{'s' * (result.gaps != 1)}", "")
+    timing += f" with {result.jitter:.1%} jitter" if (result.jitter or 0) > _NOTABLE_JITTER else ""
+    gaps = "1 gap" if result.gaps == 1 else f"{result.gaps} gaps"
+    _say(f"{result.rows:,} rows, {timing}, {gaps}", "")
     rows = [[str(c.position), c.name, c.unit, f"{c.min:.7g}", f"{c.max:.7g}", c.role] for c in result.columns]
     rows += [[str(c.position), c.name, "", "", "", c.content] for c in result.other_columns]
     _table([["", "column", "unit", "min", "max", ""], *sorted(rows, key=lambda row: int(row[0]))])
@@ -188,30 +206,35 @@ def _leaderboard(board: Leaderboard) -> None:
 def _model(fitted: Fitted) -> None:
     if fitted.leaderboard:
         _leaderboard(fitted.leaderboard)
-    signals, period = (*fitted.inputs, *fitted.outputs), fitted.origin.sample_time
+    _say(fitted.text(), *_legend(fitted), *fitted.notes, *map(str, fitted.findings))
+    names = [signal.name for signal in fitted.outputs]
+    linear = fitted.baseline.validation if fitted.baseline else None
+    _held_out(None, names, fitted.validation.rmse, linear.rmse if linear else None)
+    if fitted.validation.ahead_rmse:
+        _held_out(fitted.ahead, names, fitted.validation.ahead_rmse, linear.ahead_rmse if linear else None)
+
+
+def _legend(fitted: Fitted) -> list[str]:
+    """One line, or none if the equations explain themselves."""
     words = [word for side in symbols(fitted.inputs, fitted.outputs) for word in side]
+    signals = (*fitted.inputs, *fitted.outputs)
     legend = [f"{word} is {s.name!r}" for word, s in zip(words, signals, strict=True) if word != s.name]
-    legend += [f"one step is {in_words(period)}"] if period else []
-    _say(fitted.text(), *([f"where {', '.join(legend)}"] if legend else []), *fitted.notes)
-    _say(*map(str, fitted.findings))
-    names, baseline = (
-        [signal.name for signal in fitted.outputs],
-        fitted.baseline and fitted.baseline.validation,
-    )
-    for ahead, field in ((None, "rmse"), (fitted.ahead, "ahead_rmse")):
-        if errors := getattr(fitted.validation, field):
-            _say("")
-            rows = {"float model": errors, "linear baseline": getattr(baseline, field, None)}
-            _errors(f"{_horizon(ahead)} RMSE on held-out training data", names, rows)
+    if fitted.origin.sample_time:
+        legend.append(f"one step is {in_words(fitted.origin.sample_time)}")
+    return [f"where {', '.join(legend)}"] if legend else []
+
+
+def _held_out(ahead: int | None, outputs: Sequence[str], errors: Errors, baseline: Errors) -> None:
+    _say("")
+    rows = {"float model": errors, "linear baseline": baseline}
+    _errors(f"{_horizon(ahead)} RMSE on held-out training data", outputs, rows)
 
 
 def _cost(cost: Cost | None, part: str) -> None:
     if not cost:
         return
-    _say(
-        "",
-        f"Cost{' of the controller' * (part == 'controller')} on {cost.target} (emulated; {cost.compiler})",
-    )
+    title = "Cost" if part == "model" else f"Cost of the {part}"
+    _say("", f"{title} on {cost.target} (emulated; {cost.compiler})")
     _table(
         [
             ["flash", f"{cost.flash:,} bytes"],
@@ -238,9 +261,8 @@ def _table(rows: Iterable[Sequence[str]]) -> None:
     _say(*("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
 
 
-def _say(*lines: str) -> None:
+def _say(*lines: str, err: bool = False) -> None:
     """Names come from the user's files, and must not drive the terminal."""
     for line in lines:
-        click.echo(
-            "".join(character if character.isprintable() or character == "\n" else "?" for character in line)
-        )
+        shown = (character if character.isprintable() or character == "\n" else "?" for character in line)
+        click.echo("".join(shown), err=err)

@@ -171,3 +171,18 @@ class Manifest(Document, frozen=True):
     def knows_missing(self) -> bool:
         """Whether its C has NAME_MISSING. The first revision reads a NaN as the lowest value."""
         return self.revision > 1
+
+
+class Rejection(Document, frozen=True):
+    """rejected.json: the files that were saved of a model which got no C, for a later export to replace."""
+
+    FORMAT: ClassVar[str] = "plant2c rejection"
+    VERSION: ClassVar[int] = 1
+
+    reasons: tuple[str, ...]
+    recipe: Recipe
+    data_files: tuple[str, ...]
+    files: dict[RelativePath, str]
+
+
+Listing = Manifest | Rejection

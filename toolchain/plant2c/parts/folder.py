@@ -1,13 +1,13 @@
 """Reading and writing an export folder. It may hold the user's files too, and those are never touched."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from plant2c.emit.manifest import Manifest
+from plant2c.emit.manifest import Listing, Manifest, Rejection
 from plant2c.errors import InputError
 from plant2c.models.fitted import Fitted
 from plant2c.parts.base import AnyModel, AnyPart
@@ -18,9 +18,12 @@ from plant2c.transaction import change_files, locked, loose_drafts, recover
 MANIFEST = "manifest.json"
 MODEL = "model.json"
 REPORT = "report.html"
+REJECTION = "rejected.json"
+REJECTED = "rejected"
+"""The subfolder for a rejected model's files, if there is an export to keep."""
 
 _DOCUMENTS = {kind.FILE for kinds in (MODELS, COMPANIONS) for kind in kinds.values()}
-_SUBFOLDERS = ("src", "test", "zephyr")
+_SUBFOLDERS = ("src", "test", "zephyr", REJECTED)
 _INTERRUPTED = b'#error "An export was cut short. Run it again, or undo it with plant2c verify."\n'
 
 
@@ -40,6 +43,17 @@ class ExportFolder:
         recover(self.path)
         Manifest.check_replaceable(self.path / MANIFEST)
         return Manifest.read(self.path / MANIFEST) if (self.path / MANIFEST).exists() else None
+
+    def rejection(self) -> Rejection | None:
+        """None unless the last model that came here was rejected."""
+        try:
+            return Rejection.read(self.path / REJECTION)
+        except InputError:
+            return None  # there is no such file, or it is the user's own
+
+    def listings(self) -> list[Listing]:
+        """They list every file here that plant2c wrote. The export's comes first."""
+        return [listing for listing in (self.manifest(), self.rejection()) if listing]
 
     def model(self, manifest: Manifest) -> AnyModel:
         kind = MODELS.get(manifest.parts[0])
@@ -77,16 +91,15 @@ class ExportFolder:
                 changes.append(f"{file} is missing" if found is None else f"{file} has been edited")
         return changes
 
-    def edited(self, manifest: Manifest) -> list[str]:
-        return [file for file, written in manifest.files.items() if self._digest(file) not in (written, None)]
+    def edited(self, listing: Listing) -> list[str]:
+        return [file for file, written in listing.files.items() if self._digest(file) not in (written, None)]
 
     def is_taken(self, file: str) -> bool:
         """Whether something that no export wrote has this name."""
         path = self.path / file
         if not path.is_file():
             return path.exists()
-        manifest = self.manifest()
-        return manifest is None or file not in manifest.files
+        return not any(file in listing.files for listing in self.listings())
 
     def check_free(self, files: Iterable[str]) -> None:
         for file in filter(self.is_taken, files):
@@ -105,51 +118,73 @@ class ExportFolder:
 
         `cleaned` is what to keep of some edited files, or of earlier copies, in place of their contents.
         """
+        with self._writing():
+            contents, notes = self._changes(files, self.listings(), cleaned)
+            if self.rejection():
+                contents[REJECTION] = None
+            contents[MANIFEST] = manifest.to_json().encode()
+            self._change(contents)
+        return notes
+
+    def write_rejection(
+        self, files: Mapping[str, bytes], rejection: Rejection, cleaned: Mapping[str, bytes]
+    ) -> list[str]:
+        """Likewise replace the last rejected model. Any export stays as it is."""
+        with self._writing():
+            Rejection.check_replaceable(self.path / REJECTION)
+            previous = self.rejection()
+            contents, notes = self._changes(files, [previous] if previous else [], cleaned)
+            contents[REJECTION] = rejection.to_json().encode()
+            self._change(contents)
+        return notes
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         new_folders = [path for path in (self.path, *self.path.parents) if not path.exists()]
+        if self.rejection():
+            new_folders.insert(0, self.path / REJECTED)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             with locked(self.path):
-                return self._replace(files, manifest, cleaned)
+                yield
         except OSError as error:
             raise InputError(f"cannot write {error.filename or self.path}: {error.strerror}") from error
         finally:
             for folder in new_folders:
-                with suppress(OSError):  # it stays unless the export failed and left it empty
+                with suppress(OSError):  # it stays unless it is empty
                     folder.rmdir()
 
-    def _replace(
-        self, files: Mapping[str, bytes], manifest: Manifest, cleaned: Mapping[str, bytes]
-    ) -> list[str]:
-        previous = self.manifest()
-        old_files = previous.files if previous else {}
+    def _changes(
+        self, files: Mapping[str, bytes], replaced: Sequence[Listing], cleaned: Mapping[str, bytes]
+    ) -> tuple[dict[str, bytes | None], list[str]]:
+        """What to write, with None for what to remove; and notes on the edited files."""
         # Untouched files keep their dates, so that firmware is not rebuilt for nothing.
         changed = {file: content for file, content in files.items() if self._digest(file) != digest(content)}
         self.check_free(changed)
-        stale = [file for file in old_files if self._is_stale(file, files)]
+        stale = [file for listing in replaced for file in listing.files if self._is_stale(file, files)]
+        edited = [file for listing in replaced for file in self.edited(listing)]
 
         contents: dict[str, bytes | None] = {}
         notes = []
-        for file in self.edited(previous) if previous else ():
+        for file in edited:
             if file in changed or file in stale:
                 copy = self._spare_name(file)
                 contents[copy] = cleaned.get(file) or (self.path / file).read_bytes()
                 without = ", without its measurements" if file in cleaned else ""
                 notes.append(f"{file} had been edited: that version is now {copy}{without}.")
-        for copy in sorted(cleaned.keys() - old_files.keys()):
+        for copy in filter(self.is_taken, cleaned):
             contents[copy] = cleaned[copy]
             notes.append(f"The measurements have been taken out of {copy}.")
-        contents |= changed
-        contents |= dict.fromkeys(stale)
-        contents[MANIFEST] = manifest.to_json().encode()
+        return contents | changed | dict.fromkeys(stale), notes
 
+    def _change(self, contents: Mapping[str, bytes | None]) -> None:
         # Old C beside new C could compile, and run with the wrong scales.
-        code = [file for file in (*changed, *stale) if file in old_files and file.startswith("src/")]
+        code = [file for file in contents if file.endswith((".c", ".h")) and (self.path / file).exists()]
         change_files(self.path, contents, dict.fromkeys(code, _INTERRUPTED))
         for name in (".", *_SUBFOLDERS):
             for draft in loose_drafts(self.path / name):
-                with suppress(OSError):  # the export is complete, whatever becomes of these
+                with suppress(OSError):  # the change is complete, whatever becomes of these
                     draft.unlink()
-        return notes
 
     def _is_stale(self, file: str, files: Mapping[str, bytes]) -> bool:
         """Whether a file of the last export is there, and should go."""

@@ -7,11 +7,15 @@ from plant2c.data.record import Record
 from plant2c.errors import InputError
 from plant2c.files import PathLike
 from plant2c.models.base import Model, schedule_for
+from plant2c.models.evaluate import evaluate
+from plant2c.models.verdict import with_test_warnings
 from plant2c.parts.base import ModelPart
 from plant2c.parts.folder import MODEL, REPORT
 from plant2c.workflow.auto import Auto
 from plant2c.workflow.destination import Destination
 from plant2c.workflow.export import Export, write_export
+from plant2c.workflow.rejection import require_usable
+from plant2c.workflow.scoring import Scoring
 from plant2c.workflow.signals import check_ranges
 
 
@@ -24,7 +28,7 @@ def build(
     init: int | None = None,
     **options: Any,
 ) -> Export:
-    """Fit the model to the record and export it. `test` is scored, and decides nothing.
+    """Fit the model to the record and export it. `test` has no part in the fit, but can reject the model.
 
     Further keywords are the fields of `ExportOptions`.
     """
@@ -45,4 +49,9 @@ def build(
         model.fit_for(record, destination)
     else:
         model.fit_record(record, destination.core.name)
-    return write_export(model.fitted_, destination, scored, test is not None, init)
+    fitted = model.fitted_
+    if test is not None:
+        fitted = with_test_warnings(fitted, evaluate(fitted, scored, ahead=fitted.ahead, init=init))
+    scoring = Scoring(scored, "training" if test is None else "test", init)
+    require_usable(fitted, destination, scoring)
+    return write_export(fitted, destination, scoring)

@@ -7,8 +7,10 @@ from plant2c.control.program import Loop
 from plant2c.data.record import Record
 from plant2c.emit.onnx_files import exported_graph
 from plant2c.emit.project import fingerprint_of
+from plant2c.emit.text import render
 from plant2c.errors import CheckError
 from plant2c.models.fitted import Fitted
+from plant2c.models.verdict import warnings_of
 from plant2c.parts.base import AnyPart
 from plant2c.parts.controller import PredictiveController
 from plant2c.parts.fmu import fmu_file
@@ -48,12 +50,19 @@ class Contents:
             sources |= model.jacobian_sources(fitted)
         for part in parts[1:]:
             sources |= part.sources(destination.core)
+        if warnings := warnings_of(fitted):
+            preface = render("warnings.h", warnings=warnings)
+            for part in parts:
+                sources[f"src/{part.header}"] = preface + sources[f"src/{part.header}"]
         fingerprint = fingerprint_of(sources)
         sources |= link_files(parts, fingerprint)
 
         is_network = fitted.graph().weights > 0
         onnx = model.onnx_files(fitted) if options.onnx or is_network else {}
-        fmu = {f"{model.name}.fmu": fmu_file(model, fitted, code.sources, fingerprint)} if options.fmu else {}
+        fmu = {}
+        if options.fmu:
+            model_sources = {file: sources[file] for file in code.sources}
+            fmu[f"{model.name}.fmu"] = fmu_file(model, fitted, model_sources, fingerprint)
         return cls(code, parts, sources, fingerprint, onnx, fmu)
 
     def verified(

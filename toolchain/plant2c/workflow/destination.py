@@ -53,6 +53,8 @@ class ExportOptions:
     """Allow the names, signal type, scales and offsets of an existing export to change."""
     reset_options: bool = field(default=False, metadata=ONCE)
     """Forget the options that the folder was made with."""
+    accept_poor_fit: bool = field(default=False, metadata=ONCE)
+    """Write C even for a model that its verdict rejects."""
     cc: str | Sequence[str] = field(default=(), metadata=ONCE)
     """The user's compilers, to verify and to measure with. A command is never taken from a folder."""
 
@@ -114,7 +116,7 @@ class Destination:
     @classmethod
     def with_kept_options(cls, path: PathLike, given: Mapping[str, Any], controls: bool = False) -> Self:
         """The options that are not given are as the folder's last export had them."""
-        previous = ExportFolder(Path(path)).manifest()
+        previous = next(iter(ExportFolder(Path(path)).listings()), None)
         given = stated(given)
         control_given = ControlOptions.taken_from(given) if controls else {}
         kept: dict[str, Any] = {}
@@ -123,7 +125,8 @@ class Destination:
             kept = recalled(ExportOptions, previous.recipe.options, given)
             if controls:
                 control_kept = recalled(ControlOptions, previous.recipe.control, control_given)
-            if f"{previous.name}.onnx" in previous.files and "onnx" not in given and not given.get("learn"):
+            has_onnx = any(file.endswith(".onnx") for file in previous.files)
+            if has_onnx and "onnx" not in given and not given.get("learn"):
                 kept["onnx"] = True  # a network has these files unasked, and something may rely on them
 
         with _naming(kept | control_kept):

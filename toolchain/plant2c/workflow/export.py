@@ -1,17 +1,18 @@
 """From a fitted model to an export folder. Nothing is written until the C has been verified."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from plant2c.control.design import Design
 from plant2c.control.program import Controller
-from plant2c.data.metrics import rmse
 from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
 from plant2c.emit.manifest import REVISION, Channel, Manifest, Verified
@@ -21,13 +22,13 @@ from plant2c.emit.vectors import Vectors
 from plant2c.errors import InputError
 from plant2c.files import PathLike
 from plant2c.fixed.program import decode
-from plant2c.models.base import schedule_for
-from plant2c.models.evaluate import Score, as_numbers, evaluate
+from plant2c.models.evaluate import Score
 from plant2c.models.families import ModelLike, fitted_of
 from plant2c.models.fitted import Fitted
+from plant2c.models.verdict import warnings_of
 from plant2c.parts.base import AnyModel, AnyPart
 from plant2c.parts.controller import PredictiveController
-from plant2c.parts.folder import MODEL, REPORT, digest
+from plant2c.parts.folder import MODEL, REJECTED, REPORT, digest
 from plant2c.parts.selftest import selftest_files, vectors_file
 from plant2c.report.control import ControlReport
 from plant2c.report.errors import Run
@@ -39,10 +40,12 @@ from plant2c.workflow.contents import Contents
 from plant2c.workflow.destination import Destination
 from plant2c.workflow.float_forms import float_code
 from plant2c.workflow.learner import learner_code
+from plant2c.workflow.rejection import require_usable
+from plant2c.workflow.scoring import Scoring
 from plant2c.workflow.synthetic import without_data
 from plant2c.workflow.word_lengths import Code, choose_code
 
-Log = Literal["test", "training", "synthetic"]
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>&|~#$]")
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,11 @@ class Export:
     scores: tuple[Score, ...]
     """In free run, and then at the model's horizon if it has one."""
     notes: tuple[str, ...]
+
+    @property
+    def warnings(self) -> list[str]:
+        """From the model's fit."""
+        return warnings_of(self.fitted)
 
     @property
     def program(self) -> Any:
@@ -74,17 +82,19 @@ def export(model: ModelLike, folder: PathLike, **options: Any) -> Export:
     had them.
     """
     destination = Destination.with_kept_options(folder, options)
-    return write_export(exportable(model, destination), destination)
+    fitted = exportable(model, destination)
+    return write_export(fitted, destination, Scoring.on_excerpt(fitted))
 
 
 def exportable(model: ModelLike, destination: Destination) -> Fitted:
+    """Raises PoorFitError if its verdict rejects it."""
     fitted = fitted_of(model)
-    if destination.options.data or fitted.excerpt.synthetic or not isinstance(model, str | os.PathLike):
-        return fitted
-    source = Path(model).resolve()
-    replaced = [MODEL, *destination.cleaned_files()]
-    if any((destination.folder.path / file).resolve() == source for file in replaced):
-        raise InputError(f"leaving the data out would replace {model} itself: export to another folder")
+    loses_data = not (destination.options.data or fitted.excerpt.synthetic)
+    if loses_data and isinstance(model, str | os.PathLike):
+        replaced = [MODEL, f"{REJECTED}/{MODEL}", *destination.cleaned_files()]
+        if any((destination.folder.path / file).resolve() == Path(model).resolve() for file in replaced):
+            raise InputError(f"leaving the data out would replace {model} itself: export to another folder")
+    require_usable(fitted, destination, Scoring.on_excerpt(fitted))
     return fitted
 
 
@@ -97,33 +107,18 @@ def code_for(fitted: Fitted, destination: Destination) -> Code:
 
 
 def write_export(
-    fitted: Fitted,
-    destination: Destination,
-    scored: Record | None = None,
-    is_test: bool = False,
-    init: int | None = None,
-    design: Design | None = None,
+    fitted: Fitted, destination: Destination, scoring: Scoring, design: Design | None = None
 ) -> Export:
-    """`scored` is the record that the report's errors and plots come from; by default the excerpt.
-
-    It decides nothing.
-    """
     with destination.naming_kept_options():
         code = code_for(fitted, destination)
         contents = Contents.of(fitted, code, destination, design)
     stored = fitted if destination.options.data else without_data(fitted)
-
-    log: Log = "test" if is_test else "training"
-    if scored is None:
-        scored = fitted.record()
-        log = "synthetic" if fitted.excerpt.synthetic else "training"
+    plotted = scoring if destination.options.data else Scoring.on_excerpt(stored)
     with on_host(code.model, code.sources) as build:
-        scores = _scores(fitted, code.model, build, scored, log, init)
-        if destination.options.data:
-            shown = _run(code.model, build, scored, log, scores[0].evaluation.init)
-        else:
-            shown = _run(code.model, build, stored.record(), "synthetic", code.model.memory)
-    results = contents.verified(stored, destination, scored if is_test else None)
+        predict = partial(_predicted, code.model, build)
+        scores = scoring.scores(fitted, predict)
+        shown = plotted.run(stored, predict)
+    results = contents.verified(stored, destination, scoring.test)
     control = None
     if design:
         trials = closed_loops(design, contents.parts, contents.sources, contents.fingerprint)
@@ -160,11 +155,17 @@ def _texts(stored: Fitted, destination: Destination, contents: Contents, usage: 
         "README.md",
         name=name,
         usage=usage,
-        learns=contents.code.model.LEARNS,
-        is_float=contents.code.model.signal_type == "float",
+        model=contents.code.model,
+        warnings=[_as_markdown(warning) for warning in warnings_of(stored)],
         controls=destination.control is not None,
     )
     return texts | {file: text for file, text in optional.items() if not destination.folder.is_taken(file)}
+
+
+def _as_markdown(text: str) -> str:
+    """One line that shows as it is written, whatever the names in it."""
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return _MARKDOWN.sub(r"\\\g<0>", printable)
 
 
 def _data_files(stored: Fitted, shown: Run, name: str) -> tuple[str, ...]:
@@ -208,27 +209,6 @@ def _manifest(
         data_files=data_files,
         files={},
     )
-
-
-def _scores(
-    fitted: Fitted, model: AnyModel, build: Compiled, scored: Record, log: Log, init: int | None
-) -> tuple[Score, ...]:
-    """The C's errors in free run, and at the model's horizon if it has one."""
-    horizons: list[int | None] = [None]
-    if fitted.ahead and (log == "test" or scored.lengths.max() >= model.memory + fitted.ahead):
-        horizons.append(fitted.ahead)
-    scores = []
-    for ahead in horizons:
-        evaluation = evaluate(fitted, scored, ahead=ahead, init=init)
-        schedule = schedule_for(scored, evaluation.init, ahead)
-        errors = rmse(_predicted(model, build, scored, schedule), scored.y[schedule.scored])
-        scores.append(Score(evaluation, as_numbers(errors), log))
-    return tuple(scores)
-
-
-def _run(model: AnyModel, build: Compiled, record: Record, log: Log, init: int) -> Run:
-    """The C's free run, for the report to show."""
-    return Run(record, log, init, _predicted(model, build, record, schedule_for(record, init, None)))
 
 
 def _predicted(model: AnyModel, build: Compiled, record: Record, schedule: Schedule) -> Floats:

@@ -12,6 +12,7 @@ from plant2c.files import PathLike
 from plant2c.models.families import ModelLike
 from plant2c.workflow.destination import Destination
 from plant2c.workflow.export import Export, exportable, write_export
+from plant2c.workflow.scoring import Scoring
 
 
 def mpc(model: ModelLike, folder: PathLike, **options: Any) -> Export:
@@ -25,4 +26,6 @@ def mpc(model: ModelLike, folder: PathLike, **options: Any) -> Export:
     fitted = exportable(model, destination)
     with destination.naming_kept_options(), threadpool_limits(1):
         design = Design.of(Survey.of(fitted, Request.of(fitted, destination.control)))
-    return write_export(fitted, replace(destination, reach=design.survey.reach), design=design)
+    return write_export(
+        fitted, replace(destination, reach=design.survey.reach), Scoring.on_excerpt(fitted), design
+    )

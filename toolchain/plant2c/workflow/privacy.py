@@ -6,12 +6,12 @@ from pathlib import Path
 from plant2c.emit.manifest import Manifest
 from plant2c.errors import InputError
 from plant2c.models.fitted import Fitted
-from plant2c.parts.folder import MODEL, REPORT, ExportFolder
+from plant2c.parts.folder import MODEL, REJECTED, REPORT, ExportFolder
 from plant2c.workflow.synthetic import without_data
 
 _COPY = r"\.edited\d*"
-_COPY_OF_MODEL = re.compile(re.escape(MODEL) + _COPY)
-_COPY_OF_OTHER_CARRIER = re.compile(rf"({re.escape(REPORT)}|test/\w+_vectors\.h){_COPY}")
+_MODEL_FILE = re.compile(rf"({REJECTED}/)?{re.escape(MODEL)}({_COPY})?")
+_COPY_OF_OTHER_CARRIER = re.compile(rf"(({REJECTED}/)?{re.escape(REPORT)}|test/\w+_vectors\.h){_COPY}")
 
 
 def cleaned_files(folder: ExportFolder) -> dict[str, bytes]:
@@ -20,20 +20,21 @@ def cleaned_files(folder: ExportFolder) -> dict[str, bytes]:
     An edited report or edited vectors cannot be cleaned, and deleting them would lose the user's work. So
     they are refused.
     """
-    manifest = folder.manifest()
-    if manifest is None:
+    listings = folder.listings()
+    if not listings:
         return {}
-    edited = folder.edited(manifest)
-    paths = [*folder.path.glob("*.edited*"), *folder.path.glob("test/*.edited*")]
+    paths = [path for place in (".", "test", REJECTED) for path in (folder.path / place).glob("*.edited*")]
     copies = sorted(path.relative_to(folder.path).as_posix() for path in paths)
+    edited = [file for listing in listings for file in folder.edited(listing)]
+    with_data = {file for listing in listings for file in listing.data_files}
 
-    carriers = [file for file in edited if file in manifest.data_files and file != MODEL]
-    if not _was_cleaned(manifest):
+    carriers = [file for file in edited if file in with_data and not _MODEL_FILE.fullmatch(file)]
+    if with_data or not _was_cleaned(folder.manifest()):
         carriers += filter(_COPY_OF_OTHER_CARRIER.fullmatch, copies)
     if carriers:
         raise _in_the_way(folder.path / carriers[0])
 
-    models = [file for file in edited if file == MODEL] + list(filter(_COPY_OF_MODEL.fullmatch, copies))
+    models = filter(_MODEL_FILE.fullmatch, edited + copies)
     cleaned = {}
     for file in models:
         try:
@@ -45,9 +46,9 @@ def cleaned_files(folder: ExportFolder) -> dict[str, bytes]:
     return cleaned
 
 
-def _was_cleaned(manifest: Manifest) -> bool:
+def _was_cleaned(manifest: Manifest | None) -> bool:
     """Whether the last export made this check, so that any later copy is of a file without data."""
-    return manifest.revision > 1 and manifest.recipe.options.get("data") is False
+    return manifest is not None and manifest.revision > 1 and manifest.recipe.options.get("data") is False
 
 
 def _in_the_way(path: Path) -> InputError:

@@ -1,0 +1,55 @@
+"""A model's errors on one record, and the run that its report shows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from plant2c.data.metrics import rmse
+from plant2c.data.record import Floats, Record
+from plant2c.data.schedule import Schedule
+from plant2c.models.base import schedule_for
+from plant2c.models.evaluate import Score, as_numbers, evaluate
+from plant2c.models.fitted import Fitted
+from plant2c.report.errors import Run
+
+Predictor = Callable[[Record, Schedule], Floats]
+"""The C's outputs at the scored samples."""
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The record that a report's errors and plots come from. The fit and the C do not depend on it."""
+
+    record: Record
+    log: Literal["test", "training", "synthetic"]
+    init: int | None = None
+
+    @classmethod
+    def on_excerpt(cls, fitted: Fitted) -> Self:
+        return cls(fitted.record(), "synthetic" if fitted.excerpt.synthetic else "training")
+
+    @property
+    def test(self) -> Record | None:
+        return self.record if self.log == "test" else None
+
+    def scores(self, fitted: Fitted, predict: Predictor | None) -> tuple[Score, ...]:
+        """In free run, and then at the model's horizon if it has one. `predict` is None if there is no C."""
+        record = self.record
+        horizons: list[int | None] = [None]
+        if fitted.ahead and (self.log == "test" or record.lengths.max() >= fitted.form.memory + fitted.ahead):
+            horizons.append(fitted.ahead)
+        scores = []
+        for ahead in horizons:
+            evaluation = evaluate(fitted, record, ahead=ahead, init=self.init)
+            errors: tuple[float, ...] = ()
+            if predict:
+                schedule = schedule_for(record, evaluation.init, ahead)
+                errors = as_numbers(rmse(predict(record, schedule), record.y[schedule.scored]))
+            scores.append(Score(evaluation, errors, self.log))
+        return tuple(scores)
+
+    def run(self, fitted: Fitted, predict: Predictor | None) -> Run:
+        """In free run."""
+        init = fitted.form.memory if self.init is None else self.init
+        outputs = predict(self.record, schedule_for(self.record, init, None)) if predict else None
+        return Run(self.record, self.log, init, outputs)
