@@ -49,7 +49,9 @@ def test_a_clipped_sensor():
 def test_glitches_are_named_and_do_not_move_the_dead_time():
     u = steps(2000, 10)
     result = inspect(
-        pd.DataFrame({"u": u, "y": np.where(np.arange(2000) % 900 == 500, -127, response(u, 3))})
+        pd.DataFrame(
+            {"u": u, "y": np.where(np.arange(2000) % 900 == 500, -50 - np.arange(2000) / 100, response(u, 3))}
+        )
     )
     assert result.dead_times == {"u": 3} and result.findings[0].kind == "glitch"
 
@@ -79,7 +81,7 @@ def test_inputs_that_are_alike_idle_or_still():
 
 def test_uneven_times_and_bad_cells_are_findings_not_errors():
     u, y = first_order(300)
-    spoilt = [*map(str, u[:-1]), "ERR"]
+    spoilt = [*map(str, u[:-1]), "1..5"]
     assert kinds(time=np.arange(300) ** 2, u=u, y=y, x=spoilt) == {
         ("uneven sampling", "time"),
         ("bad cell", "x"),

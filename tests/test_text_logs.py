@@ -96,13 +96,21 @@ def test_forms(log, form):
     assert_is_the_log(read_logs(log(FORMS[form]), "u", "y"))
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"])
 def test_encodings(log, encoding):
     record = read_logs(log(("time,Höhe [µm],Wärme (°C)\n" + rows()).encode(encoding)), "höhe", "WÄRME")
     assert_is_the_log(record)
     assert (record.output_names, record.origin.units) == (("Wärme",), ("µm", "°C"))
+
+
+@pytest.mark.parametrize("encoding", ["shift_jis", "gbk", "utf-16-le", "utf-16-be"])
+def test_other_encodings_are_given(log, encoding):
+    path = log(("時間(s),電流(A),温度(℃)\n" + rows()).encode(encoding))
+    record = read_logs(path, "電流", "温度", encoding=encoding)
+    assert_is_the_log(record)
+    assert (record.origin.units, record.origin.sample_time) == (("A", "℃"), 0.1)
+    with pytest.raises(InputError, match="--encoding"):
+        read_logs(path, "電流", "温度", encoding="utf-8")
 
 
 @pytest.mark.parametrize("preamble", ["", "My log\n", "0,1,2\n"])
@@ -145,7 +153,7 @@ def test_a_missing_value_splits_the_record(log, cell):
     assert (record.y[:, 0].tolist(), record.starts.tolist()) == (Y[:3] + Y[4:], [0, 3])
 
 
-@pytest.mark.parametrize("cell", ["12..5", "#DIV/0!", "inf", "1_000", "OVER", "0x10", "5 V"])
+@pytest.mark.parametrize("cell", ["12..5", "1_000", "0x10", "5 V"])
 @pytest.mark.parametrize("place", [0, 3, 6])
 def test_a_bad_cell_is_named_by_row_and_column(log, cell, place):
     lines = ("Title\n\ny,u\n" + rows("{y},{u}")).splitlines()
@@ -153,6 +161,17 @@ def test_a_bad_cell_is_named_by_row_and_column(log, cell, place):
     with pytest.raises(InputError, match=f"row {4 + place}, column 'y': '{cell}' is not"):
         read_logs(log("\n".join(lines)), "u", "y")
     assert read_logs(log("\n".join(lines)), None, "u").y[:, 0].tolist() == U
+    assert len(read_logs(log("\n".join(lines)), "u", "y", missing=cell)) == len(U) - 1
+
+
+@pytest.mark.parametrize("word", ["#DIV/0!", "inf", "OVER", "I/O Timeout", "-1.#IND", "Err 5"])
+@pytest.mark.parametrize("place", [0, 3, 6])
+def test_a_word_is_a_missing_value_with_a_note(log, word, place):
+    lines = ("Title\n\ny,u\n" + rows("{y},{u}")).splitlines()
+    lines[3 + place] = f"{word},{U[place]}"
+    record = read_logs(log("\n".join(lines)), "u", "y")
+    assert record.y[:, 0].tolist() == Y[:place] + Y[place + 1 :]
+    assert "'y' has a word" in record.notes[0] and f"row {4 + place}." in record.notes[0]
 
 
 @pytest.mark.parametrize(

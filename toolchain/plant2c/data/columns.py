@@ -21,7 +21,9 @@ def listed(table: Table, columns: Columns) -> list[Wanted]:
         return [
             name.strip() for name in next(csv.reader([columns.replace("\n", " ")], skipinitialspace=True), [])
         ]
-    return [] if columns is None else [columns] if isinstance(columns, int) else list(columns)
+    if columns is None:
+        return []
+    return [columns] if isinstance(columns, int) else list(columns)
 
 
 def locate(table: Table, wanted: Sequence[Wanted]) -> tuple[list[int], bool]:
@@ -31,21 +33,27 @@ def locate(table: Table, wanted: Sequence[Wanted]) -> tuple[list[int], bool]:
     if are_names and all(1 <= int(want) <= len(table.columns) for want in bare):
         # An oscilloscope names its channels 1, 2, ... after a column of times, which nobody means.
         positions = [int(want) - 1 for want in bare]
-        if (
-            positions != [table.named(want)[0] for want in bare]
-            and find_time(table, (), None) not in positions
-        ):
+        differ = positions != [table.named(want)[0] for want in bare]
+        if differ and find_time(table, (), None) not in positions:
             raise InputError(
                 f"in {table.label}, {bare[0]} is both a column's name and another's position: "
                 f"write name:{bare[0]} or position:{bare[0]}"
             )
-    resolved = [_as_position(want) if not (want in bare and are_names) else want for want in wanted]
+    resolved = [want if want in bare and are_names else _as_position(want) for want in wanted]
     indices = [_index(table, want) for want in resolved]
     if repeated := [index for index in indices if indices.count(index) > 1]:
         raise InputError(
             f"column {table.title(repeated[0])} is chosen twice: it may be one input or one output"
         )
     return indices, all(isinstance(want, int) for want in resolved)
+
+
+def has_column(table: Table, want: Wanted) -> bool:
+    """Whether `locate` has anything to go by."""
+    want = _as_position(want)
+    if isinstance(want, str):
+        return bool(table.named(want) or table.named(want.removeprefix("name:")))
+    return 1 <= want <= len(table.columns) or bool(table.named(str(want)))
 
 
 def _as_position(want: Wanted) -> Wanted:
@@ -62,6 +70,9 @@ def _index(table: Table, want: Wanted) -> int:
     if not found:
         raise InputError(f"{table.label} has no column {want!r}. {table.listing()}")
     if len(found) > 1:
+        names = [table.columns[index].name for index in found]
+        if len(set(names)) == len(names) and want not in names:
+            raise InputError(f"in {table.label}, {want!r} could be {' or '.join(map(repr, names))}: name one")
         positions = " or ".join(str(index + 1) for index in found)
         raise InputError(
             f"{table.label} has {len(found)} columns named {want!r}: give a position, {positions}"

@@ -1,197 +1,182 @@
-"""From logs to a record: choosing the columns, splitting at gaps, and keeping to one sample time."""
+"""From logs to a record: gathering the files, and reading later ones like the first."""
 
-import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import chain
+from typing import Any, Unpack
 
 import msgspec
 import numpy as np
 
-from plant2c.data.columns import Columns, Wanted, listed, locate
+from plant2c.data.assembly import assemble
+from plant2c.data.columns import Columns, Wanted, has_column, listed
 from plant2c.data.formats.any_log import read_table
-from plant2c.data.record import Floats, Origin, Record, numbered
+from plant2c.data.layout import arranged, side_by_side
+from plant2c.data.reading import Reading, ReadingOptions
+from plant2c.data.record import Floats, Origin, Record, as_columns, paired
 from plant2c.data.sampling import in_words, same_rate
-from plant2c.data.table import Table, plain, split_unit
-from plant2c.data.timeline import NO_TIME, Clock, evenly_spaced
+from plant2c.data.screening import screened
+from plant2c.data.table import Column, Table, plain, split_unit
 from plant2c.errors import InputError
 
 Logs = Any
 """A path or a data frame, or a list of them."""
 
-_FEWEST_TO_JUDGE = 50
-_UNTIMED = "There is no sample time for"
 _SAME_UNITS = {"volt": "v", "amp": "a", "percent": "%", "celsius": "c", "sec": "s", "second": "s"}
 
 
-def read_logs(
-    logs: Logs,
-    u: Columns,
-    y: Columns,
-    *,
-    time: Wanted | None = None,
-    sample_time: float | None = None,
-    hold_missing: bool = False,
-) -> Record:
-    """Read the inputs `u` and the outputs `y` of one or more logs.
+def read_logs(logs: Logs, u: Columns, y: Columns, **options: Unpack[ReadingOptions]) -> Record:
+    """Read the inputs `u` and the outputs `y` of one or more logs. `ReadingOptions` lists the keywords.
 
-    `time` is the time column, or "none"; by default it is found by its name. `sample_time`, in seconds,
-    resamples a log that has times, and states the sample time of one that has not.
-    Missing values, gaps and steps back in time split the record; with `hold_missing`, missing outputs do not.
+    Missing values, gaps and steps back in time split the record into stretches. Files that each hold only
+    some of the signals are joined by time. The record's `notes` say what was left out or assumed.
     """
-    first, *others = _each(logs)
-    record = record_of(read_table(first), u, y, time, sample_time, hold_missing)
-    return _joined(
-        [
-            record,
-            *(
-                _like(record, "the first log", read_table(log), None, None, time, sample_time)
-                for log in others
-            ),
-        ]
-    )
+    reading = Reading().updated(**options)
+    tables = _tables(logs, reading)
+    first = gathered(tables, [u, y], reading)
+    record = assemble(first, listed(first, u), listed(first, y), reading).record
+    reading = msgspec.structs.replace(reading, unwrap=record.origin.reading.unwrap)
+    return _joined([record, *_each_like(record, "the first log", tables, None, None, reading, strict=False)])
 
 
 def read_like(
-    model: Record,
-    logs: Logs,
-    u: Columns = None,
-    y: Columns = None,
-    *,
-    time: Wanted | None = None,
-    sample_time: float | None = None,
+    model: Record, logs: Logs, u: Columns = None, y: Columns = None, **options: Unpack[ReadingOptions]
 ) -> Record:
-    """The signals of a model's training record, from other logs. `u` and `y` say where, if names do not."""
+    """The signals of a model's training record, from other logs. `u` and `y` say where, if names do not.
+
+    They are read as the model's own log was, except where `options` say otherwise.
+    """
+    reading = model.origin.reading.updated(**options)
     if isinstance(logs, Record):
         return _checked(model, "the model", logs, "the record")
-    return _joined(
-        [_like(model, "the model", read_table(log), u, y, time, sample_time) for log in _each(logs)]
-    )
+    is_time_given = options.get("time") is not None
+    return _joined(_each_like(model, "the model", _tables(logs, reading), u, y, reading, is_time_given))
 
 
-def _each(logs: Logs) -> list[Any]:
+def read_arrays(u: Any, y: Any, **options: Unpack[ReadingOptions]) -> Record:
+    """As `Record.from_arrays`, but without the sentinels and stuck readings that a log would lose."""
+    reading = Reading().updated(**options)
+    logs, input_names, output_names = paired(u, y)
+    split = len(input_names)
+    notes = []
+    believed = []
+    for number, pair in enumerate(logs, start=1):
+        values = np.hstack(pair)
+        label = "the data" if len(logs) == 1 else f"log {number}"
+        columns = map(Column, (*input_names, *output_names))
+        table = Table(label, tuple(replace(c, values=v) for c, v in zip(columns, values.T, strict=True)))
+        if np.isfinite(values).any(axis=0).all() and not np.isinf(values).any():  # else the record refuses it
+            table = screened(table, range(split), range(split, values.shape[1]), reading)
+            values = np.column_stack([table.numbers(index) for index in range(values.shape[1])])
+        notes += [finding.text for finding in table.findings]
+        believed.append((values[:, :split], values[:, split:]))
+    record = Record.from_logs(believed, input_names, output_names, reading.hold_missing)
+    return replace(record, origin=Origin(reading=reading), notes=tuple(notes))
+
+
+def columns_named(frame: Any, names: Sequence[str], units: Sequence[str]) -> Floats | None:
+    """The signals from a data frame or a series whose headings match as a log's would, or else None."""
+    if hasattr(frame, "to_frame"):
+        frame = frame.to_frame()
+    headings = list(getattr(frame, "columns", ()))
+    if not names or not all(isinstance(heading, str) for heading in headings):
+        return None
+    table = Table("the data frame", tuple(map(Column.headed, headings)))
+    found = [table.named(name) for name in names]
+    if any(len(indices) != 1 for indices in found):
+        return None
+    columns = [table.columns[indices[0]] for indices in found]
+    _require_same_units(names, units, "the model", [column.unit for column in columns], table.label)
+    return np.hstack([as_columns(frame[headings[index]], headings[index])[0] for (index,) in found])
+
+
+def opened(log: Any, reading: Reading) -> Table:
+    return arranged(read_table(log, reading), reading)
+
+
+def each_log(logs: Logs) -> list[Any]:
     each = list(logs) if isinstance(logs, list | tuple) else [logs]
     if not each:
         raise InputError("no log was given")
     return each
 
 
-def record_of(
-    table: Table,
-    u: Columns,
-    y: Columns,
-    time: Wanted | None,
-    sample_time: float | None,
-    hold_missing: bool = False,
-) -> Record:
-    if sample_time is not None and not 0 < sample_time < math.inf:
-        raise InputError(f"the sample time must be a number of seconds above zero, not {sample_time}")
-    inputs, outputs = listed(table, u), listed(table, y)
-    if not outputs:
-        raise InputError("there must be at least one output")
-    indices, by_position = locate(table, inputs + outputs)
-    columns = [table.numbers(index) for index in indices]
-    if len(set(map(len, columns))) > 1:
-        lengths = ", ".join(
-            f"{table.title(i)} has {len(column):,}" for i, column in zip(indices, columns, strict=True)
-        )
-        raise InputError(f"{table.label}: the signals differ in length: {lengths}")
-    values = np.column_stack(columns)
-    clock = Clock.of(table, time, indices, len(values))
-    stray: tuple[str, ...] = ()
-    if _has_stray_last_row(values):
-        values[-1] = np.nan
-        stray = (
-            f"{table.label}, row {table.row_number(len(values) - 1)}, is left out: "
-            "it looks like a total, or was cut short.",
-        )
-    values, period, notes = evenly_spaced(table, values, clock, sample_time)
-
-    names = [table.columns[index].name for index in indices]
-    is_named = all(names) and len(set(names)) == len(names)
-    names = names if is_named else [*numbered("u", len(inputs)), *numbered("y", len(outputs))]
-    # A unit that the log lacks may come with the name, as in -y 'level [m]'.
-    given = [
-        "" if isinstance(want, int) or want == name else split_unit(want)[1]
-        for want, name in zip(inputs + outputs, names, strict=True)
-    ]
-    units = tuple(table.columns[index].unit or unit for index, unit in zip(indices, given, strict=True))
-    origin = Origin(
-        period,
-        units,
-        tuple(index + 1 for index in indices),
-        len(table.columns),
-        by_position,
-        time,
-        hold_missing,
-    )
-    try:
-        record = Record.from_logs(
-            [(values[:, : len(inputs)], values[:, len(inputs) :])],
-            names[: len(inputs)],
-            names[len(inputs) :],
-            hold_missing,
-        )
-    except InputError as error:
-        raise InputError(f"{table.label}: {error}") from error
-    if len(record.starts) > 1:
-        notes += (
-            f"{table.label} is {len(record.starts):,} stretches, "
-            "split at gaps, blank rows or missing values.",
-        )
-    return replace(record, origin=origin, notes=(*notes, *stray))
+def _tables(logs: Logs, reading: Reading) -> Iterator[Table]:
+    """One at a time, since a table holds every column of its file."""
+    return (opened(log, reading) for log in each_log(logs))
 
 
-def _has_stray_last_row(values: Floats) -> bool:
-    """Whether the last row is a spreadsheet's sums, or a number that was cut short, far from all others."""
-    others, last = values[:-1], values[-1]
-    if len(others) < _FEWEST_TO_JUDGE or np.isnan(others).all(axis=0).any():
-        return False
-    low, high = np.nanmin(others, axis=0), np.nanmax(others, axis=0)
-    is_far = (high > low) & (np.maximum(low - last, last - high) > high - low)
-    return bool(is_far.any() or np.isclose(last, np.nansum(others, axis=0), rtol=1e-4, atol=0).all())
+def gathered(tables: Iterator[Table], signals: Sequence[Columns], reading: Reading) -> Table:
+    """The next table, joined with as many more as it takes to have these signals."""
+    parts = [next(tables)]
+    table = parts[0]
+    while not _has_all(table, signals):
+        following = next(tables, None)
+        # A file that has them all is a log of its own, so the one before it really lacks a column.
+        if following is None or _has_all(following, signals):
+            break
+        parts.append(following)
+        table = side_by_side(parts, reading)
+    return table
 
 
-def _like(
-    model: Record,
-    whose: str,
-    table: Table,
-    u: Columns,
-    y: Columns,
-    time: Wanted | None,
-    sample_time: float | None,
-) -> Record:
+def _has_all(table: Table, signals: Sequence[Columns]) -> bool:
+    return all(has_column(table, want) for columns in signals for want in listed(table, columns))
+
+
+def _each_like(
+    model: Record, whose: str, tables: Iterator[Table], u: Columns, y: Columns, reading: Reading, strict: bool
+) -> list[Record]:
+    """Unless `strict`, a log need not have the time column that was named for the model."""
+    records = []
+    for table in tables:
+        notes: list[str] = []
+        inputs, outputs = _wanted_like(model, whose, table, notes)
+        signals = [inputs if u is None else u, outputs if y is None else y]
+        table = gathered(chain([table], tables), signals, reading)
+        inputs, outputs = (listed(table, columns) for columns in signals)
+        known = (*model.input_names, *model.output_names)
+        alike = reading if strict else _with_time_of(table, model.origin, reading)
+        record = assemble(table, inputs, outputs, alike, known).record
+        record = replace(record, notes=(*(notes if y is None else ()), *record.notes))
+        records.append(_checked(model, whose, record, table.label))
+    return records
+
+
+def _wanted_like(
+    model: Record, whose: str, table: Table, notes: list[str]
+) -> tuple[list[Wanted], list[Wanted]]:
     """By name where possible, so that a log with its columns in another order is not misread."""
-    origin, names = model.origin, [*model.input_names, *model.output_names]
-    positions = origin.positions or tuple(range(1, len(names) + 1))
+    origin = model.origin
+    names = [*model.input_names, *model.output_names]
     is_unnamed = not any(column.name for column in table.columns)
-    same_layout = len(table.columns) == (origin.width or len(names))
+    has_same_width = len(table.columns) == (origin.width or len(names))
     wanted: list[Wanted] = [f"name:{name}" if name.isdecimal() else name for name in names]
-    notes = []
-    if not all(map(table.named, names)) and same_layout and (origin.by_position or is_unnamed):
+    if not all(map(table.named, names)) and has_same_width and (origin.by_position or is_unnamed):
+        positions = origin.positions or tuple(range(1, len(names) + 1))
         wanted = list(positions)
-        if not is_unnamed and y is None:
+        if not is_unnamed:
             pairs = ", ".join(
                 f"{table.title(place - 1)} for {name!r}" for place, name in zip(positions, names, strict=True)
             )
             notes.append(f"{table.label} has other names than {whose}, and is matched by position: {pairs}.")
-    if time is None and origin.time is not None:
-        time = (
-            origin.time
-            if str(origin.time).lower() == NO_TIME or table.named(str(origin.time)) or same_layout
-            else None
-        )
     split = len(model.input_names)
-    record = record_of(
-        table,
-        wanted[:split] if u is None else u,
-        wanted[split:] if y is None else y,
-        time,
-        sample_time,
-        origin.hold_missing,
-    )
-    return _checked(model, whose, replace(record, notes=(*notes, *record.notes)), table.label)
+    return wanted[:split], wanted[split:]
+
+
+def _with_time_of(table: Table, origin: Origin, reading: Reading) -> Reading:
+    """A log of another layout finds its own time column, and one that states its own unit keeps that."""
+    if reading.time is None or reading.ignores_time:
+        return reading
+    name = split_unit(str(reading.time))[0]
+    if found := table.named(name):
+        has_own_unit = len(found) == 1 and bool(table.columns[found[0]].unit)
+        is_same_log = origin.width == len(table.columns)
+        return msgspec.structs.replace(reading, time=name) if has_own_unit and not is_same_log else reading
+    if name.removeprefix("position:").isdecimal() and origin.width == len(table.columns):
+        return reading
+    return msgspec.structs.replace(reading, time=None)
 
 
 def _checked(model: Record, whose: str, record: Record, label: str) -> Record:
@@ -200,27 +185,34 @@ def _checked(model: Record, whose: str, record: Record, label: str) -> Record:
             f"{whose} has {model.u.shape[1]} inputs and {model.y.shape[1]} outputs: "
             f"choose as many from {label}"
         )
-    ours, theirs = (*model.input_names, *model.output_names), (*record.input_names, *record.output_names)
+    ours = (*model.input_names, *model.output_names)
+    theirs = (*record.input_names, *record.output_names)
     if ours != theirs and set(ours) == set(theirs) and not record.origin.positions:
         raise InputError(
             f"{label} has the signals {list(theirs)}, and {whose} has them in the order {list(ours)}"
         )
-    for name, unit, other in zip(ours, model.origin.units, record.origin.units, strict=False):
-        if unit and other and _spelling(unit) != _spelling(other):
-            raise InputError(f"{name!r} is in {other!r} in {label}, and in {unit!r} in {whose}")
-    period, other_period = model.origin.sample_time, record.origin.sample_time
+    _require_same_units(ours, model.origin.units, whose, record.origin.units, label)
+    period = model.origin.sample_time
+    other_period = record.origin.sample_time
     if period and other_period and not same_rate(period, other_period):
         raise InputError(
             f"{label} has a sample time of {in_words(other_period)}, and {whose} has {in_words(period)}. "
             f"If the log has times, --sample-time {period:g} resamples it"
         )
-    if bool(period) != bool(other_period) and not any(n.startswith(_UNTIMED) for n in record.notes):
+    if bool(period) != bool(other_period) and not record.is_compared:
         unknown, known = (label, whose) if period else (whose, label)
-        note = (
-            f"{_UNTIMED} {unknown}: it is taken to be the {in_words(period or other_period or 0)} of {known}."
-        )
-        return replace(record, notes=(*record.notes, note))
-    return record
+        assumed = in_words(period or other_period or 0)
+        note = f"There is no sample time for {unknown}: it is taken to be the {assumed} of {known}."
+        record = replace(record, notes=(*record.notes, note))
+    return replace(record, is_compared=True)
+
+
+def _require_same_units(
+    names: Sequence[str], units: Sequence[str], whose: str, others: Sequence[str], label: str
+) -> None:
+    for name, unit, other in zip(names, units, others, strict=False):
+        if unit and other and _spelling(unit) != _spelling(other):
+            raise InputError(f"{name!r} is in {other!r} in {label}, and in {unit!r} in {whose}")
 
 
 def _spelling(unit: str) -> str:
@@ -241,14 +233,14 @@ def _joined(records: Sequence[Record]) -> Record:
     if len(records) == 1:
         return first
     offsets = np.cumsum([0, *map(len, records[:-1])])
+    starts = [record.starts + offset for record, offset in zip(records, offsets, strict=True)]
+    has_held_rows = any(record.held is not None for record in records)
     return replace(
         first,
         u=np.vstack([record.u for record in records]),
         y=np.vstack([record.y for record in records]),
-        starts=np.concatenate(
-            [record.starts + offset for record, offset in zip(records, offsets, strict=True)]
-        ),
-        held=None if first.held is None else ~np.concatenate([record.is_measured for record in records]),
+        starts=np.concatenate(starts),
+        held=~np.concatenate([record.is_measured for record in records]) if has_held_rows else None,
         origin=msgspec.structs.replace(first.origin, sample_time=periods[0] if periods else None),
         notes=tuple(note for record in records for note in record.notes),
     )

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from plant2c.data.reading import Reading
 from plant2c.errors import InputError
 
 Floats = NDArray[np.float64]
@@ -30,9 +31,7 @@ class Origin(msgspec.Struct, frozen=True):
     width: int = 0
     """How many columns the log had."""
     by_position: bool = False
-    time: str | int | None = None
-    """The time column, if the user chose it."""
-    hold_missing: bool = False
+    reading: Reading = Reading()
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,9 @@ class Record:
     notes: tuple[str, ...] = ()
     """What the user should know of how it was read."""
     held: Mask | None = None
-    """The rows in which an earlier value stands in for a missing output. They are never fitted or scored."""
+    """The rows in which a held or interpolated value stands in for an output. None is fitted or scored."""
+    is_compared: bool = False
+    """Its sample time has been checked against a model's, so its notes already say what was assumed."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -98,63 +99,90 @@ class Record:
         input_names: Sequence[str],
         output_names: Sequence[str],
         hold_missing: bool = False,
+        interpolated: Mask | None = None,
     ) -> "Record":
-        """Join (u, y) pairs.
+        """Join (u, y) pairs. `interpolated` marks those of all their rows that were not measured.
 
-        A row with a NaN is dropped, and splits its log, unless `hold_missing` bridges it.
+        A row with a NaN is dropped, and splits its log, unless `hold_missing` fills it.
         """
         if not output_names:
             raise InputError("there must be at least one output")
         if max(len(input_names), len(output_names)) > MAX_CHANNELS:
             raise InputError(f"the limit is {MAX_CHANNELS} inputs and {MAX_CHANNELS} outputs")
-        inputs, outputs, begins, held = [], [], [], []
-        for u, given in logs:
-            y = _bridged(u, given) if hold_missing else given
-            complete = ~(np.isnan(u).any(axis=1) | np.isnan(y).any(axis=1))
-            inputs.append(u[complete])
-            held.append(np.isnan(given[complete]).any(axis=1))
-            outputs.append(y[complete])
-            begins.append(~np.concatenate([[False], complete])[:-1][complete])
-        if not sum(map(len, outputs)):
+        pairs = list(logs)
+        u = np.concatenate([u for u, _ in pairs])
+        given = np.concatenate([y for _, y in pairs])
+        y = np.concatenate([_with_last_values(*pair) for pair in pairs]) if hold_missing else given
+        complete = ~(np.isnan(u).any(axis=1) | np.isnan(y).any(axis=1))
+        if not complete.any():
             raise InputError("no row has a number in every chosen column")
-        u, y = (np.ascontiguousarray(np.concatenate(side)) for side in (inputs, outputs))
-        for name, column in zip([*input_names, *output_names], [*u.T, *y.T], strict=True):
+
+        begins = np.concatenate([[True], ~complete])
+        begins[np.cumsum([len(y) for _, y in pairs])] = True
+        held = np.isnan(given).any(axis=1)
+        if interpolated is not None:
+            held |= interpolated
+        held = held[complete]
+        record = cls(
+            np.ascontiguousarray(u[complete]),
+            np.ascontiguousarray(y[complete]),
+            np.flatnonzero(begins[:-1][complete]),
+            tuple(input_names),
+            tuple(output_names),
+            Origin(reading=Reading(hold_missing=hold_missing)),
+            held=held if hold_missing or held.any() else None,
+        )
+        for name, column in zip([*input_names, *output_names], [*record.u.T, *record.y.T], strict=True):
             if (peak := np.abs(column).max()) > MAX_MAGNITUDE:
                 raise InputError(f"{name!r} holds {peak:g}, and the limit is {MAX_MAGNITUDE:g}")
-        record = cls(u, y, np.flatnonzero(np.concatenate(begins)), tuple(input_names), tuple(output_names))
-        return (
-            replace(record, held=np.concatenate(held), origin=Origin(hold_missing=True))
-            if hold_missing
-            else record
-        )
+        return record
 
     @classmethod
     def from_arrays(cls, u: Any, y: Any, hold_missing: bool = False) -> "Record":
         """From arrays or data frames, or from lists of them, one per log. `u` may be None."""
-        several = isinstance(y, list | tuple) and len(y) > 0 and all(getattr(log, "ndim", 0) for log in y)
-        y_logs = list(y) if several else [y]
-        u_logs = [None] * len(y_logs) if u is None else list(u) if several else [u]
-        if len(u_logs) != len(y_logs):
-            raise InputError(f"u has {len(u_logs)} logs and y has {len(y_logs)}")
-        logs, names = [], set()
-        for u_log, y_log in zip(u_logs, y_logs, strict=True):
-            outputs, output_names = as_columns(y_log, "y")
-            inputs, input_names = as_columns(np.empty((len(outputs), 0)) if u_log is None else u_log, "u")
-            if len(inputs) != len(outputs):
-                raise InputError(f"u has {len(inputs)} rows and y has {len(outputs)}")
-            logs.append((inputs, outputs))
-            names.add((input_names, output_names))
-        if len(names) > 1:
-            raise InputError("the logs do not all have the same columns")
-        return cls.from_logs(logs, *names.pop(), hold_missing)
+        return cls.from_logs(*paired(u, y), hold_missing)
 
 
-def _bridged(u: Floats, y: Floats) -> Floats:
+def paired(u: Any, y: Any) -> tuple[list[tuple[Floats, Floats]], tuple[str, ...], tuple[str, ...]]:
+    """A (u, y) pair of matrices for each log, the inputs' names, and the outputs' names."""
+    are_several = isinstance(y, list | tuple) and len(y) > 0 and all(getattr(log, "ndim", 0) for log in y)
+    y_logs = list(y) if are_several else [y]
+    u_logs: list[Any] = [None] * len(y_logs)
+    if u is not None:
+        u_logs = list(u) if are_several else [u]
+    if len(u_logs) != len(y_logs):
+        raise InputError(f"u has {len(u_logs)} logs and y has {len(y_logs)}")
+    logs = []
+    names = set()
+    for u_log, y_log in zip(u_logs, y_logs, strict=True):
+        outputs, output_names = as_columns(y_log, "y")
+        inputs, input_names = as_columns(np.empty((len(outputs), 0)) if u_log is None else u_log, "u")
+        if len(inputs) != len(outputs):
+            raise InputError(f"u has {len(inputs)} rows and y has {len(outputs)}")
+        logs.append((inputs, outputs))
+        names.add((input_names, output_names))
+    if len(names) > 1:
+        raise InputError("the logs do not all have the same columns")
+    return logs, *names.pop()
+
+
+def _with_last_values(u: Floats, y: Floats) -> Floats:
     """Each missing output takes its last value, unless the inputs have been missing since."""
     rows = np.arange(len(y))[:, None]
     last = np.maximum.accumulate(np.where(np.isnan(y), -1, rows), axis=0)
     broken = np.maximum.accumulate(np.where(np.isnan(u).any(axis=1, keepdims=True), rows, -1), axis=0)
     return np.where(last > broken, np.take_along_axis(y, last, axis=0), np.nan)
+
+
+def is_incomplete(values: Floats) -> Mask:
+    """For each row, whether it has a NaN."""
+    return np.asarray(np.isnan(values).any(axis=1))
+
+
+def runs_of(mask: Mask) -> tuple[Integers, Integers]:
+    """Where each run of true values starts, and where it stops."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    return edges[::2], edges[1::2]
 
 
 def numbered(letter: str, count: int) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The sample time that a clock shows, where it breaks, and resampling."""
+"""The sample time that a clock shows, and where it breaks."""
 
 import math
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from plant2c.errors import InputError
 SAME_RATE = 0.02
 """Sample times within this share of each other are the same."""
 
-MAX_RESAMPLED_ROWS = 20_000_000
-
-_MOST_BREAKS = 0.1
-_MOST_JITTER = 0.25
-_MOST_DRIFT = 0.05
-_DRIFT_WINDOW = 50
+_MOST_BREAKS = 0.1  # of the steps
+_MOST_JITTER = 0.25  # RMS, as a share of the period
+_MOST_DRIFT = 0.05  # of the rate, over a window
+_DRIFT_WINDOW = 50  # steps
+_TICKS_OF_CLOCKS = (0.001, 1.0, 60.0)
+_FEWEST_SLIPS = 4  # fewer could be evenly spaced by chance
 
 
 def same_rate(first: float, second: float) -> bool:
@@ -24,12 +24,10 @@ def same_rate(first: float, second: float) -> bool:
 
 
 def in_words(seconds: float) -> str:
-    scale, unit = next(
-        pair
-        for pair in ((1, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns"))
-        if seconds >= 0.9995 * pair[0] or pair[0] == 1e-9
-    )
-    return f"{seconds / scale:.5g} {unit}"
+    for scale, unit in ((1, "s"), (1e-3, "ms"), (1e-6, "us")):
+        if seconds >= 0.9995 * scale:
+            return f"{seconds / scale:.5g} {unit}"
+    return f"{seconds / 1e-9:.5g} ns"
 
 
 @dataclass(frozen=True)
@@ -37,10 +35,12 @@ class Timing:
     period: float
     breaks: Mask
     """For each row, whether a gap or a step backwards comes before it."""
-    jitter: float
+    jitter: float = 0.0
     """The RMS deviation of the steps, as a share of the period."""
-    unevenness: str | None
+    unevenness: str | None = None
     """Why there is no one sample time."""
+    is_coarse: bool = False
+    """The samples were even, and were stamped by a clock no finer than they are."""
 
     @classmethod
     def of(cls, times: Floats) -> "Timing":
@@ -48,8 +48,10 @@ class Timing:
         steps = np.diff(times)
         if not (steps > 0).any():
             raise InputError("the time never advances")
+        rounding = 2 * float(np.spacing(np.abs(times).max())) / len(steps)
         if coarse := _coarse_clock(steps):
-            return cls(_tidy(coarse[0]), np.concatenate([[False], coarse[1]]), 0.0, None)
+            period, breaks = coarse
+            return cls(_tidy(period, rounding), np.concatenate([[False], breaks]), is_coarse=True)
         ratios = steps / np.quantile(steps[steps > 0], 0.5, method="lower")
         regular = np.abs(ratios - 1) <= 0.5
         # A stamp that came late, followed by one on time, is jitter and no gap.
@@ -60,17 +62,29 @@ class Timing:
         jitter = float(np.sqrt(np.mean(np.square(errors))))
         totals = np.cumsum(errors)
         drifts = np.abs(totals[_DRIFT_WINDOW:] - totals[:-_DRIFT_WINDOW]) / _DRIFT_WINDOW
-        uneven = np.count_nonzero(~regular) > max(_MOST_BREAKS * len(steps), 2) or jitter > _MOST_JITTER
-        uneven = uneven or (drifts.size > 0 and np.quantile(drifts, 0.9) > _MOST_DRIFT)
-        low, high = np.quantile(steps[steps > 0], [0.02, 0.98]).tolist()
-        reason = f"its steps run from {in_words(low)} to {in_words(high)}" if uneven else None
-        if uneven and np.count_nonzero(steps == 0) > _MOST_BREAKS * len(steps):
-            reason = "many of its rows repeat the time of the one before"
-        return cls(_tidy(period), np.concatenate([[False], ~regular]), jitter, reason)
+
+        is_broken = np.count_nonzero(~regular) > max(_MOST_BREAKS * len(steps), 2)
+        is_drifting = drifts.size > 0 and np.quantile(drifts, 0.9) > _MOST_DRIFT
+        unevenness = _unevenness(steps) if is_broken or is_drifting or jitter > _MOST_JITTER else None
+        return cls(_tidy(period, rounding), np.concatenate([[False], ~regular]), jitter, unevenness)
+
+    def evened(self, times: Floats) -> Floats:
+        """When the samples were taken, if they were even whatever their stamps say."""
+        steps = np.where(self.breaks, np.diff(times, prepend=times[0]), self.period)
+        return times[0] + (np.cumsum(steps) - self.period)
 
 
-def _tidy(period: float) -> float:
-    return float(f"{period:.7g}")
+def _unevenness(steps: Floats) -> str:
+    if np.count_nonzero(steps == 0) > _MOST_BREAKS * len(steps):
+        return "many of its rows repeat the time of the one before"
+    low, high = np.quantile(steps[steps > 0], [0.02, 0.98]).tolist()
+    return f"its steps run from {in_words(low)} to {in_words(high)}"
+
+
+def _tidy(period: float, rounding: float) -> float:
+    """With seven digits, or fewer if the rest come only from rounding the times to floats."""
+    shorter = (float(f"{period:.{digits}g}") for digits in range(1, 7))
+    return next((near for near in shorter if abs(near - period) <= rounding), float(f"{period:.7g}"))
 
 
 def _coarse_clock(steps: Floats) -> tuple[float, Mask] | None:
@@ -79,49 +93,31 @@ def _coarse_clock(steps: Floats) -> tuple[float, Mask] | None:
     ticks = np.round(steps / tick)
     if np.abs(steps / tick - ticks)[np.abs(ticks) < 10].max() > 0.1:
         return None
-    usual = (ticks >= 0) & (ticks <= (2 if (ticks == 0).mean() < 0.05 else 1))
+    has_repeats = np.count_nonzero(ticks == 0) > np.count_nonzero(ticks == 2)
+    usual = (ticks >= 0) & (ticks <= (1 if has_repeats else 2))
+    if usual.mean() < 1 - _MOST_BREAKS:
+        return None
     mean = ticks[usual].mean()
-    if not (mean < 0.8 or 1.2 < mean < 1.8) or usual.mean() < 1 - _MOST_BREAKS:
+    is_near_whole = abs(mean - round(mean)) <= 0.2 and mean > 0.5
+    if is_near_whole and not _slips_regularly(ticks[usual] != round(mean), tick):
         return None
     # Such a clock is never a whole tick out, whereas lost samples fall at random.
-    window, totals = max(32, math.ceil(4 / mean)), np.cumsum(ticks[usual])
+    window = max(32, math.ceil(4 / mean))
+    totals = np.cumsum(ticks[usual])
     slips = np.abs(totals[window:] - totals[:-window] - window * mean)
     if not slips.size or np.quantile(slips, 0.95) > 1.05:
         return None
-    advancing = np.flatnonzero(ticks[usual] > 0)  # the first and last ticks are only partly logged
-    return float(steps[usual][advancing[0] + 1 : advancing[-1] + 1].mean()), ~usual
+    # Only between two like events is the count of ticks exact.
+    events = np.flatnonzero(ticks[usual] != round(mean) if is_near_whole else ticks[usual] > 0)
+    return float(steps[usual][events[0] + 1 : events[-1] + 1].mean()), ~usual
 
 
-def resample(times: Floats, values: Floats, timing: Timing, period: float) -> list[Floats]:
-    """Stretches of rows, one every `period`. Going down, they are low-pass filtered first, with no delay."""
-    import scipy.signal
-
-    if period < timing.period / 10:
-        raise InputError(
-            f"{in_words(period)} is over ten times finer than its own {in_words(timing.period)}: "
-            "is that in seconds?"
-        )
-    complete = ~np.isnan(values).any(axis=1)
-    if not timing.unevenness:  # the samples were even, whatever their stamps say
-        steps = np.where(timing.breaks, np.diff(times, prepend=times[0]), timing.period)
-        times = times[0] + np.cumsum(steps) - timing.period
-    times, values = times[complete], values[complete]
-    steps = np.diff(times)
-    longest = max(10 * timing.period, 3 * period) if timing.unevenness else max(1.5 * timing.period, period)
-    cuts = np.flatnonzero((steps < 0) | (steps > longest)) + 1
-    fineness = max(math.ceil(period / timing.period - 1e-6), 1)
-    if steps[(steps > 0) & (steps <= longest)].sum() / period > MAX_RESAMPLED_ROWS:
-        raise InputError(f"at {in_words(period)} it would have over {MAX_RESAMPLED_ROWS:,} rows")
-
-    stretches = []
-    for when, rows in zip(np.split(times, cuts), np.split(values, cuts), strict=True):
-        if not len(when) or when[-1] - when[0] < period:
-            continue
-        grid = when[0] + np.arange(int((when[-1] - when[0]) * fineness / period + 1e-6) + 1) * (
-            period / fineness
-        )
-        fine = np.column_stack([np.interp(grid, when, column - column[0]) for column in rows.T])
-        if fineness > 1:
-            fine = scipy.signal.resample_poly(fine, 1, fineness, padtype="edge")
-        stretches.append(fine + rows[0])
-    return stretches
+def _slips_regularly(is_slip: Mask, tick: float) -> bool:
+    """A loop of 1.05 s, stamped in whole seconds, skips one in every twenty rows. Lost rows keep no beat."""
+    rows = np.flatnonzero(is_slip)
+    if len(rows) < _FEWEST_SLIPS or not any(same_rate(tick, usual) for usual in _TICKS_OF_CLOCKS):
+        return False
+    spacings = np.diff(rows)
+    usual = np.median(spacings)
+    keeps_the_beat = np.mean(np.abs(spacings - usual) <= max(1, 0.25 * usual)) > 0.9
+    return bool(keeps_the_beat and max(rows[0], len(is_slip) - rows[-1]) < 2 * usual)

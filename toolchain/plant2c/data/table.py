@@ -5,23 +5,37 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from plant2c.data.record import Floats, Integers
+from plant2c.data.findings import Finding
+from plant2c.data.record import Floats, Integers, Mask
 from plant2c.errors import InputError
 
 MAX_COLUMNS = 4096
 
+Texts = NDArray[np.object_]
+
 # y(k), u(t) and x[0] have no unit.
 _WITH_UNIT = re.compile(r"(.*?\S)\s*(?:\((?![kt]\)|\d+\))([^()]*)\)|\[(?![kt]\]|\d+\])([^\[\]]*)\])")
+# A logger may add which device it is, as in 'Temp, °C (S/N: 1234)'. That is neither name nor unit.
+_DEVICE = re.compile(r"\s*[(\[][^()\[\]]*\b(?:S/N|SN|serial|ID)\b[^()\[\]]*\d{3}[^()\[\]]*[)\]]$", re.I)
 _LONGEST_NAME = 200
 _WIDE_BRACKETS = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")
+_MOST_COLUMNS_LISTED = 60
+_MOST_ROWS_LISTED = 5
 
 
 def split_unit(heading: str) -> tuple[str, str]:
     """'Level (m)' as ('Level', 'm')."""
     heading = " ".join(heading.translate(_WIDE_BRACKETS).split())[:_LONGEST_NAME]
+    if device := _DEVICE.search(heading):
+        heading = heading[: device.start()]
+        name, _, unit = heading.rpartition(", ")
+        if name:
+            return name, unit
     match = _WITH_UNIT.fullmatch(heading)
     return (match[1], (match[2] or match[3] or "").strip()) if match else (heading, "")
 
@@ -31,6 +45,25 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
+def counted(count: int | np.integer[Any], noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def rows_in_words(numbers: Sequence[int] | Integers) -> str:
+    """Such as 'rows 3, 8'."""
+    shown = [str(number) for number in numbers[:_MOST_ROWS_LISTED]]
+    if len(numbers) > _MOST_ROWS_LISTED:
+        return f"rows {', '.join(shown)} and others"
+    return f"row {shown[0]}" if len(shown) == 1 else f"rows {', '.join(shown)}"
+
+
+def require_few_columns(label: str, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"{label} has {count:,} columns, and the limit is {MAX_COLUMNS:,}: is it on its side?"
+        )
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
@@ -38,8 +71,14 @@ class Column:
     unit: str = ""
     values: Floats | None = None
     """NaN where a cell is missing. None if the column is not numbers."""
-    stamps: Sequence[str] | None = None
-    """Dates or times of day, as they were written."""
+    times: Floats | None = None
+    """In seconds, if the column has times of its own rather than those of the table's rows."""
+    texts: Texts | None = None
+    """The cells as they were written, if they are not numbers."""
+    has_stamps: bool = False
+    """Those texts are dates or times of day."""
+    words: Mask | None = None
+    """The rows that are missing because a word, such as 'Bad', stands for the number."""
     fault: str = "it holds text, not numbers"
     """Why there are no values."""
     bad_row: int | None = None
@@ -57,46 +96,71 @@ class Column:
     def heading(self) -> str:
         return f"{self.name} [{self.unit}]" if self.unit else self.name
 
+    @property
+    def known(self) -> Floats:
+        """The values that are not missing."""
+        return np.empty(0) if self.values is None else self.values[~np.isnan(self.values)]
+
     def __len__(self) -> int:
-        return len(self.values) if self.values is not None else len(self.stamps or ())
+        cells = self.texts if self.values is None else self.values
+        return 0 if cells is None else len(cells)
+
+    def at(self, rows: Integers) -> "Column":
+        arrays = {name: getattr(self, name) for name in ("values", "times", "texts", "words")}
+        return replace(self, **{name: array[rows] for name, array in arrays.items() if array is not None})
 
 
 @dataclass(frozen=True)
 class Table:
     label: str
+    """The file's name without its folder, since notes that quote it are saved with the model."""
     columns: tuple[Column, ...]
     row_numbers: Integers | None = None
     """Each row's number in the file, if that is not just its place."""
     after_blank: Integers = field(default_factory=lambda: np.empty(0, dtype=np.int64))
-    """The rows that follow a blank one."""
+    """The rows that follow a blank one, a comment or a message."""
     why_unnamed: str = "it has no header"
+    sample_time: float | None = None
+    """In seconds, if the settings above the header state it."""
+    findings: tuple[Finding, ...] = ()
+    """What was left out or assumed so far."""
 
     @classmethod
-    def of(cls, label: str, columns: Sequence[Column], **details: object) -> "Table":
-        if len(columns) > MAX_COLUMNS:
-            raise InputError(
-                f"{label} has {len(columns):,} columns, and the limit is {MAX_COLUMNS:,}: is it on its side?"
-            )
+    def of(cls, label: str, columns: Sequence[Column], **details: Any) -> "Table":
+        require_few_columns(label, len(columns))
         if not any(
             (column.values is not None and len(column)) or column.bad_row is not None for column in columns
         ):
             raise InputError(f"{label} has no column of numbers")
         # 'Speed (left)' and 'Speed (right)' differ in their names, not their units.
-        names, headings = Counter(c.name for c in columns), Counter(c.heading for c in columns)
-        kept = [
-            replace(c, name=f"{c.name} ({c.unit})", unit="")
-            if c.unit and headings[c.heading] < names[c.name]
-            else c
-            for c in columns
+        names = Counter(column.name for column in columns)
+        headings = Counter(column.heading for column in columns)
+        distinct = [
+            replace(column, name=f"{column.name} ({column.unit})", unit="")
+            if column.unit and headings[column.heading] < names[column.name]
+            else column
+            for column in columns
         ]
-        return cls(label, tuple(kept), **details)  # type: ignore[arg-type]
+        return cls(label, tuple(distinct), **details)
+
+    def with_column(self, index: int, **changes: Any) -> "Table":
+        columns = list(self.columns)
+        columns[index] = replace(columns[index], **changes)
+        return replace(self, columns=tuple(columns))
+
+    def noting(self, *findings: Finding) -> "Table":
+        return replace(self, findings=(*self.findings, *findings))
+
+    def name(self, index: int) -> str:
+        """The column's name, or failing that its position."""
+        return self.columns[index].name or str(index + 1)
 
     def title(self, index: int) -> str:
         """The column, for a message."""
         return repr(self.columns[index].name) if self.columns[index].name else str(index + 1)
 
     def row_number(self, row: int) -> int:
-        return row + 1 if self.row_numbers is None else int(self.row_numbers[row])
+        return int(row) + 1 if self.row_numbers is None else int(self.row_numbers[row])
 
     def fault(self, index: int) -> str:
         column = self.columns[index]
@@ -121,6 +185,8 @@ class Table:
             lambda column: plain(name) == plain(column.name) and (not unit or column.unit in ("", unit)),
             lambda column: plain(name) == plain(column.name) and plain(unit) == plain(column.unit),
             lambda column: plain(name) == plain(split_unit(column.alias)[0]),
+            lambda column: plain(column.name).endswith(f".{plain(name)}"),
+            lambda column: plain(column.alias).endswith(f".{plain(name)}"),
         )
         found = (
             [index for index, column in enumerate(self.columns) if column.name and test(column)]
@@ -134,4 +200,9 @@ class Table:
         shown = [
             f"{index + 1} {column.heading!r}" for index, column in enumerate(self.columns) if column.name
         ]
-        return f"Its columns are: {', '.join(shown[:60])}{', ...' if len(shown) > 60 else ''}"
+        if len(shown) > _MOST_COLUMNS_LISTED:
+            shown[_MOST_COLUMNS_LISTED:] = ["..."]
+        listing = f"Its columns are: {', '.join(shown)}"
+        if self.row_numbers is not None and not all(column.name.isascii() for column in self.columns):
+            listing += ". If they are garbled, give the file's --encoding"
+        return listing

@@ -1,102 +1,113 @@
-"""Putting a table's rows on an even time base."""
+"""The times of a table's rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from plant2c.data.clock import find_time, seconds
-from plant2c.data.columns import Wanted, locate
-from plant2c.data.record import Floats
-from plant2c.data.sampling import Timing, in_words, resample, same_rate
-from plant2c.data.table import Table, plain
+from plant2c.data.columns import has_column, locate
+from plant2c.data.findings import Finding
+from plant2c.data.formats.lines import left_out, require_few_lost
+from plant2c.data.reading import Reading
+from plant2c.data.record import Floats, Integers
+from plant2c.data.sampling import Timing
+from plant2c.data.stamps import calendar_times
+from plant2c.data.table import Table, split_unit
 from plant2c.errors import InputError
 
-NO_TIME = "none"
+OWN_TIMES = "its own times"
+ROUTINE = "routine"
+"""The kind of a finding that a fit notes, but that is no fault of the log."""
 
 
 @dataclass(frozen=True)
 class Clock:
-    """A table's time column."""
+    """When the values of one or more columns were taken."""
 
-    index: int
-    rows: np.ndarray
+    label: str
+    source: str
+    """Where the times come from, for a message."""
+    rows: Integers
     """Those that have a time, oldest first."""
     times: Floats
     """Of those rows, in seconds."""
-    timing: Timing
-    notes: tuple[str, ...] = ()
+    index: int | None = None
+    """Of the time column."""
+    findings: tuple[Finding, ...] = ()
+
+    @cached_property
+    def timing(self) -> Timing:
+        try:
+            return Timing.of(self.times)
+        except InputError as error:
+            raise InputError(f"{self.label}, {self.source}: {error}. --time none ignores it") from error
+
+    def at(self, places: Integers) -> "Clock":
+        return replace(self, rows=self.rows[places], times=self.times[places])
 
     @classmethod
-    def of(
-        cls, table: Table, time: Wanted | None, taken: Sequence[int], length: int | None
+    def of_times(cls, label: str, source: str, times: Floats, index: int | None = None) -> "Clock":
+        rows = np.flatnonzero(~np.isnan(times))
+        if np.sign(np.diff(times[rows])).sum() >= 0:
+            return cls(label, source, rows, times[rows], index)
+        text = f"{label} has its newest row first, and is read backwards."
+        finding = Finding("time", None, text, "If that is wrong, use --time none.")
+        return cls(label, source, rows[::-1], times[rows[::-1]], index, (finding,))
+
+    @classmethod
+    def of_table(
+        cls, table: Table, reading: Reading, taken: Sequence[int], length: int | None
     ) -> "Clock | None":
-        if isinstance(time, str) and time.lower() == NO_TIME:
+        """`taken` are inputs and outputs, which have `length` rows."""
+        if reading.ignores_time:
             return None
-        index = find_time(table, taken, length) if time is None else locate(table, [time])[0][0]
+        index, unit = time_column(table, reading, taken, length)
+        if index is None or reading.time is None:
+            calendar = calendar_times(table)
+            if calendar is not None and (index is None or not table.columns[index].has_stamps):
+                return cls.of_times(table.label, "the columns of its calendar", calendar)
         if index is None:
             return None
-        times, assumed_unit = seconds(table, index)
-        rows, where = np.flatnonzero(~np.isnan(times)), f"{table.label}, column {table.title(index)}"
-        notes = [f"{where}, has no unit: it is taken as {assumed_unit}."] if assumed_unit else []
-        if np.sign(np.diff(times[rows])).sum() < 0:
-            rows = rows[::-1]
-            notes.append(f"{table.label} has its newest row first, and is read backwards.")
-        try:
-            if length not in (None, len(times)):
-                raise InputError(f"it has {len(times):,} values, and the signals have {length:,}")
-            return cls(index, rows, times[rows], Timing.of(times[rows]), tuple(notes))
-        except InputError as error:
-            raise InputError(f"{where}: {error}. --time none ignores it") from error
+        times, assumed_unit = seconds(table, index, unit, reading.sample_time)
+        source = f"column {table.title(index)}"
+        if length not in (None, len(times)):
+            raise InputError(
+                f"{table.label}, {source}: it has {len(times):,} values, and the signals have {length:,}. "
+                "--time none ignores it"
+            )
+        clock = cls.of_times(table.label, source, times, index)
+        findings = [*clock.findings, *_of_rows_without_time(table, times, taken, source)]
+        if assumed_unit:
+            text = f"{table.label}, {source}, has no unit: it is taken as {assumed_unit}."
+            advice = f"If that is wrong, give the unit, as in --time '{table.name(index)} [ms]'."
+            kind = ROUTINE if assumed_unit == "seconds" else "time"
+            findings.insert(0, Finding(kind, table.name(index), text, advice))
+        return replace(clock, findings=tuple(findings))
 
 
-def stated_sample_time(table: Table) -> float | None:
-    """From a lone value named Ts or dt."""
-    for column in table.columns:
-        is_named = plain(column.name) in ("ts", "dt", "sampletime") and column.unit in ("", "s")
-        if is_named and column.values is not None:
-            known = column.values[~np.isnan(column.values)]
-            if len(known) == 1 and known[0] > 0:
-                return float(known[0])
-    return None
+def time_column(
+    table: Table, reading: Reading, taken: Sequence[int], length: int | None
+) -> tuple[int | None, str]:
+    """Its index, and the unit that the user gave it, which overrides the log's."""
+    if reading.time is None:
+        return find_time(table, taken, length), ""
+    if isinstance(reading.time, int):
+        return locate(table, [reading.time])[0][0], ""
+    name, unit = split_unit(reading.time)
+    if any(column.name == reading.time for column in table.columns):
+        return locate(table, [reading.time])[0][0], ""
+    wanted = reading.time if has_column(table, reading.time) else name
+    return locate(table, [wanted])[0][0], unit
 
 
-def evenly_spaced(
-    table: Table, values: Floats, clock: Clock | None, sample_time: float | None
-) -> tuple[Floats, float | None, tuple[str, ...]]:
-    """The rows with one of NaN at each break, their sample time, and what the user should know."""
-    if clock is None:
-        period = stated_sample_time(table)
-        if not (period and sample_time) or same_rate(period, sample_time):
-            return np.insert(values, table.after_blank, np.nan, axis=0), sample_time or period, ()
-        rows = np.arange(len(values))
-        times = period * rows + 10 * sample_time * np.cumsum(np.isin(rows, table.after_blank))
-        clock = Clock(0, rows, times, Timing.of(times))
-
-    # With a clock a blank row means nothing: the times say whether the log goes on.
-    values, timing = values[clock.rows], clock.timing
-    if timing.unevenness and sample_time is None:
-        raise InputError(
-            f"{table.label} is not evenly sampled: "
-            f"by column {table.title(clock.index)}, {timing.unevenness}. "
-            "Resample it with --sample-time SECONDS, or ignore the times with --time none"
-        )
-    if sample_time is None or (same_rate(timing.period, sample_time) and not timing.unevenness):
-        broken = np.insert(values, np.flatnonzero(timing.breaks), np.nan, axis=0)
-        return broken, sample_time or timing.period, clock.notes
-    try:
-        stretches = resample(clock.times, values, timing, sample_time)
-    except InputError as error:
-        raise InputError(f"cannot resample {table.label}: {error}") from error
-    if not stretches:
-        raise InputError(
-            f"{table.label} has no unbroken stretch as long as the sample time, {in_words(sample_time)}"
-        )
-    gap = np.full((1, values.shape[1]), np.nan)
-    before = "uneven times" if timing.unevenness else in_words(timing.period)
-    note = f"{table.label} was resampled from {before} to {in_words(sample_time)}."
-    return (
-        np.vstack([part for stretch in stretches for part in (stretch, gap)]),
-        sample_time,
-        (*clock.notes, note),
-    )
+def _of_rows_without_time(table: Table, times: Floats, taken: Sequence[int], source: str) -> list[Finding]:
+    has_value = np.zeros(len(times), dtype=bool)
+    for index in taken:
+        has_value |= ~np.isnan(table.numbers(index))
+    numbers = [table.row_number(row) for row in np.flatnonzero(has_value & np.isnan(times))]
+    if len(numbers) > 2:  # a sheet may end in a total and a mean
+        cause = f"{source} has no time. Mend it, or use --time none"
+        require_few_lost(table.label, numbers, len(times) - len(numbers), cause)
+    return [left_out(table.label, numbers, "no time")] if numbers else []

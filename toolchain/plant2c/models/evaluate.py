@@ -1,6 +1,6 @@
 """Scoring a model on a log, beside its linear baseline."""
 
-from typing import Literal
+from typing import Literal, Unpack
 
 import msgspec
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from plant2c.data.columns import Columns
 from plant2c.data.logs import Logs, read_like
 from plant2c.data.metrics import ndei, rmse, step_ndei, vaf
+from plant2c.data.reading import ReadingOptions
 from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
 from plant2c.graph.ops import LIMITED
@@ -60,8 +61,7 @@ def evaluate(
     init: int | None = None,
     u: Columns = None,
     y: Columns = None,
-    time: str | int | None = None,
-    sample_time: float | None = None,
+    **reading: Unpack[ReadingOptions],
 ) -> Evaluation:
     """The error in free run, or `ahead` samples ahead.
 
@@ -69,7 +69,7 @@ def evaluate(
     as the model needs. The columns are the model's own, unless `u` and `y` name others.
     """
     fitted = fitted_of(model)
-    record = read_like(fitted.record(), log, u, y, time=time, sample_time=sample_time)
+    record = read_like(fitted.record(), log, u, y, **reading)
     primed = fitted.form.memory if init is None else init
     schedule = schedule_for(record, primed, ahead)
     prediction, measured = Simulator(fitted.graph()).run(record, schedule), record.y[schedule.scored]

@@ -67,6 +67,8 @@ class Leaderboard(msgspec.Struct, frozen=True):
 def _from_version_1(fields: dict[str, Any]) -> None:
     """Version 1 did not judge its log, so it has no findings. Its notes named logs by their paths."""
     fields["findings"] = []
+    origin = fields["origin"]
+    origin["reading"] = {name: origin.pop(name) for name in ("time", "hold_missing") if name in origin}
     fields["notes"] = [without_folders(note) for note in fields["notes"]]
 
 

@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Unpack
 
 import msgspec
 import numpy as np
 
+from plant2c.data import screening
+from plant2c.data.alignment import is_sparse, rows_of
+from plant2c.data.assembly import assemble
+from plant2c.data.clock import stated_sample_time
 from plant2c.data.columns import Columns, listed, locate
 from plant2c.data.findings import (
     FEWEST_ROWS_FOR_DYNAMICS,
@@ -17,14 +21,19 @@ from plant2c.data.findings import (
     of_measurement,
     without_glitches,
 )
-from plant2c.data.formats.any_log import read_table
-from plant2c.data.logs import Logs, record_of
-from plant2c.data.record import Floats, Record
+from plant2c.data.layout import side_by_side
+from plant2c.data.logs import Logs, each_log, opened
+from plant2c.data.reading import NONE, Reading, ReadingOptions
+from plant2c.data.record import Record
 from plant2c.data.sampling import in_words
-from plant2c.data.table import Table, plain
-from plant2c.data.timeline import NO_TIME, Clock, stated_sample_time
+from plant2c.data.table import Table, counted, plain, rows_in_words
+from plant2c.data.timeline import OWN_TIMES, ROUTINE, Clock
 from plant2c.errors import InputError, Plant2cError
 from plant2c.fit.dead_time import likely_dead_times
+
+Role = Literal["time", "input", "output", ""]
+
+_UNEVEN = "uneven sampling"
 
 
 class ColumnSummary(msgspec.Struct, frozen=True):
@@ -32,10 +41,11 @@ class ColumnSummary(msgspec.Struct, frozen=True):
     """Its position, if it has no name."""
     position: int
     unit: str
-    role: Literal["time", "input", "output", ""]
+    role: Role
     min: float
     max: float
     missing: int
+    """Cells that are empty, or hold a word, a sentinel or a stuck reading. The range leaves them out."""
 
 
 class OtherColumn(msgspec.Struct, frozen=True):
@@ -60,198 +70,240 @@ class Inspection(msgspec.Struct, frozen=True):
     findings: tuple[Finding, ...]
 
 
-def inspect(log: Logs, u: Columns = None, y: Columns = None, *, time: str | int | None = None) -> Inspection:
-    """Describe one log. Dead time and excitation need `u` and `y`, unless the columns' names show them."""
-    table, findings = read_table(log), []
-    wanted = listed(table, u), listed(table, y)
-    chosen = locate(table, wanted[0] + wanted[1])[0]
-    rows = max(len(table.columns[index]) for index in chosen or range(len(table.columns)))
-    rows = len(table.row_numbers) if table.row_numbers is not None else rows
-    try:
-        clock = Clock.of(table, time, chosen, rows)
-    except InputError as error:
-        if time is not None:
-            raise
-        clock = None
-        findings.append(
-            Finding("time", None, str(error), "Without times, rows are taken to be evenly spaced.")
-        )
+@dataclass(frozen=True)
+class _TimeBase:
+    rows: int
+    index: int | None
+    """Of the time column."""
+    period: float | None
+    jitter: float | None
+    gaps: int
+    findings: list[Finding]
+    is_usable: bool = True
 
-    numeric = [
-        i for i, c in enumerate(table.columns) if c.values is not None and not np.isnan(c.values).all()
-    ]
-    signals = [
-        index for index in numeric if not (clock and index == clock.index) and _known(table, index).size > 1
-    ]
-    inputs, outputs = (
-        (chosen[: len(wanted[0])], chosen[len(wanted[0]) :]) if chosen else _guess_roles(table, signals)
-    )
-    roles: dict[int, Literal["time", "input", "output", ""]] = dict.fromkeys(inputs, "input")
+
+def inspect(log: Logs, u: Columns = None, y: Columns = None, **options: Unpack[ReadingOptions]) -> Inspection:
+    """Describe one log, or several files that each hold some of its signals.
+
+    Dead time and excitation need `u` and `y`, unless the columns' names show them.
+    """
+    reading = Reading().updated(**options)
+    parts = [opened(each, reading) for each in each_log(log)]
+    table = parts[0] if len(parts) == 1 else side_by_side(parts, reading)
+    wanted_inputs = listed(table, u)
+    chosen = locate(table, wanted_inputs + listed(table, y))[0]
+    inputs = chosen[: len(wanted_inputs)]
+    outputs = chosen[len(wanted_inputs) :]
+
+    periods = screening.periods_to_unwrap(table, reading, {})
+    numeric = [index for index, column in enumerate(table.columns) if column.known.size]
+    if not chosen:
+        inputs, outputs = _guess_roles(table, numeric)
+    time_base = _time_base(screening.with_unwrapped(table, periods), inputs + outputs, outputs, reading)
+    signals = [index for index in numeric if index != time_base.index and table.columns[index].known.size > 1]
+    roles: dict[int | None, Role] = dict.fromkeys(inputs, "input")
     roles |= dict.fromkeys(outputs, "output")
-    roles |= {clock.index: "time"} if clock else {}
+    roles[time_base.index] = "time"
 
-    is_even = clock is not None and not clock.timing.unevenness
-    period = (clock.timing.period if is_even else None) if clock else stated_sample_time(table)
-    breaks = _breaks(table, clock, rows)
-    findings += _of_timing(table, clock, breaks, rows)
-    findings += (
-        finding for index in chosen or signals for finding in _of_column(table, index, roles.get(index, ""))
+    examined = chosen or signals
+    believed = screening.screened(
+        table, inputs, [index for index in examined if index not in inputs], reading
     )
-    findings += [
-        Finding(
-            "bad cell",
-            _name(table, index),
-            table.fault(index),
-            "Mend or empty that cell, if you need the column.",
-        )
-        for index, column in enumerate(table.columns)
-        if column.bad_row is not None and index not in chosen
-    ]
+    believed = screening.with_unwrapped(believed, periods)
+    findings = [*believed.findings, *time_base.findings, *of_length(time_base.rows)]
+    for index in examined:
+        findings += _of_column(table, believed, index, is_input=index in inputs)
+        may_wrap = index not in periods and not reading.believes_every_number
+        if may_wrap and (wraps := screening.wrapping(believed, index, is_input=index in inputs)):
+            findings.append(wraps[1])
+    for index, column in enumerate(table.columns):
+        if column.bad_row is not None:
+            advice = "That matters only if you need the column."
+            findings.append(Finding("bad cell", table.name(index), table.fault(index), advice))
     dead_times: dict[str, int] = {}
-    if moving := [index for index in outputs if np.ptp(_known(table, index))]:
-        varied = [index for index in inputs if np.ptp(_known(table, index))]
-        positions = ([index + 1 for index in side] for side in (varied, moving))
-        try:
-            record = record_of(
-                table,
-                next(positions),
-                next(positions),
-                clock.index + 1 if clock and is_even else NO_TIME,
-                None,
-            )
-            findings += _of_dynamics(
-                record, [_name(table, index) for index in varied + moving], period, dead_times
-            )
-        except Plant2cError as error:
-            findings.append(
-                Finding("no fit", None, str(error), "Dead time and excitation could not be judged.")
-            )
-    elif not outputs:
-        findings.append(
-            Finding(
-                "roles", None, "Dead time and excitation were not judged.", "Name the signals with -u and -y."
-            )
-        )
+    findings += _of_record(table, inputs, outputs, reading, time_base, dead_times)
+    leaders = outputs or signals[-1:]
+    if reading.sample_time and leaders and (resampled := _resampled(table, inputs, leaders, reading)):
+        time_base = replace(resampled, index=time_base.index)
+        findings = [finding for finding in findings if finding.kind != _UNEVEN]
 
     return Inspection(
-        rows,
-        tuple(_summary(table, index, roles.get(index, "")) for index in numeric),
-        tuple(
-            OtherColumn(
-                _name(table, index),
-                index + 1,
-                "time"
-                if clock and index == clock.index
-                else "it is empty"
-                if column.values is not None
-                else column.fault,
-            )
-            for index, column in enumerate(table.columns)
-            if index not in numeric and (column.name or column.values is None)
-        ),
-        _name(table, clock.index) if clock else None,
-        period,
-        clock.timing.jitter if clock and is_even else None,
-        len(breaks),
+        time_base.rows,
+        tuple(_summary(believed, index, roles.get(index, "")) for index in numeric),
+        tuple(_other_columns(table, time_base.index)),
+        None if time_base.index is None else table.name(time_base.index),
+        time_base.period,
+        time_base.jitter,
+        time_base.gaps,
         dead_times,
-        tuple(findings),
+        tuple(finding for finding in dict.fromkeys(findings) if finding.kind != ROUTINE),
     )
 
 
-def _name(table: Table, index: int) -> str:
-    return table.columns[index].name or str(index + 1)
+def _summary(table: Table, index: int, role: Role) -> ColumnSummary:
+    column = table.columns[index]
+    known = column.known
+    missing = len(column) - len(known)
+    return ColumnSummary(
+        table.name(index), index + 1, column.unit, role, float(known.min()), float(known.max()), missing
+    )
 
 
-def _known(table: Table, index: int) -> Floats:
-    values = table.numbers(index)
-    return values[~np.isnan(values)]
-
-
-def _summary(table: Table, index: int, role: Literal["time", "input", "output", ""]) -> ColumnSummary:
-    column, known = table.columns[index], _known(table, index)
-    ends = float(known.min()), float(known.max())
-    return ColumnSummary(_name(table, index), index + 1, column.unit, role, *ends, len(column) - len(known))
+def _other_columns(table: Table, time_index: int | None) -> Iterator[OtherColumn]:
+    for index, column in enumerate(table.columns):
+        if column.values is None:
+            yield OtherColumn(table.name(index), index + 1, "time" if index == time_index else column.fault)
+        elif column.name and not column.known.size:
+            yield OtherColumn(column.name, index + 1, "it is empty")
 
 
 def _guess_roles(table: Table, signals: Sequence[int]) -> tuple[list[int], list[int]]:
-    inputs, outputs = (
-        [index for index in signals if re.fullmatch(rf"(?:{words})\d*", plain(table.columns[index].name))]
-        for words in ("u|in|input", "y|out|output")
+    def named(words: str) -> list[int]:
+        return [index for index in signals if re.fullmatch(rf"(?:{words})\d*", plain(table.name(index)))]
+
+    outputs = named("y|out|output")
+    inputs = named("u|in|input")
+    # A controller's `out` is the plant's input, so that name alone shows nothing.
+    return (inputs, outputs) if outputs and (inputs or named("y")) else ([], [])
+
+
+def _time_base(table: Table, chosen: Sequence[int], outputs: Sequence[int], reading: Reading) -> _TimeBase:
+    """That of the slowest output, or without outputs, of the longest column."""
+    if outputs:
+        leader = min(outputs, key=lambda index: table.columns[index].known.size)
+    else:
+        leader = max(chosen or range(len(table.columns)), key=lambda index: len(table.columns[index]))
+    column = table.columns[leader]
+    rows = len(column)
+    try:
+        if column.times is None or reading.ignores_time:
+            clock = Clock.of_table(table, reading, chosen, rows)
+        else:
+            clock = Clock.of_times(table.label, OWN_TIMES, column.times)
+        if clock is None:
+            return _without_times(table, rows, reading)
+        if outputs and is_sparse(values := table.numbers(leader)[clock.rows]):
+            clock = clock.at(np.flatnonzero(~np.isnan(values)))
+        return _with_times(table, clock, rows)
+    except InputError as error:
+        if reading.time is not None:
+            raise
+        finding = Finding("time", None, str(error), "A fit refuses the log until then.")
+        return _TimeBase(rows, None, None, None, 0, [finding], is_usable=False)
+
+
+def _without_times(table: Table, rows: int, reading: Reading) -> _TimeBase:
+    breaks = [row for row in table.after_blank.tolist() if 0 < row < rows]
+    period = stated_sample_time(table) or reading.sample_time
+    return _TimeBase(
+        rows, None, period, None, len(breaks), _of_gaps(table, breaks, "a blank row or a message")
     )
-    return (inputs, outputs) if outputs else ([], [])
 
 
-def _breaks(table: Table, clock: Clock | None, rows: int) -> list[int]:
-    """The rows that begin a new stretch, apart from missing values."""
-    if clock is None:
-        return sorted({row for row in table.after_blank.tolist() if 0 < row < rows})
-    return [] if clock.timing.unevenness else clock.rows[clock.timing.breaks].tolist()
-
-
-def _of_timing(table: Table, clock: Clock | None, breaks: Sequence[int], rows: int) -> Iterator[Finding]:
-    for note in clock.notes if clock and "taken as seconds" not in "".join(clock.notes) else ():
-        yield Finding(
-            "time", None, note, "If that is wrong, put the unit in the column's name, or use --time none."
+def _with_times(table: Table, clock: Clock, rows: int) -> _TimeBase:
+    timing = clock.timing
+    if timing.unevenness:
+        finding = Finding(
+            _UNEVEN,
+            None if clock.index is None else table.name(clock.index),
+            f"It is not evenly sampled: {timing.unevenness}.",
+            f"Resample with --sample-time {timing.period:.3g}, or log at a fixed rate.",
         )
-    if clock and clock.timing.unevenness:
-        advice = f"Resample with --sample-time {clock.timing.period:.3g}, or log at a fixed rate."
-        yield Finding(
-            "uneven sampling",
-            _name(table, clock.index),
-            f"It is not evenly sampled: {clock.timing.unevenness}.",
-            advice,
-        )
-    if breaks:
-        cause = "a gap or a step backwards in time" if clock else "a blank row"
-        places = ", ".join(str(table.row_number(row)) for row in breaks[:5]) + (
-            ", ..." if len(breaks) > 5 else ""
-        )
-        advice = (
-            "A fit takes the stretches one by one, so a few gaps need nothing done. Many leave little to fit."
-        )
-        yield Finding("gap", None, f"There is {cause} before row{'s' * (len(breaks) > 1)} {places}.", advice)
-    yield from of_length(rows)
+        return _TimeBase(rows, clock.index, None, None, 0, [*clock.findings, finding], is_usable=False)
+    breaks = clock.rows[timing.breaks].tolist()
+    findings = [*clock.findings, *_of_gaps(table, breaks, "a gap or a step backwards in time")]
+    return _TimeBase(rows, clock.index, timing.period, timing.jitter, len(breaks), findings)
 
 
-def _of_column(table: Table, index: int, role: str) -> Iterator[Finding]:
-    name, known = _name(table, index), _known(table, index)
-    if (missing := np.flatnonzero(np.isnan(table.numbers(index)))).size:
-        text = f"{name!r} is missing in {len(missing):,} rows, from row {table.row_number(missing[0])}."
-        yield Finding(
-            "missing values",
-            name,
-            text,
-            "Each run of them is a gap, if you use the column. "
-            "If it is logged less often, resample with --sample-time.",
-        )
+def _resampled(
+    table: Table, inputs: Sequence[int], outputs: Sequence[int], reading: Reading
+) -> _TimeBase | None:
+    """None if the log is at the user's sample time already."""
+    rows = rows_of(table, inputs, outputs, reading)
+    if not rows.is_resampled:
+        return None
+    return _TimeBase(len(rows.values), None, rows.period, None, len(rows.lost), [])
+
+
+def _of_gaps(table: Table, breaks: Sequence[int], cause: str) -> list[Finding]:
+    if not breaks:
+        return []
+    text = f"There is {cause} before {rows_in_words([table.row_number(row) for row in breaks])}."
+    advice = (
+        "A fit takes the stretches one by one, so a few gaps need nothing done. --bridge joins short ones."
+    )
+    return [Finding("gap", None, text, advice)]
+
+
+def _of_column(table: Table, believed: Table, index: int, is_input: bool) -> Iterator[Finding]:
+    """`believed` is the table without its sentinels and stuck readings, which have findings of their own."""
+    name = table.name(index)
+    values = table.numbers(index)
+    words = table.columns[index].words
+    empty = np.flatnonzero(np.isnan(values) if words is None else np.isnan(values) & ~words)
+    if empty.size:
+        text = f"{name!r} is missing in {counted(len(empty), 'row')}, from row {table.row_number(empty[0])}."
+        if is_sparse(values):
+            advice = (
+                "It is logged less often. As an input it is held, and as an output it sets the sample time."
+            )
+        else:
+            advice = "Each run of them is a gap, if you use the column."
+        yield Finding("missing values", name, text, advice)
+    known = believed.columns[index].known
     if not np.ptp(known):
         advice = "Leave it out, or log a run that varies it."
         yield Finding("constant", name, f"{name!r} is constant at {known[0]:g}: it never moves.", advice)
-    if role != "input":
-        yield from of_measurement(name, table.numbers(index), lambda row: f"row {table.row_number(row)}")
+    if not is_input:
+        yield from of_measurement(name, believed.numbers(index), lambda row: f"row {table.row_number(row)}")
 
 
-def _of_dynamics(
-    record: Record, names: Sequence[str], period: float | None, dead_times: dict[str, int]
+def _of_record(
+    table: Table,
+    inputs: Sequence[int],
+    outputs: Sequence[int],
+    reading: Reading,
+    time_base: _TimeBase,
+    dead_times: dict[str, int],
 ) -> Iterator[Finding]:
-    inputs = tuple(names[: record.u.shape[1]])
-    record = replace(
-        record,
-        input_names=inputs,
-        output_names=tuple(names[len(inputs) :]),
-        origin=msgspec.structs.replace(record.origin, sample_time=period),
-    )
-    yield from of_experiment(record)
+    """What a fit of the signals that move would find."""
+    if not outputs:
+        yield Finding(
+            "roles", None, "Dead time and excitation were not judged.", "Name the signals with -u and -y."
+        )
+    inputs = [index for index in inputs if np.ptp(table.columns[index].known)]
+    outputs = [index for index in outputs if np.ptp(table.columns[index].known)]
+    if not outputs:
+        return
+    if not time_base.is_usable and reading.sample_time is None:
+        reading = reading.updated(time=NONE)
+    try:
+        assembled = assemble(
+            table, [index + 1 for index in inputs], [index + 1 for index in outputs], reading
+        )
+        yield from assembled.findings
+        record = replace(
+            assembled.record,
+            input_names=tuple(map(table.name, inputs)),
+            output_names=tuple(map(table.name, outputs)),
+        )
+        yield from of_experiment(record)
+        yield from _of_dead_times(record, dead_times)
+    except Plant2cError as error:
+        yield Finding("no fit", None, str(error), "Dead time and excitation could not be judged.")
+
+
+def _of_dead_times(record: Record, dead_times: dict[str, int]) -> Iterator[Finding]:
     if len(record) < FEWEST_ROWS_FOR_DYNAMICS:
         return
-    for name, delay in zip(inputs, likely_dead_times(without_glitches(record)), strict=True):
+    period = record.origin.sample_time
+    for name, delay in zip(record.input_names, likely_dead_times(without_glitches(record)), strict=True):
         if delay is None:
             advice = "Check the columns. If they are right, move it further, or leave it out."
             yield Finding("weak excitation", name, f"{name!r} shows no clear effect on the outputs.", advice)
             continue
         dead_times[name] = delay
         if delay > 1:
-            text = f"{name!r} has a likely dead time of {delay} samples" + (
-                f", {in_words(delay * period)}." if period else "."
-            )
+            in_time = f", {in_words(delay * period)}" if period else ""
+            text = f"{name!r} has a likely dead time of {delay} samples{in_time}."
             yield Finding("dead time", name, text, f"A fit looks for it by itself; --delay {delay} fixes it.")

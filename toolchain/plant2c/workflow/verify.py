@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from plant2c.data.logs import Logs, read_like
 from plant2c.data.metrics import rmse
+from plant2c.data.reading import ReadingOptions
 from plant2c.data.record import Record
 from plant2c.emit.onnx_files import exported_graph, onnx_names
 from plant2c.emit.vectors import Vectors
@@ -41,14 +42,13 @@ def verify(
     port: str | Port | None = None,
     baud: int = DEFAULT_BAUD,
     log: Logs = None,
-    time: str | int | None = None,
-    sample_time: float | None = None,
     init: int | None = None,
     max_flash: int | None = None,
     max_ram: int | None = None,
     max_instructions: int | None = None,
     max_rmse: float | Sequence[float] | None = None,
     junit: PathLike | None = None,
+    **reading: Unpack[ReadingOptions],
 ) -> Verification:
     """Compile an export's C and compare it, bit for bit, with the Python reference.
 
@@ -68,7 +68,7 @@ def verify(
         check_replaceable(junit_path)
     record = None
     if log is not None:
-        record = read_like(export.fitted.record(), log, time=time, sample_time=sample_time)
+        record = read_like(export.fitted.record(), log, **reading)
 
     is_current = export.manifest.is_current
     if not is_current and (failure := edited_since(export)):

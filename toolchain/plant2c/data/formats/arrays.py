@@ -1,98 +1,121 @@
-"""Named arrays: MATLAB and NumPy files, and data frames."""
+"""Named arrays, with or without times of their own: what every binary format and data frame comes to."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from plant2c.data.formats.cells import ColumnReader, is_missing, is_number, is_stamp
-from plant2c.data.table import MAX_COLUMNS, Column, Table
-from plant2c.errors import InputError
+from plant2c.data.formats.cells import TextColumn, is_missing, is_stamp, with_numbers, with_stamps
+from plant2c.data.reading import Reading
+from plant2c.data.record import Floats
+from plant2c.data.table import Column, Table, require_few_columns
+
+_CELLS_TO_JUDGE = 100
+_Path = tuple[str, ...]
 
 
-def read_variables(label: str, variables: Mapping[str, Any]) -> Table:
-    """A vector is a column, and so is each column of a matrix.
+@dataclass(frozen=True)
+class Series:
+    """An array with what its file says of it."""
 
-    A field has its own name, if that is enough.
+    values: Any
+    times: Floats | None = None
+    """In seconds, one for each row."""
+    unit: str = ""
+    name: str = ""
+    """What it goes by where it has no key, as in a list."""
+
+
+def read_variables(label: str, variables: Mapping[str, Any], reading: Reading) -> Table:
+    """From a tree of mappings, whose leaves are arrays, `Series` or data frames.
+
+    A vector is a column, and so is each column of a matrix. A field has its own name, if that is enough.
     """
-    found = [leaf for name, value in variables.items() for leaf in _vectors(label, (name,), value)]
+    found = list(_vectors(label, (), variables))
     repeats = Counter(path[-1] for path, _ in found)
-    columns = [
-        replace(_column(path[-1] if repeats[path[-1]] == 1 else ".".join(path), values), alias=".".join(path))
-        for path, values in found
-    ]
+    columns = []
+    for path, series in found:
+        full_name = ".".join(path)
+        heading = path[-1] if repeats[path[-1]] == 1 else full_name
+        column = _column(Column.headed(heading, series.unit), series.values, reading)
+        columns.append(replace(column, alias=full_name, times=series.times))
     return Table.of(label, columns)
 
 
-def read_frame(label: str, frame: Any) -> Table:
-    """From pandas or polars. An index counts as a column if it has a name or holds times."""
+def read_frame(label: str, frame: Any, reading: Reading) -> Table:
+    """From pandas or polars."""
+    return Table.of(label, [_column(Column.headed(name), values, reading) for name, values in _named(frame)])
+
+
+def _named(frame: Any) -> list[tuple[str, np.ndarray]]:
+    """An index counts as a column if it has a name or holds times."""
     index = getattr(frame, "index", None)
     if index is None:
-        named = [(series.name, series.to_numpy()) for series in frame.get_columns()]
-    else:
-        named = [(name, series.to_numpy()) for name, series in frame.items()]
-        if index.name is not None or index.dtype.kind in "mM":
-            named.append((index.name or "time", index.to_numpy()))
-    return Table.of(label, [_column(name if isinstance(name, str) else "", values) for name, values in named])
+        return [(series.name, series.to_numpy()) for series in frame.get_columns()]
+    named = list(frame.items())
+    if index.name is not None or index.dtype.kind in "mM":
+        named.append((index.name or "time", index))
+    return [(name if isinstance(name, str) else "", series.to_numpy()) for name, series in named]
 
 
-def _vectors(label: str, path: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
+def _vectors(label: str, path: _Path, value: Any) -> Iterator[tuple[_Path, Series]]:
+    if hasattr(value, "columns"):
+        value = dict(_named(value))
+    if isinstance(value, list) and value and all(isinstance(item, Mapping) for item in value):
+        value = _fields_of_struct_array(value)
     if isinstance(value, Mapping):
         for field, inner in value.items():
-            yield from _vectors(label, (*path, field), inner)
+            yield from _vectors(label, (*path, str(field)), inner)
         return
-    if (
-        isinstance(value, list) and value and all(isinstance(item, Mapping) for item in value)
-    ):  # a struct array
-        if all(np.ndim(inner) == 0 for item in value for inner in item.values()):
-            yield from _vectors(
-                label, path, {field: np.array([item[field] for item in value]) for field in value[0]}
-            )
-        else:
-            yield from _vectors(
-                label, path, {str(number): item for number, item in enumerate(value, start=1)}
-            )
+    series = value if isinstance(value, Series) else Series(value)
+    if not isinstance(series.values, np.ndarray | np.number | float | int):
         return
-    if isinstance(value, str | bytes | list) or not isinstance(value, np.ndarray | float | int):
-        return
-    array = np.atleast_1d(np.squeeze(value))
+    array = np.atleast_1d(np.squeeze(series.values))
     if array.dtype.names:
-        yield from _vectors(label, path, {field: array[field] for field in array.dtype.names})
+        yield from _vectors(
+            label, path, {name: replace(series, values=array[name]) for name in array.dtype.names}
+        )
     elif array.ndim == 1 and len(array):
-        yield path, array
+        if series.times is None or len(series.times) == len(array):
+            yield path, replace(series, values=array)
     elif array.ndim == 2:
-        signals = array.T if len(array) >= array.shape[1] else array  # time runs along the longer side
-        if len(signals) > MAX_COLUMNS:
-            raise InputError(
-                f"{label}: {'.'.join(path)} has {len(signals):,} columns, and the limit is {MAX_COLUMNS:,}"
-            )
+        rows = max(array.shape) if series.times is None else len(series.times)
+        signals = array.T if len(array) == rows else array
+        require_few_columns(f"{label}: {'.'.join(path)}", len(signals))
         for number, signal in enumerate(signals, start=1):
-            yield (*path[:-1], f"{path[-1]}_{number}"), signal
+            yield from _vectors(label, (*path[:-1], f"{path[-1]}_{number}"), replace(series, values=signal))
 
 
-def _column(heading: str, values: np.ndarray) -> Column:
-    column = Column.headed(heading)
-    if values.dtype.kind in "mM":
-        known = values[~np.isnat(values)]
-        seconds = (values - (known[0] if len(known) else values)) / np.timedelta64(1, "s")
-        return replace(column, unit="s", values=seconds, is_clock=True)
-    if values.dtype.kind == "c":
+def _fields_of_struct_array(items: list[Mapping[str, Any]]) -> dict[str, Any]:
+    """Structs of single values are rows. Others are numbered."""
+    if all(
+        np.isscalar(inner) and item.keys() == items[0].keys() for item in items for inner in item.values()
+    ):
+        return {field: np.array([item[field] for item in items]) for field in items[0]}
+    return {str(number): item for number, item in enumerate(items, start=1)}
+
+
+def _column(column: Column, values: np.ndarray, reading: Reading) -> Column:
+    kind = values.dtype.kind
+    if kind in "mM":
+        elapsed = values - np.datetime64(0, "s") if kind == "M" else values
+        return replace(column, unit="s", values=elapsed / np.timedelta64(1, "s"), is_clock=True)
+    if kind == "c":
         return replace(column, fault="it holds complex numbers")
-    if values.dtype.kind in "biuf":
-        numbers = values.astype(float)
-        if (infinite := np.flatnonzero(np.isinf(numbers))).size:
-            return replace(
-                column, fault=f"{numbers[infinite[0]]} is not a finite number", bad_row=int(infinite[0])
-            )
-        return replace(column, values=numbers)
-    if any(isinstance(value, np.ndarray) and value.size > 1 for value in values[:100]):
+    if kind in "biuf":
+        return with_numbers(column, values.astype(float))
+    if any(isinstance(value, np.ndarray | list) and len(value) > 1 for value in values[:_CELLS_TO_JUDGE]):
         return replace(column, fault="it holds arrays, not numbers")
-    cells = [value.decode("ascii", "replace") if isinstance(value, bytes) else str(value) for value in values]
-    sample = [cell for cell in cells[:100] if not is_missing(cell)]
-    reader = ColumnReader(
-        column, *(2 * sum(map(test, sample)) > len(sample) for test in (is_number, is_stamp))
-    )
-    reader.extend(cells)
-    return reader.finish(set(), comma_separates=False)
+    cells = np.array([_as_text(value) for value in values], dtype=object)
+    sample = [cell for cell in cells[:_CELLS_TO_JUDGE] if not is_missing(cell)]
+    if 2 * sum(map(is_stamp, sample)) > len(sample):
+        return with_stamps(column, cells)
+    return TextColumn(column, cells, reading.missing).finish(set(), "", reading.decimal)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -1,264 +1,155 @@
-"""Finding the block of numbers in rows of cells, below any titles and settings, and its header."""
+"""The block of numbers in lines of cells, below any titles and settings, as a table."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, islice
+import io
+import warnings
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
-from plant2c.data.formats.cells import ColumnReader, is_missing, is_number, is_stamp
-from plant2c.data.table import MAX_COLUMNS, Column, Table
+from plant2c.data.formats import header
+from plant2c.data.formats.cells import TextColumn, is_word, with_numbers, with_stamps
+from plant2c.data.formats.header import Cells, Shape
+from plant2c.data.formats.lines import Ledger, split
+from plant2c.data.reading import Reading
+from plant2c.data.record import Integers
+from plant2c.data.table import Column, Table, require_few_columns
 from plant2c.errors import InputError
-
-Cells = Sequence[str]
-Row = tuple[int, Cells]
-"""With its number in the file."""
 
 HEAD_ROWS = 1200
 """The numbers must begin well within this many rows."""
 
-_RUN = 5
-_BLOCK_ROWS = 256  # more would leave the cache, and wake the garbage collector
-_UNIT = re.compile(
-    r"[\[(].*[\])]|-|1|%.{0,3}|[°º].?|deg.{0,8}|.{1,6}/.{1,7}|\w*(?:second|"
-    r"volt|amp|ampere|watt|met(?:er|re)|gram)s?"
-    r"|[pnuµμmckMG]?(?:s|V|A|W|Wh|Ah|m|g|N|Nm|Pa|bar|Hz|K|[lL]|rad|Ω|[Oo]hm|"
-    r"J|T)|sec|min|h|C|F|rpm|psi|ppm|counts?|units?"
-    r"|percent|celsius|kelvin|fahrenheit|minutes|hours|pwm|duty|raw|adc|lsb|ticks",
-    re.IGNORECASE,
-)
-_SUMMARY = re.compile(
-    r"(?:totals?|sum|mean|median|av(?:era)?ge?|m(?:in|ax)(?:imum)?|std?\.? ?(?:dev)?|count)\W*", re.IGNORECASE
-)
-_COMMENT = re.compile(r"\s*(?:#(?![A-Z/0]+[!?]?$)|%|//)\s*")  # but not a spreadsheet's #N/A
+CELL_SEPARATOR = "\x1f"
+"""ASCII's unit separator, for cells that came apart some other way."""
+
+_DOUBLE_SPACED = 0.8  # the share of rows that follow a blank one
 
 
-def _is_blank(cells: Cells) -> bool:
-    return not any(cell.strip() for cell in cells)
+class NoNumbersError(InputError):
+    """There is no block of numbers."""
 
 
-def _is_datum(cell: str) -> bool:
-    return is_number(cell) or is_stamp(cell)
+def read_block(
+    label: str,
+    lines: list[str],
+    separator: str,
+    reading: Reading,
+    numbers: Integers | None = None,
+    ends_in_a_line: bool = False,
+) -> Table:
+    """`numbers` are the lines' numbers in the file. `ends_in_a_line` if the last has no line end."""
+    if numbers is None:
+        numbers = np.arange(1, len(lines) + 1)
+    head = {place: split(line, separator) for place, line in enumerate(lines[:HEAD_ROWS])}
+    written = {place: cells for place, cells in head.items() if not header.is_blank(cells)}
+    rows = list(written.values())
+    if not rows and len(lines) <= HEAD_ROWS:
+        raise NoNumbersError(f"{label} is empty")
+    require_few_columns(label, max(map(header.filled_width, rows), default=0))
+    typical = header.typical_rows(rows)
+    if not typical:
+        where = f" in its first {HEAD_ROWS:,} rows" if len(lines) > HEAD_ROWS else ""
+        raise NoNumbersError(f"{label} has no rows of numbers{where}")
+    shape = Shape.of(typical)
+    first = header.start_of_data(rows, shape)
+    start = list(written)[first]
 
-
-def _filled(cells: Cells) -> int:
-    """The width without empty cells at the end."""
-    return max((place + 1 for place, cell in enumerate(cells) if cell.strip()), default=0)
-
-
-def _typical_rows(rows: Sequence[Cells]) -> list[Cells]:
-    """A sample of the rows with numbers, from the later half, where no preamble is left."""
-    numeric = list(
-        islice((cells for cells in reversed(rows) if any(map(is_number, cells))), (len(rows) + 1) // 2)
-    )
-    return numeric[:: len(numeric) // 40 + 1]
-
-
-@dataclass(frozen=True)
-class _Shape:
-    """What the rows of data look like."""
-
-    data: frozenset[int]
-    """The places that hold numbers or times."""
-    stamps: frozenset[int]
-    width: int
-    """Up to the last place that typical rows fill."""
-
-    @classmethod
-    def of(cls, typical: Sequence[Cells]) -> "_Shape":
-        width = Counter(map(len, typical)).most_common(1)[0][0]
-        rows = [cells for cells in typical if len(cells) == width]
-        filled = [[cell for cell in column if not is_missing(cell)] for column in zip(*rows, strict=True)]
-        usual = {place: cells for place, cells in enumerate(filled) if 3 * len(cells) > len(rows)}
-        data = [place for place, cells in usual.items() if 2 * sum(map(_is_datum, cells)) > len(cells)]
-        data = data or [place for place, cells in enumerate(filled) if any(map(is_number, cells))]
-        stamps = [place for place in data if 2 * sum(map(is_stamp, filled[place])) > len(filled[place])]
-        return cls(frozenset(data), frozenset(stamps), max([*usual, *data]) + 1)
-
-    def count(self, cells: Cells) -> int:
-        """How many of the places for data hold some."""
-        return sum(place < len(cells) and _is_datum(cells[place]) for place in self.data)
-
-    def is_data(self, cells: Cells) -> bool:
-        if len(cells) <= max(self.data) or not self.count(cells):
-            return False
-        return all(is_missing(cells[place]) or _is_datum(cells[place]) for place in self.data)
-
-    def is_spoilt_data(self, cells: Cells) -> bool:
-        return not _COMMENT.match(cells[0]) and (self.count(cells) > 0 or all(map(is_missing, cells)))
-
-    def is_message(self, cells: Cells) -> bool:
-        """Such as firmware prints between its samples."""
-        return len(cells) <= max(self.data) and not self.count(cells)
-
-    def could_name(self, cells: Cells) -> bool:
-        named = [place for place in self.data if place < len(cells) and cells[place].strip()]
-        return len(cells) > max(self.data) and (2 * len(named) > len(self.data) or max(self.data) in named)
-
-
-def _could_be_units(cells: Cells) -> bool:
-    filled = [cell.strip() for cell in cells if cell.strip()]
-    if any(is_number(cell) and cell != "1" for cell in filled):
-        return False
-    return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in filled) > len(filled) - 1
-
-
-def _start_of_data(rows: Sequence[Cells], shape: _Shape) -> int:
-    """In rows without blank ones."""
-    good = list(map(shape.is_data, rows))
-    runs = (
-        place
-        for length in (_RUN, 1)
-        for place in range(len(rows))
-        if good[place : place + length] == [True] * length
-    )
-    first_good = start = next(runs, len(rows) - 1)
-    # Rows with a bad cell are data too, if a header or other data stands above them.
-    while start and shape.is_spoilt_data(rows[start - 1]):
-        start -= 1
-        first_good = start if good[start] else first_good
-    if start and shape.could_name(rows[start - 1]) and not _could_be_units(rows[start]):
-        settings_between = any(_filled(cells) > len(rows[start - 1]) for cells in rows[start:first_good])
-        return first_good if settings_between or first_good - start > 2 else start
-    numbering = [[str(first + place) for place in range(len(rows[0]))] for first in (0, 1)]
-    is_numbered = (
-        len(rows) > 1 and len(rows[0]) > 1 and list(rows[0]) in numbering and "." in "".join(rows[1])
-    )
-    return first_good + (is_numbered and first_good == 0)
-
-
-def _columns(above: Sequence[Cells], shape: _Shape) -> list[Column]:
-    """From the rows above the data. Of two rows that could be the names, the upper one gives aliases."""
-    rows = [
-        [_COMMENT.sub("", cells[0], 1) if _COMMENT.match(cells[0]) else cells[0], *cells[1:]]
-        for cells in above
-    ]
-    rows = [cells for cells in rows if re.search(r"[^-=_+|:\s]", "".join(cells))]  # not ruled lines
-    while len(rows) > 1 and shape.is_message(rows[-1]):
-        rows.pop()
-    units: Cells = []
-    for skipped in range(1, min(3, len(rows))):  # a data logger may put a row of its own below the units
-        names, below = rows[-skipped - 1], rows[-skipped]
-        aligned = len(names) >= _filled(below) and len(below) > max(shape.data)
-        if aligned and shape.could_name(names) and _could_be_units(below):
-            rows, units = rows[:-skipped], below
-            break
-    if not rows or not shape.could_name(rows[-1]):
-        return []
-    aliases = rows[-2] if len(rows) > 1 and shape.could_name(rows[-2]) else []
-    columns = []
-    for place, heading in enumerate(rows[-1][: max(_filled(rows[-1]), shape.width)]):
-        unit = " ".join(units[place].split()) if place < len(units) else ""
-        column = Column.headed(heading, re.sub(r"^[\[(](.*)[\])]$|^-$", r"\1", unit))
-        alias = aliases[place].strip() if place < len(aliases) else ""
-        columns.append(replace(column, name=column.name or alias, alias=alias))
-    return columns
-
-
-def read_block(label: str, rows: Iterable[Row], separator: str = "") -> Table:
-    remaining = iter(rows)
-    head = list(islice(remaining, HEAD_ROWS))
-    if (widest := max((_filled(cells) for _, cells in head), default=0)) > MAX_COLUMNS:
-        raise InputError(
-            f"{label} has {widest:,} columns, and the limit is {MAX_COLUMNS:,}: is it on its side?"
-        )
-    written = [row for row in head if not _is_blank(row[1])]
-    cells_of = [cells for _, cells in written]
-    if not (typical := _typical_rows(cells_of)):
-        where = f" in its first {HEAD_ROWS:,} rows" if len(head) == HEAD_ROWS else ""
-        raise InputError(f"{label} has no rows of numbers{where}" if written else f"{label} is empty")
-    shape = _Shape.of(typical)
-    start = _start_of_data(cells_of, shape)
-    columns = _columns(cells_of[max(start - 12, 0) : start], shape)
-
-    why_unnamed, comma_separates = "it has no header", separator == ","
-    if separator == " " and len(columns) > shape.width:  # nothing shows which name has two words
-        why_unnamed, columns = f"its header has {len(columns)} words for {shape.width} columns", []
-    if not columns and start and 1 < (named := _filled(cells_of[start - 1])) < shape.width:
-        why_unnamed = f"row {written[start - 1][0]} has {named} names for {shape.width} columns"
-        if comma_separates and not any("." in cell for cells in typical for cell in cells):
+    columns = header.columns_of(rows[:first], shape)
+    why_unnamed = "it has no header"
+    if not columns and first and 1 < (names := header.filled_width(rows[first - 1])) < shape.width:
+        why_unnamed = f"row {numbers[list(written)[first - 1]]} has {names} names for {shape.width} columns"
+        if separator == "," and not any("." in cell for cells in typical for cell in cells):
             raise InputError(
                 f"{label}: {why_unnamed}. If commas are decimal marks, separate the columns with semicolons"
             )
-    width = max(len(columns), shape.width) if columns else max(map(_filled, cells_of[start:][:1] + typical))
+    width = shape.width if columns else max(map(header.filled_width, [rows[first], *typical]))
     columns += [Column("")] * (width - len(columns))
 
-    data = chain(head[head.index(written[start]) :], remaining)
-    readers = [
-        ColumnReader(column, place in shape.data, place in shape.stamps)
-        for place, column in enumerate(columns)
-    ]
-    numbers, after_blank = _read_rows(label, data, shape, readers, headings=cells_of[:start])
-    marks = {mark for reader in readers if (mark := reader.certain_mark)}
-    columns = [reader.finish(marks, comma_separates) for reader in readers]
-    return Table.of(label, columns, row_numbers=numbers, after_blank=after_blank, why_unnamed=why_unnamed)
+    ledger = Ledger(label, lines, numbers, separator, start, shape, columns)
+    samples = ledger.samples(ends_in_a_line)
+    block = _Block([lines[place] for place in samples.tolist()], separator, len(columns))
+    return Table.of(
+        label,
+        block.read(columns, shape, typical, reading),
+        row_numbers=numbers[samples],
+        after_blank=_after_interruptions(samples, ledger.interruptions()),
+        why_unnamed=why_unnamed,
+        sample_time=header.sample_time_in(rows[:first]),
+        findings=tuple(ledger.findings()),
+    )
 
 
-def _read_rows(
-    label: str, rows: Iterable[Row], shape: _Shape, readers: Sequence[ColumnReader], headings: Sequence[Cells]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Feed the readers. Returns each row's number, and the rows that follow a blank one."""
-    numbers, after_blank = [], list[int]()
-    samples = _samples(label, rows, shape, len(readers), {tuple(cells) for cells in headings}, after_blank)
-    while block := list(islice(samples, _BLOCK_ROWS)):
-        numbers.append(np.array([number for number, _ in block]))
-        for reader, cells in zip(readers, zip(*(cells for _, cells in block), strict=False), strict=False):
-            reader.extend(cells)
-    if not numbers:
-        raise InputError(f"{label} has no rows of numbers")
-    every = np.concatenate(numbers)
-    following, spacing = np.unique(np.searchsorted(every, after_blank)), np.diff(every)
-    if len(following) > 0.8 * len(every) > 2:  # double spacing, as from line ends that were converted twice
-        following = np.flatnonzero(spacing > np.median(spacing)) + 1
-    return every, following
+def _after_interruptions(samples: Integers, interruptions: Integers) -> Integers:
+    following = np.unique(np.searchsorted(samples, interruptions))
+    if len(following) > _DOUBLE_SPACED * len(samples) > 2:  # as from line ends that were converted twice
+        spacing = np.diff(samples)
+        return np.flatnonzero(spacing > np.median(spacing)) + 1
+    return following[(following > 0) & (following < len(samples))]
 
 
-def _samples(
-    label: str,
-    rows: Iterable[Row],
-    shape: _Shape,
-    width: int,
-    headings: set[tuple[str, ...]],
-    blanks: list[int],
-) -> Iterator[Row]:
-    """The rows of data, each at least `width` wide.
+class _Block:
+    """Lines that are all samples, for pandas to read."""
 
-    A footer, or a last row that was cut short, is left out.
-    """
-    probe, doubtful = min(shape.data), list[Row]()
-    for row in rows:
-        number, cells = row
-        # Most rows pass this test, which is all that a long file can afford.
-        ordinary = len(cells) >= width and cells[probe][-1:].isdigit() and cells[0][:1] not in ("#", "%")
-        if not (ordinary and (len(cells) == width or not any(cells[width:])) and not cells[0][:1].isalpha()):
-            is_remark = _COMMENT.match(cells[0]) or shape.is_message(cells) or tuple(cells) in headings
-            if _is_blank(cells) or is_remark:
-                blanks.append(number)
-                continue
-            if (
-                len(cells) <= max(shape.data)
-                or 2 * sum(not _is_datum(cells[p]) and not is_missing(cells[p]) for p in shape.data)
-                > len(shape.data)
-                or _SUMMARY.fullmatch(cells[0].strip())
-            ):
-                doubtful.append(row)
-                continue
-            row = _padded(label, row, shape, width)
-        if doubtful:  # they were not the footer after all
-            yield from (_padded(label, earlier, shape, width) for earlier in doubtful)
-            doubtful.clear()
-        yield row
+    def __init__(self, lines: Sequence[str], separator: str, width: int) -> None:
+        # pandas takes the number of columns from the first line, so that is a full and empty one.
+        self._content = "\n".join([separator * width, *lines, ""]).encode(errors="replace")
+        self._separator = separator
+
+    def read(
+        self, columns: Sequence[Column], shape: Shape, typical: Sequence[Cells], reading: Reading
+    ) -> list[Column]:
+        places = range(len(columns))
+        mark = self._decimal_mark(shape)
+        numbers = {}
+        texts = {}
+        if mark:
+            not_numbers = [place for place in places if place in shape.stamps or _is_text(place, typical)]
+            for place, cells in self._parsed(places, not_numbers, mark).items():
+                if place in not_numbers:
+                    texts[place] = cells
+                elif cells.dtype.kind in "iuf":
+                    numbers[place] = with_numbers(columns[place], cells.astype(float, copy=False))
+        if unread := [place for place in places if place not in numbers and place not in texts]:
+            texts |= self._parsed(unread, unread, ".")
+
+        stamps = {place: with_stamps(columns[place], texts.pop(place)) for place in shape.stamps}
+        readers = {
+            place: TextColumn(columns[place], cells, reading.missing) for place, cells in texts.items()
+        }
+        marks = {*shape.marks, *filter(None, (reader.certain_mark for reader in readers.values()))}
+        read = numbers | stamps
+        for place, reader in readers.items():
+            read[place] = reader.finish(marks, self._separator, reading.decimal)
+        return [read[place] for place in places]
+
+    def _decimal_mark(self, shape: Shape) -> str | None:
+        """None if only the whole of each column can show it."""
+        if self._separator == ",":
+            return "."
+        if len(shape.marks) == 1:
+            return next(iter(shape.marks))
+        has_marks = b"." in self._content or b"," in self._content
+        return None if has_marks else "."
+
+    def _parsed(self, places: Collection[int], as_text: Collection[int], mark: str) -> dict[int, Any]:
+        import pandas
+
+        # It warns of a column with both words and numbers, which is then read again as text.
+        with warnings.catch_warnings(action="ignore", category=pandas.errors.DtypeWarning):
+            frame = pandas.read_csv(
+                io.BytesIO(self._content),
+                sep=self._separator,
+                decimal=mark,
+                header=None,
+                usecols=list(places),
+                dtype=dict.fromkeys(as_text, object),
+                keep_default_na=False,
+                na_values={place: ["", "nan", "NaN"] for place in places if place not in as_text},
+                skip_blank_lines=False,
+                skipinitialspace=True,
+            )
+        return {place: frame[place].to_numpy()[1:] for place in places}
 
 
-def _padded(label: str, row: Row, shape: _Shape, width: int) -> Row:
-    number, cells = row
-    # A remark may stand beside the block, but a cell too many may also have pushed the others along.
-    next_cell = cells[width] if len(cells) > width else ""
-    is_pushed = next_cell.strip() and (is_number(next_cell) or width - 1 not in shape.data)
-    if len(cells) <= max(shape.data) or is_pushed:
-        raise InputError(
-            f"{label}, row {number}: it has {len(cells)} cells, and the other rows have {width} cells"
-        )
-    return number, [*cells, *[""] * (width - len(cells))]
+def _is_text(place: int, typical: Sequence[Cells]) -> bool:
+    return any(is_word(cells[place]) for cells in typical if place < len(cells))

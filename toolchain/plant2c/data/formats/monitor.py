@@ -1,42 +1,64 @@
 """Text copied from a serial monitor: arrival times before each line, and a label before each number."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 
-from plant2c.data.formats.block import Row
+from plant2c.data.formats.block import CELL_SEPARATOR, HEAD_ROWS
 
 # These say when the computer got the line, not when the board took the sample.
 _ARRIVAL = re.compile(r"^\d\d:\d\d:\d\d\.\d+ -?> ?")
+# A unit follows its number, and is parted from the next label by punctuation or wide space, or is short.
 _LABELLED = re.compile(
-    r"([A-Za-z][\w ()\[\]%°/]{0,40}?) ?[:=] ?([-+]?\.?\d[\d.]*(?:[eE][-+]?\d+)?|nan)(?=[\s,;]|$)"
+    r"(?P<label>[^\W\d][\w ()\[\]%°/.]{0,40}?) ?[:=] *"
+    r"(?P<value>[-+]?\.?\d[\d.]*(?:[eE][-+]?\d+)?|nan|-?inf|ovf)"
+    r"(?: ?(?P<unit>[*°º]?[^\W\d_]{1,4}(?:/[^\W_]{1,3})?|[%°])(?=\s*$|\s*[,;|\t]|  | \w+ ?[:=]| [^\w:=]))?"
+    r"(?=[\s,;|]|$)"
 )
+_LONGEST_LINE = 2000
+_MOST = 0.8  # of the lines; the others may be messages
+_LEAST_SHARE = 0.02  # of the lines; a rarer label belongs to a message
 
 
-def _mostly(verdicts: Iterable[object], lines: Sequence[str]) -> bool:
-    return 10 * sum(map(bool, verdicts)) > 8 * sum(bool(line.strip()) for line in lines)
+def _are_most(count: int, lines: Sequence[str]) -> bool:
+    return count > _MOST * len([line for line in lines if line.strip()])
 
 
 def has_arrival_times(head: Sequence[str]) -> bool:
-    return _mostly(map(_ARRIVAL.match, head), head)
+    return _are_most(len([line for line in head if _ARRIVAL.match(line)]), head)
 
 
-def without_arrival_times(lines: Iterable[str]) -> Iterator[str]:
-    return (_ARRIVAL.sub("", line) for line in lines)
+def without_arrival_times(lines: Sequence[str]) -> list[str]:
+    return [_ARRIVAL.sub("", line) for line in lines]
 
 
 def _pairs(line: str) -> dict[str, str]:
-    """Empty unless the line is all pairs such as speed:12.5."""
-    is_all_pairs = len(line) < 2000 and not _LABELLED.sub("", line).strip(" \t\n,;")
-    return {label.strip(): value for label, value in _LABELLED.findall(line)} if is_all_pairs else {}
+    """Headings and values. Empty unless the line's numbers are all in pairs such as 'speed: 12.5 rpm'."""
+    if len(line) > _LONGEST_LINE or not (":" in line or "=" in line):
+        return {}
+    if re.search(r"\d", _LABELLED.sub("", line)):
+        return {}
+    return {
+        f"{label.strip()} [{unit}]" if unit else label.strip(): value
+        for label, value, unit in _LABELLED.findall(line)
+    }
 
 
-def labels_of(head: Sequence[str]) -> list[str]:
-    pairs = list(map(_pairs, head))
-    return [*max(pairs, key=len)] if _mostly(pairs, head) else []
-
-
-def labelled_rows(lines: Iterable[str], labels: Sequence[str]) -> Iterator[Row]:
-    yield 0, labels
-    for number, line in enumerate(lines, start=1):
-        pairs = _pairs(line)
-        yield number, [pairs.get(label, "") for label in labels]
+def labelled_lines(lines: Sequence[str]) -> list[str]:
+    """A header and then each line as cells, if the numbers have labels. Other lines stay as they are."""
+    head = lines[:HEAD_ROWS]
+    labelled = [pairs for pairs in map(_pairs, head) if pairs]
+    if not _are_most(len(labelled), head):
+        return []
+    rows = list(map(_pairs, lines))
+    counts = Counter(heading for pairs in rows for heading in pairs)
+    least = min(_LEAST_SHARE * len(rows), len(labelled))
+    # A label that comes seldom is a signal all the same if it stands beside the usual ones.
+    usual = {heading for heading, count in counts.items() if count >= least}
+    rows = [pairs if usual & pairs.keys() else {} for pairs in rows]
+    headings = list(dict.fromkeys(heading for pairs in rows for heading in pairs))
+    cells = (
+        CELL_SEPARATOR.join(pairs.get(heading, "") for heading in headings) if pairs else line
+        for line, pairs in zip(lines, rows, strict=True)
+    )
+    return [CELL_SEPARATOR.join(headings), *cells]

@@ -1,0 +1,173 @@
+"""Dates and times of day, written as text, in seconds."""
+
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+
+from plant2c.data.formats.cells import is_missing
+from plant2c.data.record import Floats
+from plant2c.data.table import Column, Table, Texts, plain
+from plant2c.data.units import DAY
+from plant2c.errors import InputError
+
+_DURATION = re.compile(r"(?:(\d+) days?,? )?(?:(\d+):)?(\d+):(\d\d?(?:[.,]\d+)?)")
+_TIME_OF_DAY = re.compile(r"\d\d?:[\d:.,]+(?: ?[AP]M)?")
+_BEFORE_FRACTION = re.compile(r"(?<=:\d\d:\d\d)[,:](?=\d)")
+_ZONE = re.compile(r" (?![AP]M)[A-Z]{2,5}$")
+_ISO = "ISO8601"
+# Those that pandas does not guess.
+_FORMATS = [
+    f"{date}{clock}"
+    for date in (
+        "%m/%d/%Y ",
+        "%d/%m/%Y ",
+        "%m/%d/%y ",
+        "%d/%m/%y ",
+        "%d.%m.%y ",
+        "%y/%m/%d ",
+        "%y-%m-%d ",
+        "",
+    )
+    for clock in ("%I:%M:%S %p", "%I:%M:%S.%f %p", "%I:%M %p", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M")
+]
+_DATE_FORMATS = ["%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%y/%m/%d"]
+_CALENDAR = ("year", "month", "day", "hour", "minute", "second")
+_CELLS_TO_JUDGE = 100
+_LONGEST_MISSING_WORD = 4
+
+
+def sample_of(column: Column) -> list[str]:
+    """The first cells that are not missing, if the column holds dates or times."""
+    cells = column.texts[:_CELLS_TO_JUDGE] if column.has_stamps and column.texts is not None else ()
+    return [cell.strip() for cell in cells if not is_missing(cell)]
+
+
+def has_only_dates(column: Column) -> bool:
+    sample = sample_of(column)
+    return bool(sample) and not any(":" in cell for cell in sample)
+
+
+def read_stamps(table: Table, index: int, stamps: Texts) -> tuple[Floats, str]:
+    """NaN where a cell is missing; and the unit, if one had to be assumed."""
+    rows = [
+        row for row, cell in enumerate(stamps) if len(cell) > _LONGEST_MISSING_WORD or not is_missing(cell)
+    ]
+    cells = [cell.strip() for cell in stamps[rows]]
+    if not cells:
+        raise InputError(f"{table.label}, column {table.title(index)}: it is empty")
+    if _BEFORE_FRACTION.search(" ".join(cells[:_CELLS_TO_JUDGE])) or _ZONE.search(cells[0]):
+        cells = [_ZONE.sub("", _BEFORE_FRACTION.sub(".", cell)) for cell in cells]
+    times = _durations(cells) if _DURATION.fullmatch(cells[0]) else _dates(cells)
+
+    assumed = ""
+    heading = table.columns[index].heading.casefold()
+    if re.fullmatch(r"\d+:\d\d", cells[0]) and "ss" not in heading:
+        if times[0] == 0 and "hh" not in heading:
+            assumed = "minutes and seconds"
+        else:
+            assumed = "hours and minutes"
+            times = 60 * times
+    if (unread := np.flatnonzero(np.isnan(times))).size:
+        where = f"{table.label}, row {table.row_number(rows[unread[0]])}, column {table.title(index)}"
+        raise InputError(
+            f"{where}: {cells[unread[0]][:40]!r} cannot be read as a time. Mend it, or use --time none"
+        )
+    if _TIME_OF_DAY.fullmatch(cells[0]):
+        dates = _dates_beside(table) if times.max() < DAY else None
+        if dates is None or np.isnan(dates[rows]).any():
+            times = _past_midnight(times)
+        else:
+            # Some loggers write only the date on which they began.
+            times = times + dates[rows] if np.ptp(dates[rows]) else _past_midnight(times) + dates[rows]
+    values = np.full(len(stamps), np.nan)
+    values[rows] = times
+    return values, assumed
+
+
+def _dates_beside(table: Table) -> Floats | None:
+    """From a column of dates, which may be written only where they change."""
+    import pandas
+
+    for column in table.columns:
+        if column.texts is not None and has_only_dates(column):
+            cells = pandas.Series(column.texts).str.strip().replace("", None).ffill().bfill()
+            codes, distinct = pandas.factorize(cells)
+            return _dates(list(distinct))[codes]
+    return None
+
+
+def calendar_times(table: Table) -> Floats | None:
+    """From columns named year, month, day and so on."""
+    import pandas
+
+    numbers = {plain(column.name): column.values for column in table.columns if column.values is not None}
+    parts = {name: numbers[name] for name in _CALENDAR if name in numbers}
+    if not {"year", "month", "day"} <= parts.keys() or len(set(map(len, parts.values()))) > 1:
+        return None
+    times = _since_1970(pandas.to_datetime(pandas.DataFrame(parts), utc=True, errors="coerce"))
+    return None if np.isnan(times).all() else times
+
+
+def _durations(cells: list[str]) -> Floats:
+    def total(cell: str) -> float:
+        if not (match := _DURATION.fullmatch(cell)):
+            return np.nan
+        days, hours, minutes, rest = match.groups("0")
+        return float(days) * DAY + float(hours) * 3600 + float(minutes) * 60 + float(rest.replace(",", "."))
+
+    return np.fromiter(map(total, cells), float)
+
+
+def _past_midnight(values: Floats) -> Floats:
+    steps = np.diff(values, prepend=values[0])
+    midnights = np.where(np.abs(steps) > 0.9 * DAY, -np.sign(steps), 0)  # the newest row may be first
+    return values + DAY * np.cumsum(midnights) if values.max() < DAY else values
+
+
+def _since_1970(times: Any) -> Floats:
+    import pandas
+
+    return (times - pandas.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(copy=True)
+
+
+def _dates(cells: list[str]) -> Floats:
+    """Times of day alone count from midnight."""
+    import pandas
+
+    def read(some: list[str], form: str) -> Floats:
+        texts = pandas.Series(some, dtype=object)
+        values = np.full(len(some), np.nan)
+        for variant in _variants(form):
+            if (unread := np.isnan(values)).any():
+                times = pandas.to_datetime(texts[unread], format=variant, utc=True, errors="coerce")
+                values[unread] = _since_1970(times)
+        return values if "%d" in form or form == _ISO else values % DAY
+
+    def misfit(form: str) -> tuple[int, float]:
+        """Day and month may be either way round. Read the wrong way, each midnight is a leap of a month."""
+        values = read([*cells[:: len(cells) // _CELLS_TO_JUDGE + 1], cells[-1]], form)
+        return int(np.isnan(values).sum()), float(np.nansum(np.abs(np.diff(values))))
+
+    example = max(cells[:_CELLS_TO_JUDGE], key=len)
+    if re.match(r"\d{4}-\d\d-\d\d", example) and not example.endswith("M"):
+        return read(cells, _ISO)
+    with warnings.catch_warnings(action="ignore"):
+        guess = pandas.tseries.api.guess_datetime_format
+        guesses = filter(None, (guess(example, dayfirst=is_first) for is_first in (False, True)))
+        forms = [form for form in (*guesses, *_FORMATS, *_DATE_FORMATS) if _fits(example, form)]
+        return read(cells, min(forms or [_ISO], key=misfit))
+
+
+def _fits(cell: str, form: str) -> bool:
+    import pandas
+
+    return not pandas.isna(pandas.to_datetime(cell, format=form, utc=True, errors="coerce"))
+
+
+def _variants(form: str) -> list[str]:
+    """Programs leave out a fraction of zero, seconds of zero, and the time at midnight."""
+    whole = form.replace(".%f", "")
+    date = re.split(r"[ T]%[HI]", form)[0]
+    return list(dict.fromkeys([form, whole, whole.replace("%S", "%S.%f"), whole.replace(":%S", ""), date]))
