@@ -1,4 +1,4 @@
-"""Random real graphs, with every operation and signals of every size."""
+"""Random real graphs, with signals of every size. Between them, the two kinds have every operation."""
 
 import numpy as np
 from plant2c.data.record import Record, numbered
@@ -6,6 +6,8 @@ from plant2c.data.signals import Signal, Span
 from plant2c.fixed.encoding import Encoding
 from plant2c.fixed.lower import lower
 from plant2c.graph import ops
+from plant2c.graph.expressions import Step
+from plant2c.graph.functions import FUNCTIONS
 from plant2c.graph.layers import Layer
 
 
@@ -39,6 +41,7 @@ def random_layers(operands, result, rng):
 
 
 def random_graph(rng):
+    """As the families make them: polynomials, tables, blends and networks."""
     inputs = [_signal(name, rng) for name in numbered("u", rng.integers(0, 4))]
     outputs = [_signal(name, rng) for name in numbered("y", rng.integers(1, 3))]
     build = ops.GraphBuilder(inputs, outputs)
@@ -125,6 +128,127 @@ def random_graph(rng):
         at_rest = build.add(ops.Clamp("x", polynomial(state, fed[: rng.integers(0, 2)]), limits))
         build.feed("x", build.add(ops.Clamp("x", polynomial(state, pool + fed), limits)), rest=at_rest)
     return build.finish(memory=40)
+
+
+class _Equations:
+    """Makes random expressions of the values in its pool, which are all of about the size of 1."""
+
+    def __init__(self, step, rng):
+        self.step = step
+        self.rng = rng
+        self.pool = []
+
+    def add_signal(self, value, signal):
+        self.pool.append((value - signal.mean) / signal.training.width)
+
+    def drawn(self, *shape):
+        return self.step.stack(self.pool)[self.rng.integers(len(self.pool), size=shape)]
+
+    def grow(self):
+        makers = [
+            self.product,
+            self.quotient,
+            self.function,
+            self.function,
+            self.select,
+            self.matrix,
+            self.table,
+        ]
+        self.pool.append(makers[self.rng.integers(len(makers))](*self.drawn(3)))
+
+    def product(self, a, b, c):
+        return 0.5 * a * b - self.step.parameter("gain", self.rng.normal(0, 0.5)) * c
+
+    def quotient(self, a, b, c):
+        choices = [
+            lambda: a / (b * b + 0.5),
+            lambda: -1 / (1 + abs(b)),
+            lambda: (0.2 * a / b).clip(-1, 1),
+            lambda: (b > 0.25).select(0.3 * a / b, c),
+            lambda: (b < -0.25).select(0.3 / b, c),
+            lambda: (abs(b - c) > 0.3).select(0.3 * a / (b - c), 0),
+            lambda: 0.3 * a / b.clamp("divisor", Span(0.2, 3)),
+        ]
+        return self.rng.choice(choices)()
+
+    def function(self, a, b, c):
+        name = str(self.rng.choice(list(FUNCTIONS)))
+        gain = self.rng.choice([0.1, 1, -1, 10])
+        value = (gain * a.clip(-2, 2) + self.rng.choice([0, 0.37, 3])).apply(name)
+        if name in ("exp", "floor") and gain == 10:
+            return (self.rng.choice([1, 3]) * b.clip(-2, 0.5)).apply(name) / 4
+        return 0.3 * value.clip(-5, 5) if name in ("exp", "log", "reciprocal") else 0.3 * value
+
+    def select(self, a, b, c):
+        choices = [
+            lambda: (a < b + 0.1).select(c, a * b),
+            lambda: (a >= 0.1).select(1, -0.5),
+            lambda: (a * b <= 0).select(c, (c + 0.2).apply("sqrt")),
+            lambda: a.minimum(b),
+            lambda: (a + c).maximum(0),
+            lambda: (a + c).clamp("guard", Span(-0.7, 0.8)),
+        ]
+        return self.rng.choice(choices)()
+
+    def matrix(self, a, b, c):
+        rows = int(self.rng.choice([1, 4, 9]))
+        columns = int(self.rng.choice([3, 7, 26]))
+        weights = self.rng.normal(0, columns**-0.5, (rows, columns))
+        choices = [
+            lambda: weights @ self.drawn(columns),
+            lambda: self.drawn(2, columns) @ weights.T,
+            lambda: weights @ self.step.stack([0.5, *self.drawn(columns - 1)]),
+            lambda: self.drawn(2, 2) @ self.drawn(2, 2) / 4,
+        ]
+        results = self.rng.choice(choices)().reshape(-1)
+        if self.rng.random() < 0.6:
+            arguments = self.rng.choice([1, 4]) * results + self.rng.normal(0, 0.3, len(results))
+            results = arguments.apply(str(self.rng.choice(["tanh", "tanh", "atan", "sin", "abs"])))
+        return self.rng.normal(0, 0.5 * len(results) ** -0.5, len(results)) @ results
+
+    def table(self, a, b, c):
+        cells = self.rng.uniform(-1, 1, (3, 4))
+        return self.step.value(ops.Table("curve", (a.node, b.node), (Span(-1.1, 0.9),) * 2, cells))
+
+    def like(self, signal):
+        """A mix of the newest expressions, in the signal's units."""
+        mixed = self.rng.normal(0, 0.3, 3) @ self.step.stack([self.pool[-1], *self.drawn(2)])
+        return signal.mean + signal.training.width * mixed
+
+
+def random_equations(rng):
+    """As a physical model or an imported network is written: with states, functions, selects and matrices."""
+    inputs = [_signal(name, rng) for name in numbered("u", rng.integers(1, 3))]
+    outputs = [_signal(name, rng) for name in numbered("y", rng.integers(1, 3))]
+    step = Step(inputs, outputs)
+    equations = _Equations(step, rng)
+    for channel, signal in enumerate(inputs):
+        equations.add_signal(step.input(channel), signal)
+        raw = step.value(ops.RawInput(channel))
+        if rng.random() < 0.1:
+            equations.pool.append((raw < signal.mean).select(0.5, equations.pool[-1]))
+    inner = [_signal(name, rng) for name in numbered("x", rng.integers(0, 3))]
+    states = []
+    for signal in inner:
+        if rng.random() < 0.5:
+            equations.grow()
+        first = signal.training.low if rng.random() < 0.5 else equations.like(signal)
+        states.append(step.state(signal.name, signal.limits, first))
+    for state, signal in zip(states, inner, strict=True):
+        equations.add_signal(state.value, signal)
+    equations.add_signal(step.fed_back(0, lag=int(rng.choice([1, 3]))), outputs[0])
+    for _ in range(rng.choice([1, 3, 6])):
+        equations.grow()
+    for channel, signal in enumerate(outputs):
+        step.output(channel, equations.like(signal))
+    for state, signal in zip(states, inner, strict=True):
+        equations.grow()
+        state.advance(state.value + rng.choice([0.01, 0.5]) * (equations.like(signal) - state.value))
+    return step.finish(memory=3)
+
+
+def any_graph(rng):
+    return random_graph(rng) if rng.random() < 0.5 else random_equations(rng)
 
 
 def random_record(graph, rows, rng):

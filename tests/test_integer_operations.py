@@ -86,8 +86,15 @@ def every_operation(name=None):
         29: ops.Read("y_measured", 0),
         30: saturated(29),
         31: ops.Feedback(7, 30),
+        # These three share a matrix in C, so the table's position there is an element of an array.
+        32: ops.Sum(2**20, (ops.Term(900, A), ops.Term(-50, B)), 0, 32, high_word=True),
+        33: ops.Sum(2**20, (ops.Term(-70, A), ops.Term(800, B)), 0, 32, high_word=True),
+        34: ops.Sum(2**20, (ops.Term(600, A), ops.Term(400, B)), 0, 32, high_word=True),
+        35: ops.Lookup(
+            tuple(ops.Axis(node, 21, 2) for node in (32, 33, 34)), 8, (9, 80, 7, 60, 5, 40, 3, 20)
+        ),
     }
-    results = (7, 8, 11, 13, 14, 16, 19, 21, 23, 24, 25, 27, 28)
+    results = (7, 8, 11, 13, 14, 16, 19, 21, 23, 24, 25, 27, 28, 35)
     named = [replace(op, name=name or type(op).__name__.lower(), note="*/") for op in nodes.values()]
     line = ops.Line(name or "past", 1, 32, -LIMIT, LIMIT, 31, 31, 0.0, 0)
     return program_of(*named, results=results, lines=(line,))
@@ -156,6 +163,7 @@ def test_what_could_overflow_fails_the_proof(nodes):
 def sampler():
     """A program with every operation, vectors for it, and the reference's answers."""
     program = every_operation()
+    assert "p2c_place(sums[" in source_files(program, "model", CORES["cortex-m0"])["src/model.c"]
     assert {type(op) for op in program.nodes} == set(get_args(ops.Op))
     part = IntegerModel("model", program)
     vectors = part.extreme_words(300, np.random.default_rng(0))

@@ -12,6 +12,8 @@ from plant2c.fixed.proof import ProofError, Range, node_range
 
 TWO = Fraction(2)
 
+_MOST_UNUSED_BITS = 4  # of an operand, before it is worth a shift
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -98,8 +100,9 @@ class Builder:
         """The variable as a multiplier sees it."""
         variable = self.variables[node]
         grid = variable.grid
-        # A high word keeps only as many digits as the operand has at the top of its word.
-        if self._arithmetic.high_word and (room := 31 - self.ranges[node].bits) > 4:
+        # A short operand would need a long weight, and leave few digits for the other weights in its sum.
+        room = self._arithmetic.operand_bits - 1 - self.ranges[node].bits
+        if room > _MOST_UNUSED_BITS and not grid.spare_bits:
             raised = self.add(Sum(0, (Term(1 << room, node),), 0, 32, name=f"{self.nodes[node].name}_raised"))
             return self.define(raised, Grid(grid.centre, grid.scale / 2**room), variable.label)
         dropped = grid.spare_bits or max(self.ranges[node].bits - self._arithmetic.operand_bits - 1, 0)

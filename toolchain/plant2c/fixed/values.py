@@ -225,24 +225,28 @@ class Values:
         return on_other_grid(self.builder, variable, grid, f"{name}_scaled")
 
     def word_from_zero(self, value: Polynomial, bounds: Interval, bits: int, name: str) -> Word:
-        """Within the bounds it fits this width. It is no finer than the one variable that it may be."""
-        terms = [(monomial, coefficient) for monomial, coefficient in value.items() if monomial]
-        factor = abs(terms[0][1]) if len(terms) == 1 else Fraction(1)
+        """Within the bounds it fits this width. A lone coefficient stays outside it, as the word's factor."""
+        coefficients = [coefficient for monomial, coefficient in value.items() if monomial]
+        factor = abs(coefficients[0]) if len(coefficients) == 1 else Fraction(1)
+        value = algebra.product(1 / factor, [value])
         scale = TWO ** scale_exponent(Fraction(bounds.peak) / factor or _TINY, bits)
         if sole := algebra.sole_variable(value):
-            scale = max(scale, self.builder.variables[sole[0]].grid.scale)
-        grid = Grid(Fraction(0), scale)
-        variable = self._summed(algebra.product(1 / factor, [value]), grid, name)
-        if variable.grid.zero == 0 and variable.grid.centre == 0 and variable.grid.scale >= scale:
-            return Word(variable.node, variable.grid.scale, factor)
-        return Word(on_other_grid(self.builder, variable, grid, name), scale, factor)
+            own = self.builder.variables[sole[0]].grid.scale
+            if value.get((), 0) % own == 0:  # a finer word would only end in zeros
+                scale = max(scale, own)
+        variable = self._summed(value, Grid(Fraction(0), scale), name)
+        return Word(variable.node, variable.grid.scale, factor)
 
     def _summed(self, value: Polynomial, grid: Grid, name: str) -> Variable:
-        """On this grid or a coarser one. A variable plus a constant needs no sum, and keeps its own grid."""
+        """On this grid or, if no accumulator holds that, on a coarser one."""
         sole = algebra.sole_variable(value)
-        if sole and sole[1] == 1:
+        if sole and sole[1] == 1:  # a variable plus a constant, which usually needs only a change of scale
             own = self.builder.variables[sole[0]].grid
-            return Variable(sole[0], Grid(value.get((), Fraction(0)), own.scale, own.zero), name)
+            variable = Variable(sole[0], Grid(value.get((), Fraction(0)), own.scale, own.zero), name)
+            ends = [variable.grid.value_of(word) for word in (0, *self.builder.ranges[sole[0]])]
+            size = max(ends) - min(ends) + abs(ends[0] - grid.value_of(0)) + max(own.scale, grid.scale)
+            if size / min(own.scale, grid.scale) < 2 ** (self.arithmetic.accumulator - 1):
+                return Variable(on_other_grid(self.builder, variable, grid, name), grid, name)
         node, found = compute(self.builder, self.arithmetic, value, grid, name)
         return Variable(node, found, name)
 
