@@ -160,11 +160,11 @@ static void p2c_blend(const P2C_ROM p2c_config_t *c, const p2c_state_t *s, p2c_e
         }
     }
     for (size_t i = 0u; i < s->rules; i++) {
-        evaluation->weights[i] /= total;
+        evaluation->weights[i] = p2c_ratio(evaluation->weights[i], total);
     }
     for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
-        const float upper = upper_sum[o] / upper_total;
-        const float lower = lower_sum[o] / lower_total;
+        const float upper = p2c_ratio(upper_sum[o], upper_total);
+        const float lower = p2c_ratio(lower_sum[o], lower_total);
         evaluation->y[o] = p2c_multiply(0.5f, upper + lower);
         evaluation->half_gap[o] = p2c_multiply(0.5f, p2c_abs(upper - lower));
     }

@@ -8,6 +8,9 @@
 
 #define P2C_RULES_FULL 0x0080u
 
+#define P2C_ROOT_PI 1.77245390f
+#define P2C_MOST_COUNT 65535.0f /* so that a rule never quite stops moving */
+
 /* Give the new rule a set on one axis: that of an old rule, a merger with it, or one of its own. */
 static void p2c_new_set(const P2C_ROM p2c_config_t *c, p2c_state_t *s, size_t j, float z)
 {
@@ -24,14 +27,14 @@ static void p2c_new_set(const P2C_ROM p2c_config_t *c, p2c_state_t *s, size_t j,
     const float width = p2c_clamp(p2c_multiply(c->overlap, p2c_abs(z - centre)), c->least_width, FLT_MAX);
     if (similarity > c->similar_set) {
         if (similarity <= c->same_set) {
-            s->rule[closest].centre[j] = (z + p2c_multiply(count, centre)) / (1.0f + count);
-            s->rule[closest].inverse_width[j] = 1.77245390f / (width + (1.0f / s->rule[closest].inverse_width[j]));
+            s->rule[closest].centre[j] = p2c_ratio(z + p2c_multiply(count, centre), 1.0f + count);
+            s->rule[closest].inverse_width[j] = p2c_ratio(P2C_ROOT_PI, width + p2c_ratio(1.0f, s->rule[closest].inverse_width[j]));
         }
         s->rule[s->rules].centre[j] = s->rule[closest].centre[j];
         s->rule[s->rules].inverse_width[j] = s->rule[closest].inverse_width[j];
     } else {
         s->rule[s->rules].centre[j] = z;
-        s->rule[s->rules].inverse_width[j] = 1.0f / width;
+        s->rule[s->rules].inverse_width[j] = p2c_ratio(1.0f, width);
     }
 }
 
@@ -61,11 +64,11 @@ static uint16_t p2c_evolve(const P2C_ROM p2c_config_t *c, p2c_state_t *s, p2c_ev
         p2c_blend(c, s, evaluation);
         return 0u;
     }
-    const float rate = c->drift / (s->rule[nearest].count + 1.0f);
+    const float rate = p2c_ratio(c->drift, s->rule[nearest].count + 1.0f);
     for (size_t j = 0u; j < P2C_PREMISES; j++) {
         s->rule[nearest].centre[j] += p2c_multiply(rate, evaluation->factors[j] - s->rule[nearest].centre[j]);
     }
-    s->rule[nearest].count += (s->rule[nearest].count < 65535.0f) ? 1.0f : 0.0f;
+    s->rule[nearest].count += (s->rule[nearest].count < P2C_MOST_COUNT) ? 1.0f : 0.0f;
     return is_far ? P2C_RULES_FULL : 0u;
 }
 

@@ -17,26 +17,48 @@
 #error "This file needs float arithmetic that is done in IEEE single precision."
 #endif
 
+/* Clang defines none of those macros for -funsafe-math-optimizations, so its reordering is switched off instead. */
+#if defined(__clang__) && (__clang_major__ >= 13)
+#pragma clang fp reassociate(off)
+#endif
+
+#if defined(__SSE_MATH__)
+#define P2C_FLOAT_REGISTER "+x"
+#elif defined(__aarch64__)
+#define P2C_FLOAT_REGISTER "+w"
+#elif defined(__ARM_FP)
+#define P2C_FLOAT_REGISTER "+t"
+#elif defined(__riscv_flen)
+#define P2C_FLOAT_REGISTER "+f"
+#else
+#define P2C_FLOAT_REGISTER "+r"
+#endif
+
 /* The barrier keeps a compiler from fusing the product into a later addition, whatever its options. */
 static inline float p2c_multiply(float a, float b)
 {
 #if P2C_GNU
     float product = a * b;
-#if defined(__SSE_MATH__)
-    __asm__("" : "+x"(product));
-#elif defined(__aarch64__)
-    __asm__("" : "+w"(product));
-#elif defined(__ARM_FP)
-    __asm__("" : "+t"(product));
-#elif defined(__riscv_flen)
-    __asm__("" : "+f"(product));
-#else
-    __asm__("" : "+r"(product));
-#endif
+    __asm__("" : P2C_FLOAT_REGISTER(product));
 #else
     volatile float product = a * b;
 #endif
     return product;
+}
+
+/* The barriers keep it from multiplying by a reciprocal instead, and from merging two divisions. */
+static inline float p2c_ratio(float a, float b)
+{
+#if P2C_GNU
+    float divisor = b;
+    __asm__ volatile("" : P2C_FLOAT_REGISTER(divisor));
+    float ratio = a / divisor;
+    __asm__("" : P2C_FLOAT_REGISTER(ratio));
+#else
+    const volatile float divisor = b;
+    volatile float ratio = a / divisor;
+#endif
+    return ratio;
 }
 
 /* Neither NaN nor infinite. It looks at the bits, since some compilers assume by default that there is no NaN. */

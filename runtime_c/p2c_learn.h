@@ -25,6 +25,9 @@
 
 /* A squared error over this many times the mean is an outlier: 5 RMS. */
 #define P2C_OUTLIER 25.0f
+#define P2C_AVERAGING 0.00390625f /* the weight of a new squared error in the mean: 1/256 */
+#define P2C_PULL 0.002f           /* the share of its error by which the simulated history follows the measurements */
+#define P2C_INTERVAL_RATE 0.1f    /* about the share by which a miss widens the interval */
 
 static void p2c_adapt_interval(const P2C_ROM p2c_config_t *c, p2c_state_t *s, size_t o, float y, float centre, float half_gap)
 {
@@ -46,7 +49,7 @@ static void p2c_adapt_interval(const P2C_ROM p2c_config_t *c, p2c_state_t *s, si
     const float rise = p2c_multiply(c->proportional, p2c_abs(y - centre)) + p2c_multiply(c->integral, p2c_abs(sum));
     half = is_miss ? (half + rise) : p2c_multiply(c->shrink, half);
 #else
-    half = p2c_multiply(half, 1.0f + p2c_multiply(0.1f, (is_miss ? 1.0f : 0.0f) - c->miss_rate));
+    half = p2c_multiply(half, 1.0f + p2c_multiply(P2C_INTERVAL_RATE, (is_miss ? 1.0f : 0.0f) - c->miss_rate));
 #endif
     s->half_width[o] = p2c_clamp(half, 1e-6f, 1e6f);
 }
@@ -58,8 +61,8 @@ static float p2c_track_error(float *mean_square, float error)
     const float square = p2c_multiply(error, error);
     const float most = p2c_multiply(P2C_OUTLIER, *mean_square) + 1e-12f;
     const bool is_cut = (P2C_GUARDED != 0u) && (square > most);
-    *mean_square += p2c_multiply((is_cut ? most : square) - *mean_square, 0.00390625f);
-    return is_cut ? p2c_multiply(error, most / square) : error;
+    *mean_square += p2c_multiply((is_cut ? most : square) - *mean_square, P2C_AVERAGING);
+    return is_cut ? p2c_multiply(error, p2c_ratio(most, square)) : error;
 }
 
 static float p2c_standardise(const P2C_ROM p2c_signal_t *signal, float value)
@@ -159,7 +162,7 @@ static void p2c_learn(const P2C_ROM p2c_config_t *c, p2c_state_t *s, p2c_evaluat
         are_numbers = are_numbers && p2c_is_number(errors[o]);
 #if P2C_INSTRUMENTS
         const float simulated = p2c_saturate(&c->signals[P2C_INPUTS + o], instruments.y[o]);
-        const float pull = p2c_multiply(0.002f, p2c_track_error(&s->simulated_square[o], y[o] - simulated));
+        const float pull = p2c_multiply(P2C_PULL, p2c_track_error(&s->simulated_square[o], y[o] - simulated));
         s->simulated[P2C_INPUTS + o] = (simulated == instruments.y[o]) ? (simulated + pull) : y[o];
         s->simulated[P2C_INPUTS + P2C_OUTPUTS + o] = s->simulated[P2C_INPUTS + o];
 #endif

@@ -11,8 +11,8 @@
 static void p2c_rls(const P2C_ROM p2c_config_t *c, float *restrict factors, const float *restrict regressor, float weight,
                     float lambda, float *restrict gain)
 {
-    const float growth = 1.0f / lambda;
-    float total = lambda / weight;
+    const float growth = p2c_ratio(1.0f, lambda);
+    float total = p2c_ratio(lambda, weight);
     float *column = factors;
     P2C_UNROLLED
     for (size_t j = 0u; j < P2C_TERMS; j++) {
@@ -24,9 +24,9 @@ static void p2c_rls(const P2C_ROM p2c_config_t *c, float *restrict factors, cons
         f += regressor[j];
         const float v = p2c_multiply(column[j], f);
         const float before = total;
-        const float step = f / before;
+        const float step = p2c_ratio(f, before);
         total += p2c_multiply(f, v);
-        const float variance = p2c_multiply(p2c_multiply(column[j], before / total), growth);
+        const float variance = p2c_multiply(p2c_multiply(column[j], p2c_ratio(before, total)), growth);
         column[j] = (variance < c->most_variance) ? variance : c->most_variance;
         P2C_UNROLLED
         for (size_t l = 0u; l < j; l++) {
@@ -38,7 +38,7 @@ static void p2c_rls(const P2C_ROM p2c_config_t *c, float *restrict factors, cons
         gain[j] = v;
         column = &column[j + 1u];
     }
-    const float share = 1.0f / total;
+    const float share = p2c_ratio(1.0f, total);
     P2C_UNROLLED
     for (size_t j = 0u; j < P2C_TERMS; j++) {
         gain[j] = p2c_multiply(gain[j], share);

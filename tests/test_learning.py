@@ -206,6 +206,11 @@ def test_fast_math_is_refused(exported):
     assert "without -ffast-math" in result.fault
 
 
+@pytest.mark.program("clang")
+def test_clangs_unsafe_arithmetic_leaves_the_bits_alone(exported):
+    assert plant2c.verify(exported("observer"), targets="host", cc="clang -funsafe-math-optimizations")
+
+
 TWO_LEARNERS = """
 #include <string.h>
 #include "observer.h"

@@ -23,7 +23,7 @@ def missing_word(bits: int) -> int:
 
 def floor_log2(value: Fraction) -> int:
     exponent = value.numerator.bit_length() - value.denominator.bit_length()
-    return exponent - (Fraction(2) ** exponent > value)
+    return exponent - 1 if Fraction(2) ** exponent > value else exponent
 
 
 def scale_exponent(peak: Fraction, bits: int) -> int:

@@ -16,13 +16,18 @@ Singles = NDArray[np.float32]
 F = np.float32
 
 _POLYNOMIAL = np.array([0.00967603177, 0.0555035695, 0.240221068, 0.693147182, 1], dtype=F)
+_ROOT_PI = F(1.77245390)
+_MOST_COUNT = 65535
+"""So that a rule never quite stops moving."""
+_ANCHOR_PERIOD = 4
 
 
 def exp_negative(x: Singles) -> Singles:
     """exp(-x)."""
     t = F(1.44269502) * np.minimum(x, F(20))
     halvings = np.trunc(t + F(0.5))
-    rest, result = halvings - t, F(0.00133908633)
+    rest = halvings - t
+    result = F(0.00133908633)
     for coefficient in _POLYNOMIAL:
         result = result * rest + coefficient
     return np.where(x < 20, np.ldexp(result, -halvings.astype(np.int32)), F(0))
@@ -34,7 +39,7 @@ def total(values: Singles, axis: int = -1) -> Any:
 
 @dataclass
 class Evaluation:
-    """One evaluation."""
+    """Of the blend, on one history."""
 
     premises: Singles
     terms: Singles
@@ -44,28 +49,31 @@ class Evaluation:
     local: Singles
     y: Singles
     half_gap: Singles
+    """Half of the difference between the upper and the lower blend, whose midpoint is y."""
 
 
 class RuleBase:
     def __init__(self, program: Learning, state: Any) -> None:
-        self._tuning, self._state, self._premises = program.tuning, state, program.premises
-        at, less, origins, scales = zip(
-            *((tap.at, tap.less, tap.origin, tap.scale) for tap in program.taps), strict=True
-        )
-        self._at, self._less, self._is_difference = np.array(at), np.array(less), np.not_equal(at, less)
-        self._origins, self._scales = np.array(origins, dtype=F), np.array(scales, dtype=F)
-        self._terms, self._factors = np.array(program.terms).T, np.ones(len(at) + 1, dtype=F)
+        self._tuning = program.tuning
+        self._state = state
+        self._premises = program.premises
+        self._at = np.array([tap.at for tap in program.taps])
+        self._less = np.array([tap.less for tap in program.taps])
+        self._is_difference = self._at != self._less
+        self._origins = np.array([tap.origin for tap in program.taps], dtype=F)
+        self._scales = np.array([tap.scale for tap in program.taps], dtype=F)
+        self._terms = np.array(program.terms).T
+        self._factors = np.ones(len(program.taps) + 1, dtype=F)
         self._trained = np.array([rule.parameters for rule in program.rules], dtype=F)
         self._spreads = np.array(program.tuning.spreads, dtype=F)
         self._columns, self._rows = np.tril_indices(len(program.terms))
         self._diagonal = np.flatnonzero(self._rows == self._columns)
         rule = state["rule"]
-        self._centres, self._inverse_widths, self._counts = (
-            rule["centre"],
-            rule["inverse_width"],
-            rule["count"],
-        )
-        self._parameters, self._covariances = rule["parameters"], rule["covariance"]
+        self._centres = rule["centre"]
+        self._inverse_widths = rule["inverse_width"]
+        self._counts = rule["count"]
+        self._parameters = rule["parameters"]
+        self._covariances = rule["covariance"]
 
     def evaluate(self, history: Singles) -> Evaluation:
         values = history[self._at]
@@ -75,9 +83,16 @@ class RuleBase:
         for power in self._terms[1:]:
             terms = terms * self._factors[power]
         if not self._premises:
-            local, zeros = total(self._parameters * terms), np.zeros(1, dtype=F)
+            local = total(self._parameters * terms)
             return Evaluation(
-                zeros[:0], terms, zeros, 0, zeros + F(1), local, local[0], np.zeros_like(local[0])
+                premises=np.zeros(0, dtype=F),
+                terms=terms,
+                distances=np.zeros(1, dtype=F),
+                nearest=0,
+                weights=np.ones(1, dtype=F),
+                local=local,
+                y=local[0],
+                half_gap=np.zeros_like(local[0]),
             )
         return self._blend(self._factors[: self._premises].copy(), terms)
 
@@ -108,7 +123,9 @@ class RuleBase:
 
     def evolve(self, evaluation: Evaluation) -> tuple[Evaluation, int]:
         """Make a rule where none is near, or else move the nearest."""
-        settings, rules, nearest = self._tuning.evolution, int(self._state["rules"]), evaluation.nearest
+        settings = self._tuning.evolution
+        rules = int(self._state["rules"])
+        nearest = evaluation.nearest
         assert settings
         is_far = F(0.5) * total(exp_negative(self._spreads * evaluation.distances[nearest])) < F(
             settings.creation
@@ -116,38 +133,38 @@ class RuleBase:
         if is_far and rules < len(self._counts):
             for axis, z in enumerate(evaluation.premises):
                 self._new_set(rules, axis, z)
-            self._parameters[rules], self._counts[rules], self._covariances[rules] = (
-                self._parameters[nearest],
-                1,
-                0,
-            )
+            self._parameters[rules] = self._parameters[nearest]
+            self._counts[rules] = 1
+            self._covariances[rules] = 0
             self._covariances[rules, self._diagonal] = self._tuning.most_variance
             self._state["rules"] += 1
             return self._blend(evaluation.premises, evaluation.terms), 0
         rate = F(settings.drift) / (self._counts[nearest] + F(1))
         self._centres[nearest] += rate * (evaluation.premises - self._centres[nearest])
-        self._counts[nearest] += self._counts[nearest] < 65535
+        if self._counts[nearest] < _MOST_COUNT:
+            self._counts[nearest] += 1
         return evaluation, Status.RULES_FULL if is_far else 0
 
     def _new_set(self, new: int, axis: int, z: Any) -> None:
-        settings, centres, inverses = (
-            self._tuning.evolution,
-            self._centres[:, axis],
-            self._inverse_widths[:, axis],
-        )
+        settings = self._tuning.evolution
         assert settings
+        centres = self._centres[:, axis]
+        inverses = self._inverse_widths[:, axis]
         widths = np.abs((z - centres[:new]) * inverses[:new])
         closest = int(widths.argmin())
-        centre, count = centres[closest], self._counts[closest]
+        centre = centres[closest]
+        count = self._counts[closest]
         similarity = exp_negative(F(0.5) * (widths * widths))[closest]
         width = max(F(settings.overlap) * abs(z - centre), F(settings.least_width))
         if similarity <= F(settings.similar_set):
-            centres[new], inverses[new] = z, F(1) / width
+            centres[new] = z
+            inverses[new] = F(1) / width
             return
         if similarity <= F(settings.same_set):
             centres[closest] = (z + count * centre) / (F(1) + count)
-            inverses[closest] = F(1.77245390) / (width + F(1) / inverses[closest])
-        centres[new], inverses[new] = centres[closest], inverses[closest]
+            inverses[closest] = _ROOT_PI / (width + F(1) / inverses[closest])
+        centres[new] = centres[closest]
+        inverses[new] = inverses[closest]
 
     def update(self, instruments: Evaluation, evaluation: Evaluation, errors: Singles) -> None:
         """For all the rules that take part at once."""
@@ -162,11 +179,12 @@ class RuleBase:
 
     def anchor(self, instruments: Evaluation) -> None:
         """At every fourth step, one parameter in turn is "measured" at its trained value."""
-        state, size = self._state, len(instruments.terms)
-        state["turn"] = (int(state["turn"]) + 1) % 2**32 % (4 * size * int(state["rules"]))
-        if state["turn"] % 4:
+        state = self._state
+        size = len(instruments.terms)
+        state["turn"] = (int(state["turn"]) + 1) % 2**32 % (_ANCHOR_PERIOD * size * int(state["rules"]))
+        if state["turn"] % _ANCHOR_PERIOD:
             return
-        rule, term = divmod(int(state["turn"]) // 4, size)
+        rule, term = divmod(int(state["turn"]) // _ANCHOR_PERIOD, size)
         level = total(state["mean_square"] + F(0.1) * state["simulated_square"])
         weight = (F(self._tuning.anchor) * level) * (F(state["rules"]) * instruments.weights[rule])
         weights = np.full((1, 1), np.clip(weight, F(1e-12), F(1e6)))

@@ -15,7 +15,8 @@ from plant2c.verification.compiled import drafted
 from plant2c.verification.device import Calls
 
 _GAINS = {"the model": 1.0, "30% more gain": 1.3, "30% less gain": 0.7}
-_LONGEST_SPELL = 1500
+_LONGEST_SEGMENT = 1500
+_LOAD = 0.15  # of half of the first input's span
 
 
 @dataclass(frozen=True)
@@ -28,46 +29,43 @@ class _Scenario:
 def closed_loops(
     design: Design, parts: Sequence[AnyPart], sources: Mapping[str, str], fingerprint: str
 ) -> list[Trial]:
-    survey, request = design.survey, design.survey.request
-    simulator, u_rest = survey.simulator, survey.inputs_at(0)
+    survey = design.survey
+    simulator = survey.simulator
+    u_rest = survey.inputs_at(0)
     resting = equilibrium(simulator, u_rest, simulator.graph.means[1])
     y_rest = simulator.step(resting, u_rest)[0]
-    scenario, trials = _scenario(design, y_rest), []
+    scenario = _scenario(design, y_rest)
+    disturbed_from = int(np.argmax(scenario.loads.any(axis=1)))
     with drafted(sources) as files:
         c = Calls(parts, HostPort(parts[0].name, files), fingerprint)
-    for title, gain in _GAINS.items():
-        state, u, y, rows = resting, u_rest, y_rest, []
-        c.mpc_init(u, y)
+
+    def trial(title: str, gain: float) -> Trial:
+        state = resting
         acting = u_rest
+        y = y_rest
+        moves = []
+        outputs = []
+        c.mpc_init(u_rest, y_rest)
         for setpoint, load in zip(scenario.setpoints, scenario.loads, strict=True):
-            y = y_rest + gain * ((simulator.step(state, acting)[0] if survey.lead else y) - y_rest)
-            u, _ = c.mpc_step(y, setpoint, u_rest)
-            rows.append((u, y))
+            if survey.lead:
+                y = simulator.step(state, acting)[0]
+            outputs.append(y_rest + gain * (y - y_rest))
+            u, _ = c.mpc_step(outputs[-1], setpoint, u_rest)
+            moves.append(u[survey.request.movable])
             acting = u + load
             y, state = simulator.step(state, acting)
-        moves, outputs = map(np.array, zip(*rows, strict=True))
-        trials.append(
-            Trial(
-                title,
-                moves[:, request.movable],
-                outputs,
-                scenario.setpoints,
-                int(np.argmax(scenario.loads.any(axis=1))),
-            )
-        )
-    return trials
+        return Trial(title, np.array(moves), np.array(outputs), scenario.setpoints, disturbed_from)
+
+    return [trial(title, gain) for title, gain in _GAINS.items()]
 
 
 def _scenario(design: Design, y_rest: Floats) -> _Scenario:
     """A step up, a step down, a set point out of reach, and a disturbance."""
-    survey, request = design.survey, design.survey.request
+    survey = design.survey
+    request = survey.request
     ramp = float(np.max(request.half / request.rate))
-    spell = int(
-        min(
-            max(3 * design.horizon.length, 2 * ramp, design.tracking.settling // 3),
-            _LONGEST_SPELL,
-        )
-    )
+    settling = max(3 * design.horizon.length, 2 * ramp, design.tracking.settling // 3)
+    segment = int(min(settling, _LONGEST_SEGMENT))
     if survey.integrators:
         targets = [y_rest + share * survey.y_half for share in (0.2, -0.2, 0.5)]
     else:
@@ -76,7 +74,7 @@ def _scenario(design: Design, y_rest: Floats) -> _Scenario:
         ]
         targets[-1] += 0.1 * (targets[-1] - y_rest)
     usual = np.clip(y_rest, request.y_low + 0.1 * survey.y_half, request.y_high - 0.1 * survey.y_half)
-    setpoints = np.repeat([*targets, usual, usual, usual], spell, axis=0)
+    setpoints = np.repeat([*targets, usual, usual, usual], segment, axis=0)
     loads = np.zeros((len(setpoints), len(survey.fitted.inputs)))
-    loads[4 * spell :, request.movable[0]] = 0.15 * request.half[0]
+    loads[4 * segment :, request.movable[0]] = _LOAD * request.half[0]
     return _Scenario(setpoints, loads)
