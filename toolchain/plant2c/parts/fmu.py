@@ -73,7 +73,11 @@ def _binaries(name: str, files: Mapping[str, bytes]) -> dict[str, bytes]:
         def built(desktop: Desktop, suffix: str) -> bytes:
             library = Path(scratch, desktop.zig_target, name + suffix)
             library.parent.mkdir()
-            bundled_compiler().library_for(desktop, sources, library, ["-s", "-fvisibility=hidden"])
+            flags = ["-s", "-fvisibility=hidden"]
+            if suffix == ".dylib":
+                # Otherwise the library would name the scratch folder, which differs every time.
+                flags.append(f"-Wl,-install_name,@rpath/{library.name}")
+            bundled_compiler().library_for(desktop, sources, library, flags)
             return library.read_bytes()
 
         # FMI 2.0 has one folder for macOS, so its library holds the code for both processors.
