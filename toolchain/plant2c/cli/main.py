@@ -61,7 +61,7 @@ def main() -> None:
 @main.command("build")
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 @options.columns(required=True)
-@options.timing
+@options.reading
 @click.option(
     "--test", "tests", metavar="LOG", multiple=True, help="A log to score on. The fit never sees it."
 )
@@ -70,16 +70,14 @@ def main() -> None:
 @options.compiler
 @options.float32
 @options.exporting
-def build_command(
-    logs: Paths, tests: Paths, init: int | None, kind: str, folder: str, hold_missing: bool, **given: Any
-) -> None:
+def build_command(logs: Paths, tests: Paths, init: int | None, kind: str, folder: str, **given: Any) -> None:
     """Fit a model, export it as verified C, and write a report."""
     columns = options.take(given, "u", "y")
-    timing = options.take(given, "time", "sample_time")
+    reading = options.take(given, *options.READING)
     exporting = options.typed(options.take(given, *options.EXPORTING))
     model = make_model(kind, **options.stated(given))
-    record = read_logs(logs, hold_missing=hold_missing, **columns, **timing)
-    test = read_like(record, tests, **timing) if tests else None
+    record = read_logs(logs, **columns, **reading)
+    test = read_like(record, tests, **reading) if tests else None
     try:
         show.build(build(model, record, folder, test=test, init=init, **exporting))
     except PoorFitError as rejection:
@@ -90,7 +88,7 @@ def build_command(
 @main.command("fit")
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 @options.columns(required=True)
-@options.timing
+@options.reading
 @options.fitting
 @click.option("--target", type=click.Choice(list(CORES)), help="The core that the model must suit.")
 @click.option("-o", "--output", metavar="MODEL.json", required=True, help="The model file.")
@@ -98,7 +96,7 @@ def fit_command(logs: Paths, kind: str, target: str | None, output: str, **given
     """Fit a model. Whatever is not given is chosen by the error on held-out training data."""
     require_writable(Path(output).resolve().parent)
     Fitted.check_replaceable(Path(output))
-    reading = options.take(given, "u", "y", "time", "sample_time", "hold_missing")
+    reading = options.take(given, "u", "y", *options.READING)
     model = make_model(kind, **options.stated(given)).fit_record(read_logs(logs, **reading), target)
     model.save(output)
     show.fit(model.fitted_, output)
@@ -108,7 +106,7 @@ def fit_command(logs: Paths, kind: str, target: str | None, output: str, **given
 @click.argument("model")
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 @options.columns(required=False)
-@options.timing
+@options.reading
 @click.option("--ahead", type=int, metavar="N", help="Score N-step prediction instead of free run.")
 @options.init
 @options.as_json
@@ -173,7 +171,7 @@ def _check(model: str, folder: str, given: dict[str, Any]) -> None:
 @click.option("--port", help="Check a board on this serial port, or pyserial URL.")
 @click.option("--baud", type=int, metavar="N", default=DEFAULT_BAUD, show_default=True)
 @click.option("--log", "logs", metavar="LOG", multiple=True, help="Play this log as well.")
-@options.timing
+@options.reading
 @options.init
 @options.budget
 @click.option("--max-rmse", type=Numbers(float), help="The most free-run error on that log.")
@@ -187,13 +185,13 @@ def verify_command(folder: str, logs: Paths, as_json: bool, **given: Any) -> Non
 
 
 @main.command("inspect")
-@click.argument("log")
+@click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 @options.columns(required=False)
-@options.time
+@options.reading
 @options.as_json
-def inspect_command(log: str, as_json: bool, **given: Any) -> None:
-    """Describe a log, and say what in it would spoil a fit."""
-    (show.json if as_json else show.inspection)(inspect(log, **given))
+def inspect_command(logs: Paths, as_json: bool, **given: Any) -> None:
+    """Describe a log, and say what in it would spoil a fit. Several files are joined by time."""
+    (show.json if as_json else show.inspection)(inspect(logs, **given))
 
 
 @main.command("excite")

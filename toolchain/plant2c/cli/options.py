@@ -8,8 +8,9 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from plant2c.data.clock import SECONDS_IN
+from plant2c.data.reading import ReadingOptions
 from plant2c.data.table import plain
+from plant2c.data.units import SECONDS_IN
 from plant2c.models.cnn.family import POOLINGS
 from plant2c.models.families import FAMILIES
 from plant2c.models.fuzzy.family import TRAININGS
@@ -77,6 +78,12 @@ def _joined(_context: click.Context, _parameter: click.Parameter, values: tuple[
     return ",".join(values) if values else None
 
 
+def _if_any(
+    _context: click.Context, _parameter: click.Parameter, values: tuple[str, ...]
+) -> tuple[str, ...] | None:
+    return values or None
+
+
 def columns(required: bool) -> Decorator:
     return _together(
         click.option(
@@ -109,7 +116,7 @@ fitting = _together(
     click.option(
         "--hold-missing",
         is_flag=True,
-        help="Bridge missing outputs with their last value, instead of splitting.",
+        help="A missing output keeps its last value, instead of splitting the log.",
     ),
     click.option(
         "--model", "kind", type=click.Choice([Auto.KIND, *FAMILIES]), default=Auto.KIND, show_default=True
@@ -262,15 +269,35 @@ compiler = click.option(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-time = click.option("--time", metavar="COL", help="The time column, or none.  [default: found by its name]")
-timing = _together(
-    time,
+reading = _together(
+    click.option(
+        "--time",
+        metavar="COL",
+        help="The time column, with its unit as in 'stamp [us]'; or none.  [default: found by its name]",
+    ),
     click.option(
         "--sample-time", type=Seconds(), help="Resample to this. For a log without times, state it."
     ),
+    click.option("--decimal", metavar="MARK", help="The decimal mark, where 1,839 could be either."),
+    click.option("--encoding", metavar="NAME", help="Of a text that is not Unicode or Windows-1252."),
+    click.option(
+        "--missing",
+        metavar="VALUE",
+        multiple=True,
+        callback=_if_any,
+        help="A number or word that stands for no reading. none believes every number.",
+    ),
+    click.option(
+        "--unwrap",
+        metavar="COL[:PERIOD]",
+        multiple=True,
+        callback=_if_any,
+        help="An angle or a counter, to be made continuous.",
+    ),
+    click.option("--bridge", type=Seconds(), help="The longest pause to interpolate over. 0 bridges none."),
 )
 
-
+READING = tuple(ReadingOptions.__annotations__)
 EXPORTING = tuple(field.name for field in fields(ExportOptions))
 
 
