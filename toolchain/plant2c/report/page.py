@@ -11,6 +11,7 @@ from plant2c.emit.text import render
 from plant2c.models.evaluate import Score
 from plant2c.models.fitted import Fitted
 from plant2c.models.verdict import verdicts, warnings_of
+from plant2c.parts.kinds import MODELS
 from plant2c.progress import track
 from plant2c.report.behaviour import behaviour_pictures
 from plant2c.report.control import ControlReport
@@ -41,7 +42,15 @@ def report_page(
         for index, row in enumerate(zip(*side, strict=True))
     ]
     return _page(
-        fitted, manifest.name, scores, run, manifest=manifest, signals=signals, usage=usage, control=control
+        fitted,
+        manifest.name,
+        scores,
+        run,
+        manifest=manifest,
+        kind=MODELS[manifest.parts[0]],
+        signals=signals,
+        usage=usage,
+        control=control,
     )
 
 
