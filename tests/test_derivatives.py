@@ -104,7 +104,7 @@ def test_both_modes_match_finite_differences(seed):
 def test_the_sensitivities_of_a_run_match_finite_differences(seed, manner):
     rng = np.random.default_rng(seed)
     simulator = Simulator(random_physics(rng))
-    record = Record.from_arrays(*rng.uniform(-1, 1, (2, 9, 2)))
+    record = Record.from_arrays(*rng.uniform(-1, 1, (2, 24, 2)))
     schedule = Schedule.of(record, *manner)
     start = simulator.parameters
     direction = rng.normal(size=len(start))
@@ -117,6 +117,14 @@ def test_the_sensitivities_of_a_run_match_finite_differences(seed, manner):
     np.testing.assert_allclose(block.y, moved(0), atol=1e-12)
     differences = (moved(1e-8) - moved(-1e-8)) / 2e-8
     np.testing.assert_allclose(block.jacobian @ direction, differences, rtol=1e-4, atol=1e-5)
+
+    weights = np.array([0.5, 3.0])
+    rows = (block.jacobian * weights[:, None]).reshape(-1, len(start))
+    residuals = ((record.y[schedule.scored] - block.y) * weights).ravel()
+    simulator.parameters = start
+    matrix, gradient = simulator.normal_equations(record, schedule, weights)
+    np.testing.assert_allclose(matrix, rows.T @ rows, rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(gradient, residuals @ rows, rtol=1e-9, atol=1e-9)
 
 
 @settings(max_examples=20)

@@ -27,8 +27,9 @@ class Bytecode:
         self._assembler = assembler = Assembler(graph)
         self.parameter_count = assembler.parameter_count
         self.extra_count = len(graph.extras)
-        self._row_blocks = max(-(-self.parameter_count // BLOCK), 1) if with_sensitivities else 0
-        self.blocks = self._row_blocks
+        self.row_blocks = self.parameter_count // BLOCK + 1 if with_sensitivities else 0
+        """A row has a spare number at its end, for a residual."""
+        self.blocks = self.row_blocks
         """The size of all the rows of sensitivities. The first row is zeros."""
 
         step_code, rest_code, step_rows, rest_rows = self._sections(rows)
@@ -43,7 +44,7 @@ class Bytecode:
             len(graph.lines),
             graph.state_size,
             self.parameter_count,
-            self._row_blocks,
+            self.row_blocks,
             self.line_blocks,
             assembler.store([signal.mean for signal in (*graph.inputs, *graph.outputs)]),
             *accumulate(map(len, parts[:-1]), initial=_HEADER_WORDS),
@@ -71,7 +72,7 @@ class Bytecode:
 
     def _claim_rows(self, count: int) -> int:
         first = self.blocks
-        self.blocks += count * self._row_blocks
+        self.blocks += count * self.row_blocks
         return first
 
     def _lines(self) -> list[int]:

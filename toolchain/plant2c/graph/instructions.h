@@ -24,6 +24,7 @@ typedef REAL block_t __attribute__((ext_vector_type(BLOCK), aligned(sizeof(REAL)
 
 /* Clang would otherwise split a vector in two on processors that could take it whole. */
 #define WIDE __attribute__((min_vector_width(512)))
+#define INLINE inline __attribute__((always_inline))
 
 /* (operand - origin) * gain */
 typedef struct {

@@ -6,6 +6,7 @@
  * a clamp or along a delay line is not copied.
  */
 #include "instructions.h"
+#include "normal_matrix.h"
 
 #include <string.h>
 
@@ -19,8 +20,6 @@ enum { ZERO_ROW = 0 };
 
 /* So many blocks fit in sixteen registers of 256 bits, beside a weight. */
 enum { MOST_SUMS = 7 };
-
-#define INLINE inline __attribute__((always_inline))
 
 /* Sensitivities that decay would become denormal numbers, which are a hundred times slower. */
 #define NEGLIGIBLE 1e-150
@@ -254,17 +253,29 @@ static void exchange(const machine_t *m, char *spare, int is_saving)
     }
 }
 
+/* Where the results of the scored samples go: into the arrays, or with `weights` into the normal matrix. */
 typedef struct {
     double *y, *extras, *jacobian;
+    uint8_t *statuses;
+    const double *weights;
+    normal_matrix_t normal;
+    int64_t count;
 } results_t;
 
-static inline void write_results(const machine_t *m, results_t *to)
+static INLINE WIDE void score(const machine_t *m, results_t *to, const double *measured, unsigned status)
 {
     const header_t *size = m->size;
     const int32_t *results = m->program + size->results_at;
+    if (to->weights) {
+        for (int32_t i = 0; i < size->outputs; i++) {
+            const double residual = measured[i] - m->registers[results[i]][0];
+            add_row(&to->normal, m->rows + m->views[results[i]], residual, to->weights[i]);
+        }
+        return;
+    }
     for (int32_t i = 0; i < size->outputs; i++) {
         *to->y++ = m->registers[results[i]][0];
-        if (size->row_blocks) {
+        if (to->jacobian) {
             memcpy(to->jacobian, m->rows + m->views[results[i]], (size_t)size->parameters * sizeof(double));
             to->jacobian += size->parameters;
         }
@@ -272,18 +283,59 @@ static inline void write_results(const machine_t *m, results_t *to)
     for (int32_t i = 0; i < size->extras; i++) {
         *to->extras++ = m->registers[results[size->outputs + i]][0];
     }
+    to->statuses[to->count++] = (uint8_t)status;
 }
 
-/* Run rows [start, stop), and write one result for each scored sample; returns how many.
- *
- * `registers`, `rows` and `views` carry over to the next call; the lines' cursors come first in
- * `views`. With `ahead`, the prediction of row k is made at row k - ahead + 1, and `spare` holds
- * the state meanwhile.
- */
-WIDE int64_t p2c_simulate(const int32_t *program, word_t *registers, block_t *rows, int32_t *views, char *spare,
-                          int clamps, const double *u, const double *y, const uint8_t *actions,
-                          const uint8_t *scored, int64_t length, int64_t ahead, int64_t start, int64_t stop,
-                          double *predicted, uint8_t *statuses, double *extras, double *jacobian)
+/* A record and its schedule. With `ahead`, the prediction of row k is made at row k - ahead + 1. */
+typedef struct {
+    const double *u, *y;
+    const uint8_t *actions, *scored;
+    int64_t length, ahead;
+} record_t;
+
+/* Run rows [start, stop). `spare` holds the state while a prediction looks ahead. */
+static WIDE void run(const machine_t *m, char *spare, record_t record, int64_t start, int64_t stop,
+                     results_t *results)
+{
+    const double *means = (const double *)(m->registers + m->size->first_mean);
+    const int64_t inputs = m->size->inputs;
+    const int64_t outputs = m->size->outputs;
+    const int64_t skip = record.ahead > 1 ? record.ahead - 1 : 0;
+
+    for (int64_t k = start; k < stop; k++) {
+        const double *u = record.u + k * inputs;
+        const double *y = record.y + k * outputs;
+        const unsigned action = record.actions[k];
+        if (action & RESET) {
+            rest(m, means, means + inputs);
+        } else if (action & REST) {
+            rest(m, u, y);
+        }
+        if (action & PAUSE) {
+            continue;
+        }
+        const int is_scored = k + skip < record.length && record.scored[k + skip];
+        if (is_scored && skip) {
+            unsigned flags = 0;
+            exchange(m, spare, 1);
+            for (int64_t j = 0; j < skip; j++) {
+                flags |= evaluate(m, u + j * inputs, NULL);
+                advance(m);
+            }
+            flags |= evaluate(m, u + skip * inputs, NULL);
+            score(m, results, y + skip * outputs, flags);
+            exchange(m, spare, 0);
+        }
+        const unsigned status = evaluate(m, u, action & OBSERVE ? y : NULL);
+        if (is_scored && !skip) {
+            score(m, results, y, status);
+        }
+        advance(m);
+    }
+}
+
+/* `registers`, `rows` and `views` carry over from call to call. The lines' cursors come first in `views`. */
+static machine_t machine(const int32_t *program, word_t *registers, block_t *rows, int32_t *views, int clamps)
 {
     const header_t *size = (const header_t *)program;
     const machine_t m = {
@@ -296,40 +348,31 @@ WIDE int64_t p2c_simulate(const int32_t *program, word_t *registers, block_t *ro
         .views = views ? views + size->lines : NULL,
         .clamps = clamps,
     };
-    const double *means = (const double *)(registers + size->first_mean);
-    const int64_t inputs = size->inputs;
-    const int64_t skip = ahead > 1 ? ahead - 1 : 0;
-    results_t results = {predicted, extras, jacobian};
-    int64_t written = 0;
+    return m;
+}
 
-    for (int64_t k = start; k < stop; k++) {
-        const double *measured = actions[k] & OBSERVE ? y + k * size->outputs : NULL;
-        if (actions[k] & RESET) {
-            rest(&m, means, means + inputs);
-        } else if (actions[k] & REST) {
-            rest(&m, u + k * inputs, y + k * size->outputs);
-        }
-        if (actions[k] & PAUSE) {
-            continue;
-        }
-        const int is_scored = k + skip < length && scored[k + skip];
-        if (is_scored && skip) {
-            unsigned status = 0;
-            exchange(&m, spare, 1);
-            for (int64_t j = 0; j < skip; j++) {
-                status |= evaluate(&m, u + (k + j) * inputs, NULL);
-                advance(&m);
-            }
-            statuses[written++] = (uint8_t)(status | evaluate(&m, u + (k + skip) * inputs, NULL));
-            write_results(&m, &results);
-            exchange(&m, spare, 0);
-        }
-        const unsigned status = evaluate(&m, u + k * inputs, measured);
-        if (is_scored && !skip) {
-            statuses[written++] = (uint8_t)status;
-            write_results(&m, &results);
-        }
-        advance(&m);
-    }
-    return written;
+/* Writes one result for each scored sample, and returns how many. */
+int64_t p2c_simulate(const int32_t *program, word_t *registers, block_t *rows, int32_t *views, char *spare,
+                     const double *u, const double *y, const uint8_t *actions, const uint8_t *scored,
+                     int64_t length, int64_t ahead, int clamps, int64_t start, int64_t stop,
+                     double *predicted, uint8_t *statuses, double *extras, double *jacobian)
+{
+    const machine_t m = machine(program, registers, rows, views, clamps);
+    const record_t record = {u, y, actions, scored, length, ahead};
+    results_t results = {.y = predicted, .extras = extras, .jacobian = jacobian, .statuses = statuses};
+    run(&m, spare, record, start, stop, &results);
+    return results.count;
+}
+
+/* Adds to `matrix`, which is followed by room for the waiting rows. */
+void p2c_normal_equations(const int32_t *program, word_t *registers, block_t *rows, int32_t *views, char *spare,
+                          const double *u, const double *y, const uint8_t *actions, const uint8_t *scored,
+                          int64_t length, int64_t ahead, const double *weights, block_t *matrix)
+{
+    const machine_t m = machine(program, registers, rows, views, 1);
+    const record_t record = {u, y, actions, scored, length, ahead};
+    const ptrdiff_t blocks = m.size->row_blocks;
+    results_t results = {.weights = weights, .normal = {matrix, matrix + blocks * BLOCK * blocks, blocks, 0}};
+    run(&m, spare, record, 0, length, &results);
+    add_waiting_rows(&results.normal);
 }

@@ -1,14 +1,14 @@
 """Fast floating-point simulation of a real graph, and its derivatives by the parameters."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plant2c.data.record import Floats, Record
+from plant2c.data.record import Floats
 from plant2c.data.schedule import Action, Schedule
 from plant2c.graph import ops
 from plant2c.graph.assembler import BLOCK, aligned_zeros, library
@@ -16,16 +16,40 @@ from plant2c.graph.bytecode import Bytecode
 from plant2c.graph.derivatives import step_jacobian
 from plant2c.graph.ops import Graph
 from plant2c.graph.rewriting import frozen
+from plant2c.targets.library import Library
 
 _BLOCK_VALUES = 1 << 16  # a block of the Jacobian stays in the processor's cache
 _FEWEST_BLOCK_ROWS = 256  # with fewer, multiplying a block by itself is slow
+_WAITING_ROWS = 32  # as in normal_matrix.h
 
-_DECLARATION = """
-int64_t p2c_simulate(void *program, void *registers, void *rows, void *views, void *spare, int clamps,
-                     void *u, void *y, void *actions, void *scored, int64_t length, int64_t ahead,
-                     int64_t start, int64_t stop, void *predicted, void *statuses,
-                     void *extras, void *jacobian);
+_COMMON_ARGUMENTS = """void *program, void *registers, void *rows, void *views, void *spare,
+    void *u, void *y, void *actions, void *scored, int64_t length, int64_t ahead"""
+_DECLARATIONS = f"""
+int64_t p2c_simulate({_COMMON_ARGUMENTS}, int clamps, int64_t start, int64_t stop,
+    void *predicted, void *statuses, void *extras, void *jacobian);
+void p2c_normal_equations({_COMMON_ARGUMENTS}, void *weights, void *matrix);
 """
+
+
+def _machine() -> Library:
+    return library("machine.c", _DECLARATIONS, "double", 1)
+
+
+class Series(Protocol):
+    """What the machine reads of a Record."""
+
+    @property
+    def u(self) -> Floats: ...
+
+    @property
+    def y(self) -> Floats: ...
+
+
+class Arrays(NamedTuple):
+    """The least that is a Series."""
+
+    u: Floats
+    y: Floats
 
 
 @dataclass(frozen=True)
@@ -39,25 +63,6 @@ class Prediction:
     """The graph's. `linearise` leaves them out."""
     jacobian: Floats | None = None
     """By sample, output and parameter."""
-
-
-def normal_equations(
-    blocks: Iterable[Prediction], measured: Floats, weights: Floats
-) -> tuple[Floats, Floats]:
-    """J^T J and J^T r from the blocks of `linearise`, with each output's rows multiplied by its weight."""
-    matrix: Any = 0.0
-    gradient: Any = 0.0
-    done = 0
-    for block in blocks:
-        assert block.jacobian is not None
-        residuals = measured[done : done + len(block.y)] - block.y
-        done += len(block.y)
-        for channel, weight in enumerate(weights):
-            jacobian = block.jacobian[:, channel]
-            with np.errstate(over="ignore", invalid="ignore"):  # a chaotic model's derivatives explode
-                matrix += weight**2 * (jacobian.T @ jacobian)
-                gradient += weight**2 * (residuals[:, channel] @ jacobian)
-    return matrix, gradient
 
 
 class Simulator:
@@ -93,22 +98,32 @@ class Simulator:
         """The size of a large change in each parameter."""
         return self._of_named_parameters("scale", 1.0)
 
-    def run(self, record: Record, schedule: Schedule, *, clamps: bool = True) -> Prediction:
-        return self.run_arrays(record.u, record.y, schedule, clamps=clamps)
-
-    def linearise(self, record: Record, schedule: Schedule) -> Iterator[Prediction]:
-        """The same predictions with their Jacobian, in consecutive blocks so that memory stays small."""
-        return self.linearise_arrays(record.u, record.y, schedule)
-
-    def run_arrays(self, u: Floats, y: Floats, schedule: Schedule, *, clamps: bool = True) -> Prediction:
+    def run(self, record: Series, schedule: Schedule, *, clamps: bool = True) -> Prediction:
         code = self._plain
-        return next(self._blocks(code, self._registers(code), u, y, schedule, clamps, max(len(u), 1)))
+        arguments = self._arguments(code, self._registers(code), record, schedule)
+        return self._block(code, arguments, clamps, 0, len(record.u))
 
-    def linearise_arrays(self, u: Floats, y: Floats, schedule: Schedule) -> Iterator[Prediction]:
+    def linearise(self, record: Series, schedule: Schedule) -> Iterator[Prediction]:
+        """The same predictions with their Jacobian, in consecutive blocks so that memory stays small."""
         code = self._with_sensitivities
+        arguments = self._arguments(code, self._registers(code), record, schedule)
         width = max(len(self.graph.outputs) * code.parameter_count, 1)
         rows = max(_BLOCK_VALUES // width, _FEWEST_BLOCK_ROWS)
-        return self._blocks(code, self._registers(code), u, y, schedule, True, rows)
+        length = len(record.u)
+        starts = range(0, max(length, 1), rows)
+        return (self._block(code, arguments, True, start, min(start + rows, length)) for start in starts)
+
+    def normal_equations(self, record: Series, schedule: Schedule, weights: Floats) -> tuple[Floats, Floats]:
+        """J'J and J'r, for r = measured - predicted. Each output's rows are multiplied by its weight."""
+        code = self._with_sensitivities
+        assert len(weights) == len(self.graph.outputs)
+        width = code.row_blocks * BLOCK
+        sums = aligned_zeros((width + _WAITING_ROWS) * width).reshape(-1, width)
+        arguments = self._arguments(code, self._registers(code), record, schedule)
+        _machine().call("p2c_normal_equations", *arguments, np.array(weights, float), sums)
+        count = code.parameter_count
+        upper = sums[:count, :count]
+        return np.where(np.tri(count, dtype=bool), upper.T, upper), sums[:count, -1].copy()
 
     def rest(self, u: Floats, y: Floats) -> Floats:
         """The state after `init_at`: each delay line in turn, with its newest value first."""
@@ -162,37 +177,34 @@ class Simulator:
         inputs = np.array(u, dtype=float).reshape(1, -1)
         outputs = np.zeros((1, len(self.graph.outputs))) if y is None else np.array(y, float).reshape(1, -1)
         schedule = Schedule(np.array([action], np.uint8), np.array([True]))
-        return next(self._blocks(code, registers, inputs, outputs, schedule, True, 1)), registers[code.state]
+        arguments = self._arguments(code, registers, Arrays(inputs, outputs), schedule)
+        return self._block(code, arguments, True, 0, 1), registers[code.state]
 
-    def _blocks(
-        self,
-        code: Bytecode,
-        registers: Floats,
-        u: Floats,
-        y: Floats,
-        schedule: Schedule,
-        clamps: bool,
-        rows: int,
-    ) -> Iterator[Prediction]:
+    def _arguments(
+        self, code: Bytecode, registers: Floats, record: Series, schedule: Schedule
+    ) -> tuple[Any, ...]:
+        """Those that every call of the machine starts with."""
         graph = self.graph
-        outputs = len(graph.outputs)
-        assert u.shape == (len(schedule.actions), len(graph.inputs))
-        assert y.shape == (len(schedule.scored), outputs)
-        sensitivities = aligned_zeros(code.blocks * BLOCK) if code.blocks else None
+        length = len(schedule.actions)
+        assert record.u.shape == (length, len(graph.inputs))
+        assert record.y.shape == (len(schedule.scored), len(graph.outputs)) == (length, len(graph.outputs))
+        rows = aligned_zeros(code.blocks * BLOCK) if code.blocks else None
         views = np.zeros(len(graph.lines) + len(registers), np.int32) if code.blocks else None
         # Room for the registers up to the end of the state, for their views, and for the lines' rows.
         spare_size = 2 * code.state.stop + len(graph.lines) + code.line_blocks * BLOCK
         spare = np.empty(spare_size) if schedule.ahead > 1 else None
-        machine = (code.program, registers, sensitivities, views, spare, clamps)
-        data = (u, y, schedule.actions, schedule.scored, len(u), schedule.ahead)
-        for start in range(0, max(len(u), 1), rows):
-            length = min(rows, len(u) - start)
-            predicted = np.empty((length, outputs))
-            status = np.empty(length, dtype=np.uint8)
-            extras = np.empty((length, code.extra_count))
-            jacobian = np.empty((length, outputs, code.parameter_count)) if code.blocks else None
-            count = library("machine.c", _DECLARATION, "double", 1).call(
-                "p2c_simulate", *machine, *data, start, start + length, predicted, status, extras, jacobian
-            )
-            scored_jacobian = None if jacobian is None else jacobian[:count]
-            yield Prediction(predicted[:count], status[:count], extras[:count], scored_jacobian)
+        data = (record.u, record.y, schedule.actions, schedule.scored, length, schedule.ahead)
+        return (code.program, registers, rows, views, spare, *data)
+
+    def _block(
+        self, code: Bytecode, arguments: tuple[Any, ...], clamps: bool, start: int, stop: int
+    ) -> Prediction:
+        shape = stop - start, len(self.graph.outputs)
+        y = np.empty(shape)
+        status = np.empty(len(y), dtype=np.uint8)
+        extras = np.empty((len(y), code.extra_count))
+        jacobian = np.empty((*shape, code.parameter_count)) if code.blocks else None
+        count = _machine().call("p2c_simulate", *arguments, clamps, start, stop, y, status, extras, jacobian)
+        return Prediction(
+            y[:count], status[:count], extras[:count], None if jacobian is None else jacobian[:count]
+        )

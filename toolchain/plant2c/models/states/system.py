@@ -10,7 +10,7 @@ from plant2c.data.schedule import Action, Schedule
 from plant2c.data.signals import Span
 from plant2c.graph import ops
 from plant2c.graph.expressions import UNLIMITED_SIGNAL, Step
-from plant2c.graph.simulate import Simulator, normal_equations
+from plant2c.graph.simulate import Arrays, Simulator
 from plant2c.models.states.form import TABLE_AXIS
 
 _STATE_LIMITS = Span(-1e6, 1e6)  # in deviations: a state that gets there has run away
@@ -160,7 +160,7 @@ class System:
             length = rows.stop - rows.start
             unmeasured = np.empty((length, len(self.blocks[2])))
             schedule = _from_first_state(np.ones(length, bool))
-            prediction = self._simulator(start).run_arrays(u[rows], unmeasured, schedule)
+            prediction = self._simulator(start).run(Arrays(u[rows], unmeasured), schedule)
             if prediction.status.any():
                 return None
             parts.append(Run(prediction.extras, prediction.y))
@@ -176,10 +176,9 @@ class System:
         gradient = np.zeros(count)
         to_graph = self._shape.weights * self._gains
         for number, (rows, start) in enumerate(zip(samples.stretches, self.starts, strict=True)):
-            scored = samples.scored[rows]
-            y = samples.y[rows]
-            blocks = self._simulator(start).linearise_arrays(samples.u[rows], y, _from_first_state(scored))
-            graph_matrix, graph_gradient = normal_equations(blocks, y[scored], weights)
+            stretch = Arrays(samples.u[rows], samples.y[rows])
+            schedule = _from_first_state(samples.scored[rows])
+            graph_matrix, graph_gradient = self._simulator(start).normal_equations(stretch, schedule, weights)
             own_matrix = to_graph.T @ graph_matrix @ to_graph
             own_gradient = graph_gradient @ to_graph
             # The rows and the tables are shared, and the first state is this stretch's alone.
