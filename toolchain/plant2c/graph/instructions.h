@@ -243,7 +243,7 @@ static inline unsigned clamp(word_t *r, const clamp_t *op, options_t options)
 #define FOR_EACH(type) for (const type *op = (const type *)code; count-- > 0; code = (const int32_t *)++op)
 
 /* Returns the flags of the limits that were passed. */
-static WIDE unsigned execute(const int32_t *code, word_t *r, options_t options)
+static WIDE unsigned execute(const int32_t *restrict code, word_t *restrict r, options_t options)
 {
     const word_t zero = 0;
     unsigned status = 0;

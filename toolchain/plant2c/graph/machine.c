@@ -57,7 +57,7 @@ typedef struct {
 } cell_term_t;
 
 typedef struct {
-    const header_t *size;
+    header_t size;
     const int32_t *program;
     const line_t *lines;
     word_t *registers;
@@ -92,7 +92,7 @@ static INLINE WIDE void sum_blocks(const machine_t *m, const row_t *row, int32_t
 
 static INLINE WIDE void sum_rows(const machine_t *m, const row_t *row)
 {
-    const int32_t blocks = m->size->row_blocks;
+    const int32_t blocks = m->size.row_blocks;
     int32_t first = 0;
     for (; first + MOST_SUMS <= blocks; first += MOST_SUMS) {
         sum_blocks(m, row, first, MOST_SUMS);
@@ -148,9 +148,9 @@ static WIDE void compute_rows(const machine_t *restrict m, const int32_t *restri
 }
 
 /* Compute every node of a step. `measured` is NULL in free run. */
-static inline unsigned evaluate(const machine_t *m, const double *u, const double *measured)
+static INLINE WIDE unsigned evaluate(const machine_t *m, const double *u, const double *measured)
 {
-    const header_t *size = m->size;
+    const header_t *size = &m->size;
     word_t *signals = m->registers + FIRST_STATE + size->state_size;
     for (int32_t i = 0; i < size->inputs; i++) {
         signals[i] = u[i];
@@ -176,7 +176,7 @@ static inline WIDE int32_t remember(const machine_t *m, int32_t number, int32_t 
         return ZERO_ROW;
     }
     const int32_t cursor = m->cursors[number];
-    const int32_t blocks = m->size->row_blocks;
+    const int32_t blocks = m->size.row_blocks;
     const int32_t place = line->ring + cursor * blocks;
     const block_t *from = m->rows + m->views[source];
     const block_t zero = 0;
@@ -188,9 +188,9 @@ static inline WIDE int32_t remember(const machine_t *m, int32_t number, int32_t 
     return place;
 }
 
-static inline WIDE void advance(const machine_t *m)
+static INLINE WIDE void advance(const machine_t *m)
 {
-    for (int32_t number = 0; number < m->size->lines; number++) {
+    for (int32_t number = 0; number < m->size.lines; number++) {
         const line_t *line = m->lines + number;
         word_t *past = m->registers + line->first;
         word_t entering = m->registers[line->source];
@@ -215,9 +215,9 @@ static WIDE void rest(const machine_t *m, const double *u, const double *y)
 {
     const options_t options = {m->clamps, 1};
     (void)evaluate(m, u, y);
-    (void)execute(m->program + m->size->rest_at, m->registers, options);
-    compute_rows(m, m->program + m->size->rest_rows_at);
-    for (int32_t number = 0; number < m->size->lines; number++) {
+    (void)execute(m->program + m->size.rest_at, m->registers, options);
+    compute_rows(m, m->program + m->size.rest_rows_at);
+    for (int32_t number = 0; number < m->size.lines; number++) {
         const line_t *line = m->lines + number;
         for (int32_t i = 0; i < line->depth; i++) {
             m->registers[line->first + i] = m->registers[line->rest];
@@ -234,7 +234,7 @@ static WIDE void rest(const machine_t *m, const double *u, const double *y)
 /* Copy all that lasts from step to step, to or from `spare`. */
 static void exchange(const machine_t *m, char *spare, int is_saving)
 {
-    const header_t *size = m->size;
+    const header_t *size = &m->size;
     const size_t lasting = (size_t)(FIRST_STATE + size->state_size);
     void *const parts[] = {m->registers, m->rows, m->cursors};
     const size_t bytes[] = {
@@ -264,7 +264,7 @@ typedef struct {
 
 static INLINE WIDE void score(const machine_t *m, results_t *to, const double *measured, unsigned status)
 {
-    const header_t *size = m->size;
+    const header_t *size = &m->size;
     const int32_t *results = m->program + size->results_at;
     if (to->weights) {
         for (int32_t i = 0; i < size->outputs; i++) {
@@ -294,12 +294,12 @@ typedef struct {
 } record_t;
 
 /* Run rows [start, stop). `spare` holds the state while a prediction looks ahead. */
-static WIDE void run(const machine_t *m, char *spare, record_t record, int64_t start, int64_t stop,
-                     results_t *results)
+static WIDE void run(const machine_t *restrict m, char *spare, record_t record, int64_t start, int64_t stop,
+                     results_t *restrict results)
 {
-    const double *means = (const double *)(m->registers + m->size->first_mean);
-    const int64_t inputs = m->size->inputs;
-    const int64_t outputs = m->size->outputs;
+    const double *means = (const double *)(m->registers + m->size.first_mean);
+    const int64_t inputs = m->size.inputs;
+    const int64_t outputs = m->size.outputs;
     const int64_t skip = record.ahead > 1 ? record.ahead - 1 : 0;
 
     for (int64_t k = start; k < stop; k++) {
@@ -339,7 +339,7 @@ static machine_t machine(const int32_t *program, word_t *registers, block_t *row
 {
     const header_t *size = (const header_t *)program;
     const machine_t m = {
-        .size = size,
+        .size = *size,
         .program = program,
         .lines = (const line_t *)(program + size->lines_at),
         .registers = registers,
@@ -371,7 +371,7 @@ void p2c_normal_equations(const int32_t *program, word_t *registers, block_t *ro
 {
     const machine_t m = machine(program, registers, rows, views, 1);
     const record_t record = {u, y, actions, scored, length, ahead};
-    const ptrdiff_t blocks = m.size->row_blocks;
+    const ptrdiff_t blocks = m.size.row_blocks;
     results_t results = {.weights = weights, .normal = {matrix, matrix + blocks * BLOCK * blocks, blocks, 0}};
     run(&m, spare, record, 0, length, &results);
     add_waiting_rows(&results.normal);
