@@ -51,20 +51,7 @@ class Objective:
 
     def normal_equations(self, simulator: Simulator, weights: Floats) -> tuple[Floats, Floats]:
         """J'J and J'r, with each output's rows multiplied by its weight."""
-        size = len(simulator.parameters)
-        matrix = np.zeros((size, size))
-        descent = np.zeros(size)
-        row = 0
-        for block in simulator.linearise(self.record, self.schedule):
-            assert block.jacobian is not None
-            residuals = self.measured[row : row + len(block.y)] - block.y
-            row += len(block.y)
-            for channel, weight in enumerate(weights):
-                jacobian = np.ascontiguousarray(block.jacobian[:, channel])
-                with np.errstate(over="ignore", invalid="ignore"):  # a chaotic model's derivatives explode
-                    matrix += weight**2 * (jacobian.T @ jacobian)
-                    descent += weight**2 * (residuals[:, channel] @ jacobian)
-        return matrix, descent
+        return simulator.normal_equations(self.record, self.schedule, weights)
 
     def iteration_work(self, parameters: int) -> float:
         """The cost of one iteration, in units of about a nanosecond.

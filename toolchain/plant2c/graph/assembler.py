@@ -190,6 +190,9 @@ class Assembler:
                 _SCALE, self.register[op.operands[0]], self._constant(op.origins[0]), *coefficients
             )
 
+        if op.terms == ((0,), (1,)) and op.coefficients == (1, -1) and not (any(op.origins) or op.trainable):
+            return self._emit(_SCALE, self.register[op.operands[0]], self.register[op.operands[1]], ONE)
+
         monomials: dict[tuple[int, ...], Register] = {(): ONE}
         for place, (operand, origin) in enumerate(zip(op.operands, op.origins, strict=True)):
             factor = self.register[operand]
