@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 import numpy as np
-import scipy.linalg
 
 from plant2c.data.record import Floats, Record
 from plant2c.data.signals import Signal, Span
@@ -14,6 +13,7 @@ from plant2c.models.holdout import Goal
 from plant2c.models.polynomial import Factor
 from plant2c.models.refine import Objective, noise_floor
 from plant2c.models.states.form import Matrix, States
+from plant2c.models.states.gains import kalman_gains, responsive, resting_map
 from plant2c.models.states.system import Samples, System
 
 _WINDOWS, _WINDOW_ROWS = 30, 120
@@ -49,12 +49,7 @@ def forms(
         )[0]
         through = np.vstack([through, slope * argument[: len(through)] @ through + offset * through[one]])
     rises, reads = increments @ through, outputs @ through
-    # At rest the outputs are as measured, and the increments as small as that allows.
-    matrix = np.vstack([rises[:, :n], 1e4 * reads[:, :n], 1e-4 * np.eye(n)])
-    targets = np.block(
-        [[-rises[:, n:], np.zeros((n, len(reads)))], [-1e4 * reads[:, n:], 1e4 * np.eye(len(reads))]]
-    )
-    rest = np.linalg.pinv(matrix)[:, : len(targets)] @ targets
+    rest = resting_map(rises, reads)
 
     u_sizes, y_sizes = (np.array([signal.deviation for signal in side]) for side in signals)
     y_means, per_unit = (
@@ -83,22 +78,16 @@ def forms(
         settling(max(rows.stop - rows.start for rows in samples.stretches)) + max(delays),
     )
     yield form
-    a, c = np.eye(n) + system.pace[:, None] * rises[:, :n], reads[:, :n]
-    for shape in (np.diag(system.pace**2), np.mean(system.pace**2) * np.eye(n)):
-        for size in 10.0 ** np.arange(-3, 8):
-            try:
-                spread = scipy.linalg.solve_discrete_are(a.T, c.T, size * shape, np.eye(len(c)))
-            except (np.linalg.LinAlgError, ValueError):
-                continue
-            gain = a @ spread @ c.T @ np.linalg.inv(c @ spread @ c.T + np.eye(len(c)))
-            yield msgspec.structs.replace(form, gain=_matrix(gain / y_sizes))
+    transition = np.eye(n) + system.pace[:, None] * rises[:, :n]
+    for gain in kalman_gains(transition, reads[:, :n], system.pace):
+        yield msgspec.structs.replace(form, gain=_matrix(gain / y_sizes))
 
 
 def best_form(
     choices: Iterator[States], record: Record, goal: Goal, signals: tuple[Sequence[Signal], Sequence[Signal]]
 ) -> States:
     """By the error of short runs from few measurements and from many, and a little by the one-step error."""
-    candidates = list(choices)
+    candidates = responsive(list(choices), record, signals)
     memory, objectives = candidates[0].memory, []
     for init in (memory - settling(int(record.lengths.max())) // 2, memory + 16):
         firsts = np.linspace(0, max(len(record) - init - _WINDOW_ROWS // 2, 0), _WINDOWS).astype(int)
