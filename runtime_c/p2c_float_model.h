@@ -39,14 +39,6 @@ P2C_INLINE bool p2c_is_outside(float x, float low, float high)
     return !((x >= low) && (x <= high));
 }
 
-/* NaN and the infinities, which have every bit of the exponent set. */
-P2C_INLINE bool p2c_is_missing(float x)
-{
-    p2c_float_bits_t number;
-    number.value = x;
-    return ((number.bits >> 23u) & 0xFFu) == 0xFFu;
-}
-
 /* Exact equality is meant. Written so, it draws no warning. */
 P2C_INLINE bool p2c_is_equal(float a, float b)
 {
@@ -55,7 +47,7 @@ P2C_INLINE bool p2c_is_equal(float a, float b)
 
 P2C_INLINE float p2c_quotient(float dividend, float divisor)
 {
-    return p2c_is_equal(divisor, 0.0f) ? 0.0f : (dividend / divisor);
+    return p2c_is_equal(divisor, 0.0f) ? 0.0f : p2c_ratio(dividend, divisor);
 }
 
 P2C_INLINE float p2c_floor(float x)
@@ -197,7 +189,7 @@ P2C_INLINE void p2c_share_out(const P2C_ROM float *centres, const P2C_ROM float 
         total += shares[rule];
     }
 
-    const float inverse = 1.0f / total;
+    const float inverse = p2c_ratio(1.0f, total);
     for (size_t rule = 0u; rule < rules; rule++) {
         shares[rule] = p2c_multiply(shares[rule], inverse);
     }

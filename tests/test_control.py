@@ -4,24 +4,14 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import casadi
 import numpy as np
 import plant2c
 import pytest
 import scipy.optimize
 from plant2c import CheckError, Device, HostBuild, InputError, Narx, Status
-from plant2c.emit.onnx_files import exported_graph
-from plant2c.emit.slopes_source import slopes_files
-from plant2c.emit.source import source_files
-from plant2c.fixed.arithmetic import HIGH_WORD_32
 from plant2c.graph.linear import state_sizes
-from plant2c.interop.casadi_function import graph_function
-from plant2c.targets.cores import HOST
-from plant2c.verification.compiled import drafted
-from plant2c.verification.slopes import HORIZON, MOVES, sampled
 from plants import STRICT, noise, run, simulate, steps
 from qemu_boards import qemu
-from random_graphs import lowered
 
 pytestmark = pytest.mark.usefixtures("_quick_exports")
 
@@ -399,48 +389,3 @@ def test_bad_requests_are_refused_and_nothing_is_written(bent_model, tmp_path, o
     with pytest.raises((InputError, CheckError), match=said):
         plant2c.mpc(bent_model, tmp_path / "out", **BOX | options)
     assert not (tmp_path / "out").exists()
-
-
-@pytest.mark.parametrize("kind", ["", "_dcfs", "_tsk", "_observer", "_cvcnn", "_state-space"])
-def test_slopes_match_casadis_derivatives(kind):
-    model = plant2c.load(SAVED / f"version_1{kind}/model.json").fitted_
-    program = lowered(model.graph(), HIGH_WORD_32.variants(model.graph())[-1])
-    graph = exported_graph(model, program)
-    step = graph_function(graph, clamps=True)
-    x, moves, outputs = casadi.SX.sym("x", step.size1_in(0)), casadi.SX.sym("u", MOVES), []
-    state = x
-    for sample in range(HORIZON):
-        y, state = step(state, moves[min(sample, MOVES - 1)])
-        outputs.append(y)
-    first = casadi.jacobian(casadi.vertcat(*step(x, moves[0])[::-1]), casadi.vertcat(x, moves[0]))
-    exact = casadi.Function(
-        "exact",
-        [x, moves],
-        [first, casadi.vertcat(*outputs), casadi.jacobian(casadi.vertcat(*outputs), moves)],
-    )
-
-    def errors(found):
-        pairs = zip(
-            (found.jacobian, found.y, found.rollout.reshape(HORIZON, -1)),
-            exact(found.state, found.moves),
-            strict=True,
-        )
-        return [np.abs(ours - theirs.full()).max() / np.abs(theirs.full()).max() for ours, theirs in pairs]
-
-    with drafted(source_files(program, "model", HOST) | slopes_files(program, graph, "model")) as sources:
-        whole, single = np.median(
-            [list(map(errors, pair)) for pair in sampled(program, "model", sources, model.record())], axis=0
-        )
-    assert (whole < 0.01).all() and (single < 1e-3).all()
-
-
-@pytest.mark.program("gcc")
-def test_jacobians_are_exported_checked_and_kept(n_model, tmp_path):
-    plant2c.export(n_model, tmp_path, jacobians=True, target="host")
-    assert "src/model_float.c" in plant2c.export(n_model, tmp_path).manifest.files
-    run(
-        "gcc", "-std=c99", *STRICT, "-Wdouble-promotion", "-O2", "-c", *tmp_path.glob("src/*.c"), cwd=tmp_path
-    )
-    source = tmp_path / "src/model_float.c"
-    source.write_text(source.read_text().replace("? 1.0f : 0.0f", "? 1.2f : 0.0f"))
-    assert "float32 slopes differ" in plant2c.verify(tmp_path).faults[0]

@@ -1,6 +1,7 @@
 """An integer graph as the files of src/."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from plant2c.emit.counts import CountEncoder
 from plant2c.emit.scope import FileScope
@@ -31,8 +32,6 @@ def source_files(program: Program, name: str, core: Core, description: Sequence[
     fields = fields_of(program)
     file = FileScope(program, prove(program), name, core)
     tables = HornerTables(file)
-    networks = [op for op in program.nodes if isinstance(op, Network)]
-    complex_taps = [layer.taps // 2 for op in networks for layer in op.layers if layer.is_complex]
     context = {
         "name": name,
         "NAME": name.upper(),
@@ -46,14 +45,23 @@ def source_files(program: Program, name: str, core: Core, description: Sequence[
         "has_ring": any(field.is_ring for field in fields),
         "step": Body(file, fields, tables, resting=False),
         "rest": Body(file, fields, tables, resting=True),
+    }
+    declared = declarations(file, tables, "screen")
+    files = {
+        f"src/{name}{ending}": render(f"src/NAME{ending}", **declared, **context)
+        for ending in (".h", ".c", "_units.h")
+    }
+    return files | runtime_files(*declared["headers"])
+
+
+def declarations(file: FileScope, tables: HornerTables, *headers: str) -> dict[str, Any]:
+    """For templates/declarations.jinja, once the file's functions are written. It includes `headers` too."""
+    networks = [op for op in file.program.nodes if isinstance(op, Network)]
+    complex_taps = [layer.taps // 2 for op in networks for layer in op.layers if layer.is_complex]
+    return {
+        "headers": ["fixed", *headers, *sorted(file.headers)],
         "constants": file.constants.values(),
         "tables": tables.by_reader,
         "network_bits": networks[0].bits if networks else 0,
         "complex_taps": max(complex_taps, default=0),
     }
-    headers = ["fixed", "screen", *sorted(file.headers)]
-    files = {
-        f"src/{name}{ending}": render(f"src/NAME{ending}", headers=headers, **context)
-        for ending in (".h", ".c", "_units.h")
-    }
-    return files | runtime_files(*headers)

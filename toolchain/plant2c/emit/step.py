@@ -39,7 +39,16 @@ _MOST_STRAIGHT_TERMS = 24  # a shorter sum takes less flash than its table and t
 class Body:
     """One function. `resting` is `init_at`, which always has a measurement and reports no status."""
 
-    def __init__(self, file: FileScope, fields: Sequence[Field], tables: HornerTables, resting: bool) -> None:
+    def __init__(
+        self,
+        file: FileScope,
+        fields: Sequence[Field],
+        tables: HornerTables,
+        resting: bool,
+        inputs: str = "s->u_held",
+    ) -> None:
+        """`inputs` is the array that holds u."""
+        self._inputs = inputs
         program = file.program
         self._program = program
         self._size = program.size
@@ -179,7 +188,7 @@ class Body:
         """Those that define the node. One that is just an expression needs none."""
         match op := self._program.nodes[node]:
             case Read(source="u"):
-                self._locals[node] = Local(f"s->u_held[{op.channel}]", self._program.signal_bits)
+                self._locals[node] = Local(f"{self._inputs}[{op.channel}]", self._program.signal_bits)
                 return []
             case Read():
                 self.reads_measurement = True

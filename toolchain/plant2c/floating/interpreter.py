@@ -67,13 +67,15 @@ class Interpreter:
         return [value for line in self._lines for value in line]
 
     def init(self) -> None:
-        self.init_at(self._u_means, self._y_means)
+        self.init_at(np.full_like(self._u_means, np.nan), np.full_like(self._y_means, np.nan))
 
     def init_at(self, u: Singles, y: Singles) -> None:
         program = self._program
         self._u_held = np.where(np.isfinite(u), u, self._u_means)
         self._sensors = [Sensor(port.gate, LOWEST_FLOAT) for port in program.outputs]
         is_possible = [sensor.gate.is_possible(value) for sensor, value in zip(self._sensors, y, strict=True)]
+        for channel in np.flatnonzero(is_possible):
+            self._sensors[channel].believed = y[channel]
         step = Step(program, [], self._u_held, np.where(is_possible, y, self._y_means))
         values = step.evaluate(self._resting_nodes)
         self._lines = [deque([values[line.rest]] * line.depth, line.depth) for line in program.lines]
@@ -139,7 +141,8 @@ class Step:
             case Feedback():
                 return self._feedback(op)
             case Select():
-                left, right = values[op.left], values[op.right]
+                left = values[op.left]
+                right = values[op.right]
                 is_true = left < right if op.comparison == "<" else left == right
                 return values[op.then if is_true else op.otherwise]
             case Divide():
@@ -186,11 +189,15 @@ class Step:
         if self._y_measured is None:
             return self._values[op.own]
         measured = self._y_measured[op.channel]
-        if self._sensors and not self._sensors[op.channel].screen(measured, self._values[op.expected]):
+        if self._sensors and not _believes(self._sensors[op.channel], measured, self._values[op.expected]):
             self.status |= Status.SIGNAL_MISSING
             return self._values[op.own]
         port = self._program.outputs[op.channel]
         return self._read(measured, port, Status.MEASUREMENT_CLAMPED, Status.OUTPUT_OUTSIDE_TRAINING)
+
+
+def _believes(sensor: Sensor, measured: Single, expected: Single) -> bool:
+    return bool(np.isfinite(measured)) and sensor.screen(measured, expected)
 
 
 def _is_within(value: Single, span: Span) -> bool:

@@ -44,8 +44,12 @@ def _blend(build: GraphBuilder, op: ops.Blend) -> Value:
         )
         distances.append(Value(build, [folded(build, ops.Dot(offsets, offsets))]))
     nearest = reduce(Value.minimum, distances)
-    strengths = (nearest - Value.of(build, distances)).apply("exp")
-    return strengths @ Value(build, op.values, strengths.shape) / strengths.sum()
+    # The two bounds hold anyway. Interval analysis cannot see that, and integer words are sized by it.
+    strengths = (nearest - Value.of(build, distances)).minimum(0).apply("exp")
+    shares = strengths / strengths.sum().maximum(1)
+    # Counted from the first, so that an offset that the values share costs no digits.
+    values = Value(build, op.values, shares.shape)
+    return values[0] + shares @ (values - values[0])
 
 
 def network(given: Value, layers: Sequence[Layer[Any]], weights: Sequence[tuple[Value, Value]]) -> Value:

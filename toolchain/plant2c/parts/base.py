@@ -21,6 +21,7 @@ from plant2c.errors import InputError
 from plant2c.files import Document
 from plant2c.fixed.encoding import SignalBits
 from plant2c.fixed.program import Port
+from plant2c.jacobians.program import Jacobians
 from plant2c.models.fitted import Fitted
 from plant2c.targets import link
 from plant2c.targets.cores import Core
@@ -320,8 +321,8 @@ class ModelPart(Part[Configuration]):
     def onnx_files(self, fitted: Fitted) -> dict[str, bytes]:
         raise InputError(f"{self.NUMBERS} exports have no ONNX files: leave out --onnx")
 
-    def jacobian_sources(self, fitted: Fitted) -> dict[str, str]:
-        raise InputError(f"{self.NUMBERS} exports have no Jacobians: leave out --jacobians")
+    def jacobians(self, fitted: Fitted) -> Jacobians:
+        raise InputError(f"a {self.KIND} has no Jacobians: leave out --jacobians")
 
     def facts(self) -> dict[str, float]:
         upper = self.name.upper()

@@ -6,10 +6,12 @@ import numpy as np
 
 from plant2c.data.schedule import Action
 from plant2c.emit.floats.source import float_files
-from plant2c.emit.onnx_files import float_onnx, onnx_names
+from plant2c.emit.onnx_files import exported_graph, float_onnx, onnx_names
 from plant2c.emit.vectors import Answers, Vectors
 from plant2c.floating.interpreter import Interpreter
 from plant2c.floating.program import FloatProgram
+from plant2c.jacobians.lower import jacobians_of
+from plant2c.jacobians.program import Jacobians
 from plant2c.learning.program import FloatEncoding
 from plant2c.models.fitted import Fitted
 from plant2c.parts.floating import FloatModelPart
@@ -29,6 +31,9 @@ class Float32Model(FloatModelPart[FloatProgram]):
     def onnx_files(self, fitted: Fitted) -> dict[str, bytes]:
         float_name, _ = onnx_names(self.name)
         return {float_name: float_onnx(fitted, self.program, self.name)}
+
+    def jacobians(self, fitted: Fitted) -> Jacobians:
+        return jacobians_of(exported_graph(fitted, self.program))
 
     def answers(self, vectors: Vectors) -> Answers:
         reference = Interpreter(self.program)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from plant2c.emit.manifest import Listing, Manifest, Rejection
 from plant2c.errors import InputError
+from plant2c.jacobians.program import Jacobians
 from plant2c.models.fitted import Fitted
 from plant2c.parts.base import AnyModel, AnyPart
 from plant2c.parts.kinds import COMPANIONS, MODELS
@@ -22,7 +23,7 @@ REJECTION = "rejected.json"
 REJECTED = "rejected"
 """The subfolder for a rejected model's files, if there is an export to keep."""
 
-_DOCUMENTS = {kind.FILE for kinds in (MODELS, COMPANIONS) for kind in kinds.values()}
+_DOCUMENTS = {Jacobians.FILE, *(kind.FILE for kinds in (MODELS, COMPANIONS) for kind in kinds.values())}
 _SUBFOLDERS = ("src", "test", "zephyr", REJECTED)
 _INTERRUPTED = b'#error "An export was cut short. Run it again, or undo it with plant2c verify."\n'
 

@@ -7,15 +7,15 @@ import numpy as np
 from plant2c.data.schedule import Action
 from plant2c.emit.counts import telling_values
 from plant2c.emit.onnx_files import exported_graph, onnx_models, onnx_names
-from plant2c.emit.slopes_source import slopes_files
 from plant2c.emit.source import source_files
 from plant2c.emit.text import int32_literal
 from plant2c.emit.vectors import Answers, Vectors, extreme_integers
-from plant2c.errors import InputError
 from plant2c.fixed.encoding import missing_word
 from plant2c.fixed.interpreter import Interpreter
 from plant2c.fixed.program import Port, Program
 from plant2c.fixed.proof import prove
+from plant2c.jacobians.lower import jacobians_of
+from plant2c.jacobians.program import Jacobians
 from plant2c.models.fitted import Fitted
 from plant2c.parts.base import ModelPart
 from plant2c.progress import track
@@ -48,10 +48,8 @@ class IntegerModel(ModelPart[Program]):
             signal.require_float32(f"{self.name}.onnx")
         return dict(zip(onnx_names(self.name), onnx_models(fitted, self.program, self.name), strict=True))
 
-    def jacobian_sources(self, fitted: Fitted) -> dict[str, str]:
-        if not self.inputs:
-            raise InputError("a model without inputs has no moves to take slopes by: leave out --jacobians")
-        return slopes_files(self.program, exported_graph(fitted, self.program), self.name)
+    def jacobians(self, fitted: Fitted) -> Jacobians:
+        return jacobians_of(exported_graph(fitted, self.program), self.program)
 
     def port_facts(self, letter: str, channel: int, port: Port) -> dict[str, float]:
         prefix = f"{self.name}_{letter}{channel}".upper()

@@ -7,8 +7,11 @@ from plant2c.control.program import Loop
 from plant2c.data.record import Record
 from plant2c.emit.onnx_files import exported_graph
 from plant2c.emit.project import fingerprint_of
+from plant2c.emit.slopes_source import slopes_files
 from plant2c.emit.text import render
-from plant2c.errors import CheckError
+from plant2c.errors import CheckError, InputError
+from plant2c.files import MAX_DOCUMENT_BYTES
+from plant2c.jacobians.program import Jacobians
 from plant2c.models.fitted import Fitted
 from plant2c.models.verdict import warnings_of
 from plant2c.parts.base import AnyPart
@@ -20,7 +23,7 @@ from plant2c.verification.check import Expected, check_sources
 from plant2c.verification.compiled import drafted
 from plant2c.verification.onnx_check import check_onnx
 from plant2c.verification.results import TargetResult
-from plant2c.verification.slopes import check_slopes
+from plant2c.verification.slopes import check_slopes, require_accuracy, standard_points
 from plant2c.workflow.destination import Destination
 from plant2c.workflow.word_lengths import Code
 
@@ -35,6 +38,7 @@ class Contents:
     fingerprint: str
     onnx: dict[str, bytes]
     fmu: dict[str, bytes]
+    jacobians: Jacobians | None
 
     @classmethod
     def of(cls, fitted: Fitted, code: Code, destination: Destination, design: Design | None) -> "Contents":
@@ -46,8 +50,9 @@ class Contents:
             parts.append(PredictiveController(model.name, loop))
 
         sources = dict(code.sources)
-        if options.jacobians:
-            sources |= model.jacobian_sources(fitted)
+        jacobians = model.jacobians(fitted) if options.jacobians else None
+        if jacobians:
+            sources |= slopes_files(jacobians, model.program, model.name, destination.core)
         for part in parts[1:]:
             sources |= part.sources(destination.core)
         if warnings := warnings_of(fitted):
@@ -63,7 +68,17 @@ class Contents:
         if options.fmu:
             model_sources = {file: sources[file] for file in code.sources}
             fmu[f"{model.name}.fmu"] = fmu_file(model, fitted, model_sources, fingerprint)
-        return cls(code, parts, sources, fingerprint, onnx, fmu)
+        return cls(code, parts, sources, fingerprint, onnx, fmu, jacobians)
+
+    @property
+    def documents(self) -> dict[str, str]:
+        """What `verify` builds its references from."""
+        texts = {part.FILE: part.document.to_json() for part in self.parts}
+        if self.jacobians:
+            texts[Jacobians.FILE] = self.jacobians.to_json()
+            if len(texts[Jacobians.FILE]) > MAX_DOCUMENT_BYTES:
+                raise InputError("this model's tables are too large for --jacobians: use fewer sets or lags")
+        return texts
 
     def verified(
         self, stored: Fitted, destination: Destination, test: Record | None
@@ -81,9 +96,10 @@ class Contents:
             for expected in map(Expected, self.parts, suites):
                 results += check_sources(expected, sources, [HOST, destination.core], options.cc)
             results += check_onnx(model, model, stored, self.code.differences[0].allowed, *self.onnx.values())
-            if options.jacobians:
-                graph = exported_graph(stored, model)
-                results.append(check_slopes(model.program, graph, model.name, sources, excerpt))
+            if self.jacobians:
+                points = standard_points(self.jacobians, model.program, excerpt)
+                require_accuracy(points, model.program, exported_graph(stored, model))
+                results += check_slopes(points, model.name, sources, [HOST, destination.core], options.cc)
         for result in results:
             if result.fault:
                 raise CheckError(

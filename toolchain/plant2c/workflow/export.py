@@ -147,7 +147,7 @@ def _texts(stored: Fitted, destination: Destination, contents: Contents, usage: 
     name = destination.name
     texts = contents.sources | selftest_files(contents.parts, stored.record(), stored.excerpt.synthetic)
     texts[MODEL] = stored.to_json()
-    texts |= {part.FILE: part.document.to_json() for part in contents.parts}
+    texts |= contents.documents
 
     # These give way to the user's own.
     optional = project_files(name, contents.sources)

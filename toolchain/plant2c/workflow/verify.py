@@ -12,11 +12,12 @@ from plant2c.data.logs import Logs, read_like
 from plant2c.data.metrics import rmse
 from plant2c.data.reading import ReadingOptions
 from plant2c.data.record import Record
-from plant2c.emit.onnx_files import exported_graph, onnx_names
+from plant2c.emit.onnx_files import onnx_names
 from plant2c.emit.vectors import Vectors
 from plant2c.errors import CheckError, InputError
 from plant2c.files import PathLike
 from plant2c.fixed.program import decode
+from plant2c.jacobians.program import Jacobians
 from plant2c.models.base import schedule_for
 from plant2c.models.families import ModelLike
 from plant2c.models.verdict import warnings_of
@@ -30,7 +31,7 @@ from plant2c.verification.compiled import scratch_folder
 from plant2c.verification.junit import check_replaceable, write_junit
 from plant2c.verification.onnx_check import check_onnx
 from plant2c.verification.results import Check, TargetResult, Verification
-from plant2c.verification.slopes import check_slopes
+from plant2c.verification.slopes import check_slopes, standard_points
 from plant2c.workflow.currency import check_export
 
 
@@ -94,7 +95,7 @@ def verify(
             results += check_sources(expected, sources, cores, cc)
         results += _onnx_results(export, references[0])
         if is_current and cores:
-            results += _jacobian_results(export)
+            results += _jacobian_results(export, cores, cc)
         checks += _budget_checks(budget, results)
         if record is not None and limits:
             checks += _error_checks(export, references[0], record, init, limits)
@@ -159,11 +160,18 @@ def _onnx_results(export: SavedExport, reference: Reference) -> Sequence[TargetR
     return check_onnx(export.model, reference, export.fitted, tolerance, floating, integer)
 
 
-def _jacobian_results(export: SavedExport) -> Iterator[TargetResult]:
+def _jacobian_results(
+    export: SavedExport, cores: Sequence[Core], cc: str | Sequence[str]
+) -> list[TargetResult]:
+    if Jacobians.FILE not in export.manifest.files:
+        return []
     model = export.model
-    if f"src/{model.name}_slopes.c" in export.manifest.files:
-        graph = exported_graph(export.fitted, model)
-        yield check_slopes(model.program, graph, model.name, export.sources, export.fitted.record())
+    path = export.folder.path / Jacobians.FILE
+    jacobians = Jacobians.read(path)
+    if not jacobians.suits(model.program):
+        raise InputError(f"{path} is of another model than the export: export it again")
+    points = standard_points(jacobians, model.program, export.fitted.record())
+    return check_slopes(points, model.name, export.sources, cores, cc)
 
 
 def _budget_checks(budget: Budget, results: Sequence[TargetResult]) -> Iterator[Check]:

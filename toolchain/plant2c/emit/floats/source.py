@@ -9,7 +9,6 @@ from plant2c.emit.source import MEANINGS
 from plant2c.emit.state import History, advance, suits_a_ring
 from plant2c.emit.text import Identifiers, Statement, check_name, render, runtime_files
 from plant2c.floating.program import Feedback, FloatProgram, Network, Past
-from plant2c.graph.ops import Status
 
 # What templates/float/NAME.c.jinja names itself, after the export's name.
 _OWN_NAMES = ("u_mean", "y_mean", "gates", "believes", "advance", "step", "observe", "init", "init_at")
@@ -55,7 +54,7 @@ def float_files(program: FloatProgram, name: str, description: Sequence[str] = (
         "program": program,
         "sides": (("u", program.inputs), ("y", program.outputs)),
         "description": description,
-        "flags": MEANINGS | {Status.SIGNAL_MISSING: "a signal was missing or unbelievable, and was not used"},
+        "flags": MEANINGS,
         "headers": headers,
         "histories": histories,
         "has_ring": any(history.is_ring for history in histories),
