@@ -54,6 +54,22 @@ def test_measurements_set_its_state(model):
     assert error(model, u, y, init=12) < 0.4 and np.ravel(model.fitted_.form.gain).any()
 
 
+def valve(sigma):
+    """A dead zone and a lag, which a model predicts so well that it has no use for measurements."""
+    u = steps(1200, 20, -100, 100)
+    opening = np.sign(u) * np.maximum(np.abs(u) - 20, 0)
+    return u, scipy.signal.lfilter([0, 0.12], [1, -0.88], opening) + noise(1200, sigma)
+
+
+@pytest.mark.parametrize(("order", "sigma"), [(1, 0), (2, 0), (2, 0.2)])
+def test_measurements_set_its_state_after_a_clean_log_too(order, sigma):
+    model = StateSpace(order=order, tables=1, starts=6).fit(*valve(sigma))
+    memory = model.fitted_.form.memory
+    for told in (-50, 50):
+        predicted = model.predict(np.zeros(memory + 1), np.r_[0, np.full(memory, told)], init=memory)
+        assert 0.55 < predicted[-1, 0] / told < 1.1
+
+
 def test_it_exports_as_c_and_onnx(model, tmp_path):
     result = plant2c.export(model, tmp_path, onnx=True, bits=32)
     assert result.manifest.cost.flash < 2000 and len(result.manifest.verified) == 4
