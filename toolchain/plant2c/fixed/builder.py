@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Literal
 
 import msgspec
 
@@ -89,12 +90,10 @@ class Builder:
         """The node without its lowest bits."""
         if not shift:
             return node
-        wide = self.ranges[node].bits > 32
+        bits: Literal[32, 64] = 64 if self.ranges[node].bits > 32 else 32
         # Shifting a word by its whole width is undefined in C, and one bit less leaves the same 0 or -1.
-        shift = min(shift, 63 if wide else 31)
-        return self.add(
-            Sum(0, (Term(1, node),), shift, 64 if wide else 32, name=f"{self.nodes[node].name}_top")
-        )
+        shift = min(shift, bits - 1)
+        return self.add(Sum(0, (Term(1, node),), shift, bits, name=f"{self.nodes[node].name}_top"))
 
     def operand(self, node: int) -> Variable:
         """The variable as a multiplier sees it."""

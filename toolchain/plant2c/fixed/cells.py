@@ -11,13 +11,16 @@ from plant2c.fixed.encoding import floor_log2
 from plant2c.fixed.program import CellFormat
 from plant2c.graph import ops
 
+_POSITION_BITS = 30  # so that a position, and the sum that makes it, fit 32 bits
+_FLAT_EXPONENT = -100  # any scale suits a table whose cells are all equal
+
 
 def knot_spacing(axis: Span, knots: int) -> Fraction:
     return (Fraction(axis.high) - Fraction(axis.low)) / (knots - 1)
 
 
 def most_fraction_bits(knots: int) -> int:
-    return 30 - knots.bit_length()
+    return _POSITION_BITS - knots.bit_length()
 
 
 @dataclass(frozen=True)
@@ -39,16 +42,16 @@ class Cells:
             for operand, axis, knots in zip(reader.operands, reader.axes, reader.cells.shape, strict=True)
             if operand == node
         ]
-        unit, lowest = knot_spacing(*readers[0]) if readers else Fraction(1), float(table.cells.min())
+        unit = knot_spacing(*readers[0]) if readers else Fraction(1)
+        lowest = float(table.cells.min())
         height = Fraction(float(np.ptp(table.cells))) / unit
-        exponent = -floor_log2(form.largest * form.gain / height) if height else -100
+        exponent = -floor_log2(form.largest * form.gain / height) if height else _FLAT_EXPONENT
         exponent = max([exponent, *(-most_fraction_bits(knots) for _, knots in readers)])
         step = unit * TWO**exponent
         words = np.rint((table.cells.ravel() - lowest) / float(step * form.gain)).astype(np.int64)
         # What rounding down takes, on average. An early shift loses nothing on the first axis.
-        loss = (
-            Fraction(table.cells.ndim - 1 << form.early_shift, 4)
-            if form.early_shift
-            else Fraction(table.cells.ndim, 2)
-        )
+        if form.early_shift:
+            loss = Fraction((table.cells.ndim - 1) << form.early_shift, 4)
+        else:
+            loss = Fraction(table.cells.ndim, 2)
         return cls(tuple(words.tolist()), Fraction(lowest) + step * loss, unit, exponent)

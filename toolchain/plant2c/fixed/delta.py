@@ -12,7 +12,7 @@ from itertools import accumulate
 from plant2c.fixed.algebra import Monomial, Polynomial, combined
 from plant2c.fixed.builder import Builder
 
-_LARGEST_WHOLE = 8
+_LARGEST_WHOLE = 8  # a state has four bits of its word to spare
 
 
 def split_exact(
@@ -36,12 +36,12 @@ def split_exact(
         # The first tail multiplies the newest sample, and each later one the step back to its own sample.
         tails = list(accumulate(reversed(coefficients)))[::-1]
         wholes = [_exact_part(tail, has_spare_bits=nodes[0] in wide) for tail in tails]
-        for index, (node, whole, following) in enumerate(
-            zip(nodes, wholes, [*wholes[1:], Fraction(0)], strict=True)
-        ):
-            if whole != following:
-                exact[node] = whole - following
-            if (remainder := tails[index] - whole) and index == 0:
+        wholes.append(Fraction(0))
+        for index, node in enumerate(nodes):
+            if wholes[index] != wholes[index + 1]:
+                exact[node] = wholes[index] - wholes[index + 1]
+            remainder = tails[index] - wholes[index]
+            if remainder and index == 0:
                 rest.append(((builder.operand(node).node,), remainder))
             elif remainder:
                 rise = builder.difference(builder.operand(nodes[index - 1]), builder.operand(node))
@@ -50,6 +50,7 @@ def split_exact(
 
 
 def _exact_part(coefficient: Fraction, has_spare_bits: bool) -> Fraction:
-    if (abs(coefficient.numerator) * coefficient.denominator).bit_count() == 1:  # a power of two
+    is_power_of_two = (abs(coefficient.numerator) * coefficient.denominator).bit_count() == 1
+    if is_power_of_two:
         return coefficient
     return Fraction(round(coefficient) if has_spare_bits and abs(coefficient) <= _LARGEST_WHOLE else 0)

@@ -90,10 +90,11 @@ class Functions:
         parts: list[tuple[algebra.Monomial, Fraction]] = []
         for number, curve in enumerate(pieces, start=1):
             piece = name if len(pieces) == 1 else f"{name}_piece{number}"
+            piece_note = note if len(pieces) == 1 else f"{note}, which is the sum of {len(pieces)} pieces"
             position = algebra.product(1 / curve.spacing, [algebra.plus(argument, -curve.first)])
             label = f"the argument of {name}"
             axis = axis_for(self._values, position, len(curve.cells), fraction_bits, piece, label)
-            parts += self._look_up(curve, axis, piece, note).items()
+            parts += self._look_up(curve, axis, piece, piece_note).items()
         return algebra.combined(parts)
 
     def _by_periods(

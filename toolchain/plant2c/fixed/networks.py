@@ -12,30 +12,34 @@ from plant2c.graph.layers import Layer, paired
 Bounds = tuple[NDArray[Any], NDArray[Any]]
 """The lowest and the highest value of each number."""
 
-_FULLEST = 0.98
+_FULLEST = 0.98  # of a word, which leaves room for rounding
+_SMALLEST_STEP = 1e-200  # for a filter of zeros
+_OUTPUT_BITS = 32
 
 
 def sum_bounds(layer: Layer[Any], given: Bounds) -> tuple[Bounds, NDArray[Any]]:
     """By position and filter: the bounds of each sum, and the size that no part of it exceeds."""
     kind = given[0].dtype
-    low, high, biases = layer.windows(given[0]), layer.windows(given[1]), np.array(layer.biases, kind)
-    rising, falling = (part(layer.matrix, 0).T.astype(kind) for part in (np.maximum, np.minimum))
+    low, high = map(layer.windows, given)
+    biases = np.array(layer.biases, kind)
+    rising = np.maximum(layer.matrix, 0).T.astype(kind)
+    falling = np.minimum(layer.matrix, 0).T.astype(kind)
 
     def extremes(low: NDArray[Any], high: NDArray[Any]) -> Bounds:
         return low @ rising + high @ falling, high @ rising + low @ falling
 
     least, most = extremes(np.minimum(low, 0), np.maximum(high, 0))
+    reach = np.maximum(most + np.maximum(biases, 0), -least - np.minimum(biases, 0))
     lowest, highest = extremes(low, high)
-    return (biases + lowest, biases + highest), np.maximum(
-        most + np.maximum(biases, 0), -least - np.minimum(biases, 0)
-    )
+    return (biases + lowest, biases + highest), reach
 
 
 def passed_on(layer: Layer[Any], sums: Bounds) -> Bounds:
     """After the shift, ReLU and pooling."""
     low, high = (np.maximum(end >> layer.shift, 0) for end in sums)
     if layer.pooled:
-        low, high = np.minimum(*paired(low)), np.maximum(*paired(high))
+        low = np.minimum(*paired(low))
+        high = np.maximum(*paired(high))
     return low.ravel(), high.ravel()
 
 
@@ -46,40 +50,58 @@ def quantised(
 
     ReLU and pooling let each filter have a scale of its own, which the next layer's weights take up.
     """
-    result, scales = [], np.full(layers[0].width, scale)
-    for number, layer in enumerate(layers, start=1):
-        is_last = number == len(layers)
-        real = np.reshape(layer.weights, (-1, layer.kernel, layer.width)) * scales
-        per_count = msgspec.structs.replace(layer, weights=tuple(real.ravel().tolist()))
-        (lowest, highest), reach = sum_bounds(per_count, (given[0].astype(float), given[1].astype(float)))
-        # Rounding moves each weight by up to a half.
-        room = _FULLEST * 2.0 ** (2 * bits - 1) - layer.taps * float(np.abs(given).max()) / 2
-        steps = np.maximum(
-            reach.max(axis=0) / max(room, 1),
-            np.abs(per_count.matrix).max(axis=1) / (_FULLEST * 2 ** (bits - 1)),
-        )
-        # Both parts of a complex number share a step, also where a real layer makes them.
-        group = 1 if is_last else max(1 + layer.is_complex, 1 + layers[number].is_complex, layer.pooled)
-        steps = np.repeat(np.maximum(steps, 1e-200).reshape(-1, group).max(axis=1), group)
-        steps = 2 ** np.ceil(np.log2(steps)) if is_last else steps
-        weights = np.rint(real / steps[:: 1 + layer.is_complex, None, None]).astype(np.int64)
-        biases = [round(bias) for bias in (layer.biases / steps).tolist()]
+    result = []
+    scales = np.full(layers[0].width, scale)
+    for layer, following in zip(layers, [*layers[1:], None], strict=True):
+        weights = np.reshape(layer.weights, (-1, layer.kernel, layer.width)) * scales
+        per_count = msgspec.structs.replace(layer, weights=tuple(weights.ravel().tolist()))
+        steps = _steps(per_count, following, given, bits)
+        filter_steps = steps[:: _parts(layer)]
         whole = Layer(
             layer.kernel,
             layer.padding,
             layer.is_complex,
             layer.pooled,
-            tuple(weights.ravel().tolist()),
-            tuple(biases),
+            tuple(np.rint(weights / filter_steps[:, None, None]).astype(np.int64).ravel().tolist()),
+            tuple(round(bias) for bias in (layer.biases / steps).tolist()),
         )
-
-        lowest, highest = sum_bounds(whole, given)[0]
-        peak = max(highest.max(), -lowest.min() if is_last else 0, 1)
-        shift = max((peak + (peak >> 8)).bit_length() - (31 if is_last else bits - 1), 0)
-        result.append(
-            msgspec.structs.replace(
-                whole, biases=tuple(bias + (1 << shift >> 1) for bias in biases), shift=shift
-            )
-        )
-        given, scales = passed_on(result[-1], sum_bounds(result[-1], given)[0]), steps * 2**shift
+        shifted = _with_shift(whole, given, bits, is_last=following is None)
+        result.append(shifted)
+        given = passed_on(shifted, sum_bounds(shifted, given)[0])
+        scales = steps * 2**shifted.shift
     return tuple(result), np.log2(scales).round().astype(int).tolist()
+
+
+def _parts(layer: Layer[Any]) -> int:
+    """Of each of its numbers."""
+    return 2 if layer.is_complex else 1
+
+
+def _steps(layer: Layer[float], following: Layer[float] | None, given: Bounds, bits: int) -> NDArray[Any]:
+    """What one count of each sum is worth, at the finest that fits. The last layer's are powers of two."""
+    _, reach = sum_bounds(layer, (given[0].astype(float), given[1].astype(float)))
+    # Rounding moves each weight by up to a half.
+    room = _FULLEST * 2.0 ** (2 * bits - 1) - layer.taps * float(np.abs(given).max()) / 2
+    for_sums = reach.max(axis=0) / max(room, 1)
+    for_weights = np.abs(layer.matrix).max(axis=1) / (_FULLEST * 2 ** (bits - 1))
+    steps = np.maximum(for_sums, for_weights).clip(min=_SMALLEST_STEP)
+    if following is None:
+        return 2 ** np.ceil(np.log2(steps))
+    # Both parts of a complex number share a step, also where a real layer makes them.
+    group = max(_parts(layer), _parts(following), layer.pooled)
+    return np.repeat(steps.reshape(-1, group).max(axis=1), group)
+
+
+def _with_shift(layer: Layer[int], given: Bounds, bits: int, is_last: bool) -> Layer[int]:
+    """The least that fits its sums into their words, rounding to the nearest."""
+    lowest, highest = sum_bounds(layer, given)[0]
+    if is_last:
+        peak = max(highest.max(), -lowest.min(), 1)
+        word_bits = _OUTPUT_BITS
+    else:  # ReLU removes what is negative
+        peak = max(highest.max(), 1)
+        word_bits = bits
+    with_margin = peak + (peak >> 8)  # for the half that rounding adds
+    shift = max(with_margin.bit_length() - (word_bits - 1), 0)
+    half = 1 << shift >> 1
+    return msgspec.structs.replace(layer, biases=tuple(bias + half for bias in layer.biases), shift=shift)

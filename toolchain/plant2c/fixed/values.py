@@ -217,9 +217,9 @@ class Values:
         variable = self._summed(value, grid, f"{name}_sum" if clip else name)
         found = variable.grid
         low, high = (round(found.counts(end)) for end in bounds)
-        # The proof knows only the integers' ranges, which may be too wide for the grid.
-        width = high - low
-        if clip or not Range(low - width // 2, high + width // 2).covers(self.builder.ranges[variable.node]):
+        # The proof knows only the integers' ranges, which may pass the one bit that the grid spares.
+        most = 2 * Range(low, high).peak
+        if clip or not Range(-most, most).covers(self.builder.ranges[variable.node]):
             wanted = name if clip else f"{name}_limited"
             variable = self.clamp(Variable(variable.node, found, name), Watch(low, high, 0), wanted)
         return on_other_grid(self.builder, variable, grid, f"{name}_scaled")
@@ -262,7 +262,10 @@ class Values:
                 f"the terms of {value.label} are too large beside its range: no digits would be left"
             )
         low, high = (float(grid.value_of(word)) for word in (limits.low, limits.high))
-        note = f"{value.label}, held within {low:.7g} to {high:.7g}"
+        note = f"{value.label}, clamped between {low:.7g} and {high:.7g}"
+        if familiar and (familiar.low, familiar.high) == (limits.low, limits.high):  # one test serves both
+            limits = Watch(limits.low, limits.high, limits.flag | familiar.flag)
+            familiar = None
         node = self.builder.add(program.Clamp(value.node, limits, familiar, name=name, note=note))
         return Variable(node, grid, value.label)
 
