@@ -1,6 +1,7 @@
 """Each operation of the integer graph against its definition, and its case in every back end."""
 
 import math
+import re
 from fractions import Fraction
 from typing import get_args
 
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import force_setattr, replace
 from plant2c.emit.onnx_integer import integer_model
+from plant2c.emit.scope import FileScope, FunctionScope
 from plant2c.emit.source import source_files
 from plant2c.emit.text import Identifiers
 from plant2c.fixed import program as ops
@@ -238,6 +240,16 @@ def test_no_name_can_spoil_the_c(tmp_path):
             file.write_text(text, encoding="utf-8")
         sources.append(tmp_path / str(number) / "src/model.c")
     run("gcc", "-std=gnu99", *STRICT, "-fsyntax-only", *sources)
+
+
+def test_no_identifier_of_the_template_is_handed_out_again():
+    program = program_of(shifted(A, 1))
+    files = source_files(program, "model", CORES["cortex-m0"])
+    code = re.sub(r"/\*.*?\*/", "", files["src/model.h"] + files["src/model.c"], flags=re.DOTALL)
+    scope = FunctionScope(FileScope(program, prove(program), "model", CORES["cortex-m0"]))
+    taken = set(re.findall(r"\b(?:model|MODEL|p2c|P2C)_\w+", code))
+    assert "model_step" in taken
+    assert taken.isdisjoint(map(scope.claim, taken))
 
 
 @given(st.lists(st.tuples(st.sampled_from(["a", "a_2", "a_b", "a b", "?"]), st.booleans())))

@@ -11,7 +11,10 @@ from plant2c.targets.cores import Core
 TYPES = {16: "p2c_fast16_t", 32: "int32_t", 64: "int64_t"}
 
 # The identifiers that templates/src/NAME.c.jinja spells out itself.
-_FUNCTIONS = ("advance", "step", "observe", "init", "init_at")
+_AFTER_MODEL_NAME = (
+    *("init", "init_at", "step", "observe", "encode_u_int", "encode_y_int"),
+    *("advance", "believes", "gates", "saturated"),
+)
 _VARIABLES = ("s", "u", "y", "y_measured", "status", "i")
 
 
@@ -64,7 +67,7 @@ class FileScope:
         self.ranges = ranges
         self.name = name
         self.core = core
-        self.identifiers = Identifiers(f"{name}_{function}" for function in _FUNCTIONS)
+        self.identifiers = Identifiers(f"{name}_{ending}" for ending in _AFTER_MODEL_NAME)
         self.headers: set[str] = set()
         """The parts of the runtime that the file calls, beyond p2c_fixed.h."""
         self.constants: dict[tuple[Array, ...], ArrayGroup] = {}
