@@ -8,10 +8,10 @@ import numpy as np
 import plant2c
 import pytest
 from elftools.elf.elffile import ELFFile
-from plant2c.emit.selftest import selftest_files
-from plant2c.emit.source import source_files
 from plant2c.emit.text import comment
 from plant2c.fixed import arithmetic
+from plant2c.parts.integer import IntegerModel
+from plant2c.parts.selftest import selftest_files
 from plant2c.targets.cores import CORES
 from plant2c.verification.compiled import drafted
 from plants import STRICT, first_order, noise, run, simulate, steps
@@ -25,10 +25,8 @@ each_arithmetic = pytest.mark.parametrize("kind", arithmetic.ALL, ids=lambda kin
 
 
 def files_of(model, kind, name="model"):
-    program = lowered(model.fitted_.graph(), kind)
-    return source_files(program, name, CORES["cortex-m0"]) | selftest_files(
-        program, name, model.fitted_.record(), True
-    )
+    part = IntegerModel(name, lowered(model.fitted_.graph(), kind))
+    return part.sources(CORES["cortex-m0"]) | selftest_files([part], model.fitted_.record(), synthetic=True)
 
 
 def many_terms(count):

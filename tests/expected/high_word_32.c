@@ -5,7 +5,12 @@
  */
 #include "model.h"
 
+typedef model_signal_t p2c_reading_t;
+typedef uint32_t p2c_distance_t;
+#define P2C_NO_READING MODEL_MISSING
+
 #include "p2c_fixed.h"
+#include "p2c_screen.h"
 
 #if P2C_BASE_VERSION != 1
 #error "p2c_base.h is from another version of plant2c than model.c"
@@ -13,6 +18,28 @@
 #if P2C_FIXED_VERSION != 1
 #error "p2c_fixed.h is from another version of plant2c than model.c"
 #endif
+#if P2C_SCREEN_VERSION != 1
+#error "p2c_screen.h is from another version of plant2c than model.c"
+#endif
+
+/* What can be believed of each output's sensor. */
+static const P2C_ROM p2c_gate_t model_gates[1] = {
+    {
+        .familiar_low = -430243854, .familiar_high = 714469386,
+        .possible_low = -1184713942, .possible_high = 1468939474,
+        .familiar_jump = 2081296796u, .jump = 286178310u, .least_motion = 4471536u,
+    },
+};
+
+P2C_INLINE bool model_believes(model_state_t *s, size_t channel, model_signal_t measured, model_signal_t predicted)
+{
+    /* A model believes every familiar value. That is the usual case, so it is kept short. */
+    if (p2c_is_familiar(&model_gates[channel], measured) && (s->y_suspect[channel] == P2C_NO_READING)) {
+        s->y_believed[channel] = measured;
+        return true;
+    }
+    return p2c_screen(&model_gates[channel], measured, predicted, &s->y_believed[channel], &s->y_suspect[channel]);
+}
 
 /* One sample. y_measured is NULL in free run. */
 static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
@@ -20,8 +47,15 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
 {
     model_status_t status = 0u;
 
-    /* u[k], held within -1.889545 to 1.889447 */
-    int32_t u_k = u[0];
+    /* A missing input keeps the last one. */
+    if (u[0] != MODEL_MISSING) {
+        s->u_held[0] = u[0];
+    } else {
+        status |= MODEL_SIGNAL_MISSING;
+    }
+
+    /* u[k], clamped between -1.889545 and 1.889447 */
+    int32_t u_k = s->u_held[0];
     if ((u_k < -1115909423) || (u_k > 1115804226)) {
         status |= MODEL_INPUT_OUTSIDE_TRAINING;
         if ((u_k < -2028883187) || (u_k > 2028777991)) {
@@ -65,7 +99,7 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
     b7 = p2c_add_high(b7, b8, u_k3);               /*      ) u[k-3] */
     y_sum = p2c_add_high(y_sum, b7, y_k4);         /*   ) y[k-4] */
 
-    /* y[k], held within -1.673653 to 2.203064 */
+    /* y[k], clamped between -1.673653 and 2.203064 */
     int32_t y_k = y_sum;
     if ((y_k < -107560964) || (y_k > 178617347)) {
         status |= MODEL_OUTPUT_OUTSIDE_TRAINING;
@@ -80,16 +114,20 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
     /* Advance on the measurement if there is one, and otherwise on the prediction. */
     int32_t y_fed = y_k_scaled;
     if (y_measured != NULL) {
-        /* y[k], held within -1.673653 to 2.203064 */
-        int32_t y_seen = y_measured[0];
-        if ((y_seen < -430243854) || (y_seen > 714469386)) {
-            status |= MODEL_OUTPUT_OUTSIDE_TRAINING;
-            if ((y_seen < -898535632) || (y_seen > 1182761164)) {
-                status |= MODEL_MEASUREMENT_CLAMPED;
-                y_seen = (y_seen < -898535632) ? -898535632 : 1182761164;
+        if (model_believes(s, 0u, y_measured[0], y_k_scaled)) {
+            /* y[k], clamped between -1.673653 and 2.203064 */
+            int32_t y_seen = y_measured[0];
+            if ((y_seen < -430243854) || (y_seen > 714469386)) {
+                status |= MODEL_OUTPUT_OUTSIDE_TRAINING;
+                if ((y_seen < -898535632) || (y_seen > 1182761164)) {
+                    status |= MODEL_MEASUREMENT_CLAMPED;
+                    y_seen = (y_seen < -898535632) ? -898535632 : 1182761164;
+                }
             }
+            y_fed = y_seen;
+        } else {
+            status |= MODEL_SIGNAL_MISSING;
         }
-        y_fed = y_seen;
     }
 
     s->u_past[3] = s->u_past[2];
@@ -118,14 +156,27 @@ model_status_t model_observe(model_state_t *s, const model_signal_t *u,
 
 void model_init_at(model_state_t *s, const model_signal_t *u, const model_signal_t *y)
 {
-    /* u[k], held within -1.889545 to 1.889447 */
-    int32_t u_k = u[0];
+    static const P2C_ROM model_signal_t mean_inputs[1] = {27458730};
+    static const P2C_ROM model_signal_t mean_outputs[1] = {75141755};
+    model_signal_t resting_outputs[1];
+    for (size_t i = 0u; i < 1u; i++) {
+        s->u_held[i] = (u[i] != MODEL_MISSING) ? u[i] : mean_inputs[i];
+    }
+    for (size_t i = 0u; i < 1u; i++) {
+        const bool is_possible = p2c_is_possible(&model_gates[i], y[i]);
+        resting_outputs[i] = is_possible ? y[i] : mean_outputs[i];
+        s->y_believed[i] = is_possible ? y[i] : P2C_NO_READING;
+        s->y_suspect[i] = P2C_NO_READING;
+    }
+
+    /* u[k], clamped between -1.889545 and 1.889447 */
+    int32_t u_k = s->u_held[0];
     if ((u_k < -2028883187) || (u_k > 2028777991)) {
         u_k = (u_k < -2028883187) ? -2028883187 : 2028777991;
     }
 
-    /* y[k], held within -1.673653 to 2.203064 */
-    int32_t y_seen = y[0];
+    /* y[k], clamped between -1.673653 and 2.203064 */
+    int32_t y_seen = resting_outputs[0];
     if ((y_seen < -898535632) || (y_seen > 1182761164)) {
         y_seen = (y_seen < -898535632) ? -898535632 : 1182761164;
     }
@@ -140,7 +191,36 @@ void model_init_at(model_state_t *s, const model_signal_t *u, const model_signal
 
 void model_init(model_state_t *s)
 {
-    static const model_signal_t u_mean[1] = {27458730};
-    static const model_signal_t y_mean[1] = {75141755};
-    model_init_at(s, u_mean, y_mean);
+    model_signal_t missing[1];
+    for (size_t i = 0u; i < 1u; i++) {
+        missing[i] = MODEL_MISSING;
+    }
+    model_init_at(s, missing, missing);
+}
+
+/* `word` is right for the values from `lowest` to `highest`. Any other value saturates. */
+P2C_INLINE model_signal_t model_saturated(int32_t value, int32_t lowest, int32_t highest, int64_t word)
+{
+    const int64_t top = INT32_MAX;
+    return (model_signal_t)((value < lowest) ? -top : ((value > highest) ? top : word));
+}
+
+model_signal_t model_encode_u_int(unsigned channel, int32_t value)
+{
+    model_signal_t word = MODEL_MISSING;
+    if (channel == 0u) {
+        const int64_t steps = ((int64_t)value - (-1)) * 1073741824;
+        word = model_saturated(value, (-1), 1, -1073741824 + steps);
+    }
+    return word;
+}
+
+model_signal_t model_encode_y_int(unsigned channel, int32_t value)
+{
+    model_signal_t word = MODEL_MISSING;
+    if (channel == 0u) {
+        const int64_t steps = ((int64_t)value - (-3)) * 536870912;
+        word = model_saturated(value, (-3), 3, -1610612736 + steps);
+    }
+    return word;
 }

@@ -23,6 +23,10 @@ extern "C" {
  * Words are held within MIN to MAX. model_units.h converts to and from values. */
 typedef int32_t model_signal_t;
 
+/* Give this word for a signal that you do not have. A missing input keeps the last one. For a measurement that is
+ * missing, or that jumps as only a failed sensor does, that output runs free. */
+#define MODEL_MISSING INT32_MIN
+
 /* u[0]: "u", from -1.889545 to 1.889447 */
 #define MODEL_U0_OFFSET 0.0
 #define MODEL_U0_SCALE 9.313225746154785e-10
@@ -39,23 +43,28 @@ typedef int32_t model_signal_t;
 
 /* Flags that describe one call; 0 when all is well. */
 typedef uint16_t model_status_t;
-#define MODEL_INPUT_OUTSIDE_TRAINING  0x01u /* an input is outside the training data */
-#define MODEL_OUTPUT_OUTSIDE_TRAINING 0x02u /* likewise an output, predicted or measured */
-#define MODEL_INPUT_CLAMPED           0x04u /* an input was beyond its range, and the limit was used */
-#define MODEL_OUTPUT_SATURATED        0x08u /* an output stopped at the end of its range */
-#define MODEL_MEASUREMENT_CLAMPED     0x10u /* a measurement was beyond its range, and the limit was used */
-#define MODEL_STATE_SATURATED         0x20u /* an inner state or value stopped at the end of its range */
+#define MODEL_INPUT_OUTSIDE_TRAINING  0x0001u /* an input is outside the training data */
+#define MODEL_OUTPUT_OUTSIDE_TRAINING 0x0002u /* likewise an output, predicted or measured */
+#define MODEL_INPUT_CLAMPED           0x0004u /* an input was beyond its range, and the limit was used */
+#define MODEL_OUTPUT_SATURATED        0x0008u /* an output stopped at the end of its range */
+#define MODEL_MEASUREMENT_CLAMPED     0x0010u /* a measurement was beyond its range, and the limit was used */
+#define MODEL_STATE_SATURATED         0x0020u /* an inner state or value stopped at the end of its range */
+#define MODEL_SIGNAL_MISSING          0x0800u /* a signal was missing or unbelievable, and was not used */
 
 /* Private to the functions below. It holds no pointers, so it may be copied. */
 typedef struct {
     int32_t u_past[4]; /* newest first */
     int32_t y_past[4]; /* newest first */
+    model_signal_t u_held[1]; /* the last that was not missing */
+    model_signal_t y_believed[1]; /* the last measurement that was used */
+    model_signal_t y_suspect[1]; /* where a rejected sensor stands */
 } model_state_t;
 
 /* Fill the history with the training means. */
 void model_init(model_state_t *s);
 
-/* Fill the history as if the plant had rested at these inputs and outputs. */
+/* Fill the history as if the plant had rested at these inputs and outputs.
+ * The training mean stands in for a missing one, and for an output far beyond its range. */
 void model_init_at(model_state_t *s, const model_signal_t *u, const model_signal_t *y);
 
 /* Free run: take u(k), give y(k), and advance on that prediction. */
@@ -64,6 +73,11 @@ model_status_t model_step(model_state_t *s, const model_signal_t *u, model_signa
 /* Give the same y(k), predicted without y_measured, and then advance on y_measured. */
 model_status_t model_observe(model_state_t *s, const model_signal_t *u,
                              const model_signal_t *y_measured, model_signal_t *y);
+
+/* The word for a signal in whole units, such as ADC counts. They round to nearest and saturate, for any value and
+ * with no floating point. A channel that does not exist gives MODEL_MISSING. */
+model_signal_t model_encode_u_int(unsigned channel, int32_t value);
+model_signal_t model_encode_y_int(unsigned channel, int32_t value);
 
 #ifdef __cplusplus
 }
