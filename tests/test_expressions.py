@@ -95,7 +95,7 @@ def test_each_function_agrees_with_its_row(name):
             bends = np.abs(np.diff(function(grid), 2)) / 0.01**2
             assert bends.max() <= function.curvature(grid[0], grid[-1]) + 1e-9
         if function.period:
-            assert function(x + function.period) == pytest.approx(function(x))
+            assert function(x + function.period) == pytest.approx(function(x) + function.drift)
         if function.doubling and x > 0:
             gain, offset = function.doubling
             assert function(2 * x) == pytest.approx(gain * function(x) + offset)
@@ -134,6 +134,14 @@ def test_parameters_have_bounds_and_fold_when_frozen():
     assert Simulator(graph).step(state, [0])[1].tolist() == [4 - 0.5 * 2]
 
 
+def test_a_first_value_that_is_computed_stays_within_the_limits():
+    step = Step([SIGNAL], [SIGNAL])
+    level = step.state("level", Span(0, 5), first=2 * step.input(0))
+    step.output(0, level.advance(level.value))
+    simulator = Simulator(step.finish(0))
+    assert [simulator.rest([u], [0])[0] for u in (-1, 1, 9)] == [0, 2, 5]
+
+
 def test_a_start_outside_its_limits_is_refused():
     step = Step([], [SIGNAL])
     with pytest.raises(ValueError, match="level starts outside"):
@@ -150,7 +158,9 @@ def test_a_blend_is_the_gaussian_mean_and_far_away_the_nearest_rule(x):
 
     weights = np.exp(-np.square([x / 0.5, (x - 1) / 2]))
     expected = weights @ [3, 5] / weights.sum() if weights.any() else 5
-    assert computed(graph_of(formula, 1), [x])[0] == pytest.approx(expected)
+    graph = graph_of(formula, 1)
+    for each in (graph, expanded(graph)):
+        assert computed(each, [x])[0] == pytest.approx(expected)
 
 
 @settings(max_examples=15)

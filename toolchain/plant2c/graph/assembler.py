@@ -20,9 +20,8 @@ Register = int
 
 # All these are as in the C.
 ZERO, ONE, FREE_RUNNING, FIRST_STATE = range(4)
-_END, _SCALE, _MULTIPLY, _DIVIDE, _SELECT, _DOT, _PRODUCT, _DENSE, _APPLY, _TABLE, _CLAMP, _FEEDBACK = range(
-    12
-)
+_END, _SCALE, _MULTIPLY, _DIVIDE, _SELECT, _DOT, _PRODUCT, _DENSE = range(8)
+_APPLY, _TABLE, _BLEND, _CLAMP, _FEEDBACK = range(8, 13)
 BLOCK = 8
 _TILE_ROWS = 4
 _TILE_COLUMNS = 2
@@ -48,7 +47,7 @@ def aligned_zeros(count: int, kind: type = np.float64) -> NDArray[Any]:
 
 
 class Assembler:
-    """The graph must have no Blend and no Network."""
+    """The graph must have no Network."""
 
     def __init__(self, graph: Graph, lanes: int = 1) -> None:
         self._graph = graph
@@ -164,8 +163,10 @@ class Assembler:
             case ops.MatrixProduct():
                 self._elements[node] = self._product(op)
                 return ZERO
-            case ops.Blend() | ops.Network():
-                raise AssertionError("a composite is run as its expansion")
+            case ops.Blend():
+                return self._blend(op)
+            case ops.Network():
+                raise AssertionError("a network is run as its expansion")
             case _:
                 assert_never(op)
 
@@ -216,6 +217,12 @@ class Assembler:
             knots_per_unit = self._constant((knots - 1) / axis.width)
             axes += [self.register[operand], self._constant(axis.low), knots_per_unit, knots]
         return self._emit(_TABLE, self._cells[key], len(op.axes), *axes)
+
+    def _blend(self, op: ops.Blend) -> Register:
+        centres = self.store(list(chain(*op.centres)))
+        inverses = self.store([1 / width for width in chain(*op.widths)])
+        operands = map(self.register.__getitem__, op.premises + op.values)
+        return self._emit(_BLEND, len(op.premises), len(op.values), centres, inverses, *operands)
 
     def _product(self, op: ops.MatrixProduct) -> list[Register]:
         if self._lanes == 1 and self._is_stored(op.rows):

@@ -21,7 +21,7 @@ class Bytecode:
         rows: list[Row] = []
         if with_sensitivities:
             graph, rows = sensitivities(graph)
-        elif any(isinstance(op, ops.Blend | ops.Network) for op in graph.nodes):
+        elif any(isinstance(op, ops.Network) for op in graph.nodes):
             graph = Rewrite(graph, differentiable).graph()
         self._graph = graph
         self._assembler = assembler = Assembler(graph)

@@ -36,13 +36,14 @@ def as_polynomial(op: ops.Dot) -> ops.Polynomial:
 
 
 def _blend(build: GraphBuilder, op: ops.Blend) -> Value:
-    distances = []
-    for centres, widths in zip(op.centres, op.widths, strict=True):
-        offsets = tuple(
+    offsets = [
+        tuple(
             folded(build, ops.Polynomial((premise,), (centre,), ((0,),), (1 / width,)))
             for premise, centre, width in zip(op.premises, centres, widths, strict=True)
         )
-        distances.append(Value(build, [folded(build, ops.Dot(offsets, offsets))]))
+        for centres, widths in zip(op.centres, op.widths, strict=True)
+    ]
+    distances = [Value(build, [folded(build, ops.Dot(row, row))]) for row in offsets]
     nearest = reduce(Value.minimum, distances)
     # The two bounds hold anyway. Interval analysis cannot see that, and integer words are sized by it.
     strengths = (nearest - Value.of(build, distances)).minimum(0).apply("exp")

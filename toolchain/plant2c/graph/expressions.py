@@ -235,16 +235,20 @@ class State:
         lines = [(self.name, place) for place in range(len(self.limits))]
         return Value(self.step, [self.step.past(line, lag) for line in lines], self.first.shape)
 
-    def advance(self, value: Operand) -> Value:
-        """Give its value for the next step. Returns that, clamped."""
+    def advance(self, value: Operand, first: "Operand | None" = None) -> Value:
+        """Give its value for the next step. Returns that, clamped.
+
+        `first` replaces the state's own, for one that depends on the measured outputs. It is not clipped.
+        """
         step = self.step
+        at_rest = self.first if first is None else Value.of(step, first)
         given = Value.of(step, value)
         if given.shape != self.first.shape:
             raise ValueError(f"{self.name} has the shape {self.first.shape}, and not {given.shape}")
         clamped = []
         for place, name in enumerate(_element_names(self.name, given.shape)):
             clamped.append(step.add(ops.Clamp(name, given.nodes[place], self.limits[place])))
-            step.feed((self.name, place), clamped[-1], rest=self.first.nodes[place])
+            step.feed((self.name, place), clamped[-1], rest=at_rest.nodes[place])
         return Value(step, clamped, given.shape)
 
 
@@ -252,7 +256,7 @@ class Step(GraphBuilder):
     """Builds a graph from expressions."""
 
     def value(self, op: ops.Op) -> Value:
-        """Of an operation that has no sign of its own, such as a Table."""
+        """Of an operation that has no sign of its own, such as a Blend."""
         return Value(self, [self.add(op)])
 
     def stack(self, operand: Operand) -> Value:
@@ -276,6 +280,18 @@ class Step(GraphBuilder):
         line = ("y", channel)
         return Value(self, [self.past(line, lag) if lag else self.source(line)])
 
+    def table(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        axes: Sequence[Span],
+        cells: Floats,
+        trainable: bool = False,
+    ) -> Value:
+        return self.value(
+            ops.Table(name, tuple(each.node for each in operands), tuple(axes), cells, trainable)
+        )
+
     def parameter(
         self,
         name: str,
@@ -296,14 +312,15 @@ class Step(GraphBuilder):
         return Value(self, nodes, numbers.shape)
 
     def state(self, name: str, limits: Span | Sequence[Span], first: Operand = 0.0) -> State:
-        """`first` gives the shape. It may depend on parameters and on this sample's signals."""
+        """`first` gives the shape. It may depend on parameters and inputs, and is clipped to the limits."""
         start = Value.of(self, first)
         spans = (limits,) * len(start.nodes) if isinstance(limits, Span) else tuple(limits)
         for node, span in zip(start.nodes, spans, strict=True):
             known = ops.constant_of(self.nodes[node])
             if known is not None and not span.low <= known <= span.high:
                 raise ValueError(f"{name} starts outside its limits, {span}")
-        return State(self, name, spans, start)
+        lows, highs = np.transpose([(span.low, span.high) for span in spans]).reshape(2, *start.shape)
+        return State(self, name, spans, start.clip(lows, highs))
 
     def finish(self, memory: int, extras: Sequence[Node] = ()) -> ops.Graph:
         return super().finish(memory, extras).pruned()

@@ -16,8 +16,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { END, SCALE, MULTIPLY, DIVIDE, SELECT, DOT, PRODUCT, DENSE, APPLY, TABLE, CLAMP, FEEDBACK };
-enum { MAX_AXES = 10, BLOCK = 8, TILE_ROWS = 4, TILE_COLUMNS = 2 };
+enum { END, SCALE, MULTIPLY, DIVIDE, SELECT, DOT, PRODUCT, DENSE, APPLY, TABLE, BLEND, CLAMP, FEEDBACK };
+enum { MAX_AXES = 10, MAX_RULES = 64, BLOCK = 8, TILE_ROWS = 4, TILE_COLUMNS = 2 };
 
 typedef REAL word_t __attribute__((ext_vector_type(LANES), aligned(sizeof(REAL))));
 typedef REAL block_t __attribute__((ext_vector_type(BLOCK), aligned(sizeof(REAL))));
@@ -68,6 +68,12 @@ typedef struct {
 typedef struct {
     int32_t operand, low, knots_per_unit, knot_count;
 } axis_t;
+
+/* Followed by the premises' registers, and the values'. The centres and the inverses of the widths are
+ * stored by rule and premise. A search for rules runs this twice as fast as the blend's expansion. */
+typedef struct {
+    int32_t target, premise_count, rule_count, first_centre, first_inverse;
+} blend_t;
 
 typedef struct {
     int32_t target, operand, low, high;
@@ -220,6 +226,38 @@ static inline const int32_t *table(word_t *r, const table_t *op)
     return (const int32_t *)(axes + op->axis_count);
 }
 
+static const int32_t *blend(word_t *r, const blend_t *op)
+{
+    const int32_t *premises = (const int32_t *)(op + 1);
+    const int32_t *values = premises + op->premise_count;
+    const word_t *centre = r + op->first_centre;
+    const word_t *inverse = r + op->first_inverse;
+    word_t distances[MAX_RULES];
+    word_t nearest = INFINITY;
+    word_t total = 0;
+    word_t sum = 0;
+
+    for (int32_t i = 0; i < op->rule_count; i++) {
+        word_t distance = 0;
+        for (int32_t j = 0; j < op->premise_count; j++) {
+            const word_t offset = (r[premises[j]] - *centre++) * *inverse++;
+            distance += offset * offset;
+        }
+        distances[i] = distance;
+        nearest = distance < nearest ? distance : nearest;
+    }
+    for (int32_t i = 0; i < op->rule_count; i++) {
+        word_t strength = nearest - distances[i];
+        for (int lane = 0; lane < LANES; lane++) {
+            strength[lane] = (REAL)exp(strength[lane]);
+        }
+        total += strength;
+        sum += strength * r[values[i]];
+    }
+    r[op->target] = sum / total;
+    return values + op->rule_count;
+}
+
 static inline unsigned clamp(word_t *r, const clamp_t *op, options_t options)
 {
     unsigned status = 0;
@@ -308,6 +346,11 @@ static WIDE unsigned execute(const int32_t *restrict code, word_t *restrict r, o
         case TABLE:
             while (count-- > 0) {
                 code = table(r, (const table_t *)code);
+            }
+            break;
+        case BLEND:
+            while (count-- > 0) {
+                code = blend(r, (const blend_t *)code);
             }
             break;
         default:

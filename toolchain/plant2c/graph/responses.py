@@ -7,7 +7,12 @@ from plant2c.data.schedule import Action, Schedule
 from plant2c.graph.ops import LIMITED
 from plant2c.graph.simulate import Simulator
 
-_HOLDS = (1 << 10, 1 << 12, 1 << 14, 1 << 16)
+_DURATIONS = (
+    1 << 10,
+    1 << 12,
+    1 << 14,
+    1 << 16,
+)  # in samples; most models settle in the first, which is cheap
 
 
 def held(u: Floats, y: Floats, lengths: Integers) -> tuple[Record, Schedule]:
@@ -25,8 +30,9 @@ def settle(simulator: Simulator, u: Floats, y: Floats, stillness: Floats) -> Flo
 
     None if they do not, or saturate.
     """
-    for hold in _HOLDS:
-        prediction = simulator.run(*held(u[None], y[None], np.array([hold + 2 * simulator.graph.memory])))
+    for duration in _DURATIONS:
+        length = duration + 2 * simulator.graph.memory
+        prediction = simulator.run(*held(u[None], y[None], np.array([length])))
         if (prediction.status & LIMITED).any():
             break
         if (np.ptp(prediction.y[len(prediction.y) // 2 :], axis=0) < stillness).all():
