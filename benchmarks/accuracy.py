@@ -53,7 +53,12 @@ def ours(data):
         with tempfile.TemporaryDirectory() as folder:
             model = plant2c.Narx(**case.settings)
             result = plant2c.build(
-                model, case.record(data, "train"), folder, test=case.record(data, "test"), init=case.init
+                model,
+                case.record(data, "train"),
+                folder,
+                test=case.record(data, "test"),
+                init=case.init,
+                accept_poor_fit=True,
             )
         score = result.scores[0]
         cost = result.manifest.cost

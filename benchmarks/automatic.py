@@ -25,7 +25,7 @@ def _scored(record, tests, init, seed):
     """The C's errors and the baseline's on each test record, and the export."""
     model = plant2c.Auto(seed=seed).fit_record(record)
     with tempfile.TemporaryDirectory() as folder:
-        result = plant2c.export(model, folder)
+        result = plant2c.export(model, folder, accept_poor_fit=True)
         sources = {
             file: (result.folder / file).read_text()
             for file in result.manifest.files

@@ -65,7 +65,7 @@ def gas_furnace(data):
 def _built(model, train, test, init=None):
     """The C's free-run error, the baseline's, and the bytes of table."""
     with tempfile.TemporaryDirectory() as folder:
-        result = plant2c.build(model, train, folder, test=test, init=init)
+        result = plant2c.build(model, train, folder, test=test, init=init, accept_poor_fit=True)
     score = result.scores[0]
     table = sum(len(op.cells) * op.cell_bits // 8 for op in result.program.nodes if hasattr(op, "cells"))
     return score.integer_rmse[0], score.evaluation.baseline_rmse[0], table

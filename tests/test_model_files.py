@@ -32,7 +32,7 @@ def test_folders_saved_in_each_format_version_still_work(tmp_path, saved):
         again = plant2c.mpc(model, folder, u_min=-0.5, u_max=0.5, target="host")
     else:
         again = plant2c.export(model, folder, learn=learns, target="host")
-    assert [note for note in again.notes if "range" in note] == []
+    assert [note for note in again.notes if "The range of" in note] == []
 
 
 def test_a_model_reads_back_whole(n_model, tmp_path):

@@ -33,7 +33,9 @@ FREE_RUN, OBSERVED, RANDOM_WALKS, EXTREME_WORDS = range(4)
 
 _REFERENCE_OPERATIONS = 1_000_000  # for each set of vectors: under a second in the interpreter
 _LEAST_OPERATIONS = 500_000  # so that a large part still gets enough rows to reach its limits
-_FEWEST_ROWS, _ENOUGH_ROWS, _MOST_ROWS = 20, 500, 8000
+_FEWEST_ROWS = 20  # however large the part
+_ENOUGH_ROWS = 500  # beyond these, the least operations buy no more
+_MOST_ROWS = 8000  # about as many as the excerpt has
 _PROFILED_OPERATIONS = 20_000  # counting instructions is far slower than running them
 _MOST_PROFILED_ROWS = 200
 _SELFTEST_WORDS = 384  # in each set of vectors, so that the self-test fits a small chip
