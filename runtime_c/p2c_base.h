@@ -7,7 +7,8 @@
 
 #define P2C_BASE_VERSION 1
 
-#if defined(__GNUC__) && !defined(P2C_PORTABLE)
+/* Arm Compiler 5 can define __GNUC__, but does not have GNU's inline assembly. */
+#if defined(__GNUC__) && !defined(__CC_ARM) && !defined(P2C_PORTABLE)
 #define P2C_GNU 1
 #define P2C_INLINE static inline __attribute__((always_inline)) /* even at -Os, most are smaller than a call */
 #define P2C_SHARED static __attribute__((noinline, unused))     /* a loop that is there to save flash */

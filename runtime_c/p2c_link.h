@@ -20,17 +20,17 @@
 #define P2C_LINK_CRC 4u
 
 typedef struct {
-    void (*write_byte)(uint8_t byte);
+    void (*write_byte)(uint_least8_t byte);
     uint32_t (*cycles)(void); /* NULL if there is no counter */
     uint32_t session;
     uint16_t sequence; /* of the last request that was played */
     size_t received;   /* bytes so far; beyond the capacity for a frame that is too long */
     size_t answered;
-    uint8_t run; /* the length of the COBS block */
-    uint8_t left; /* how much of it is to come */
+    uint_least8_t run; /* the length of the COBS block */
+    uint_least8_t left; /* how much of it is to come */
 } p2c_link_t;
 
-static inline void p2c_link_keep(p2c_link_t *link, uint8_t *request, size_t capacity, uint8_t byte)
+static inline void p2c_link_keep(p2c_link_t *link, uint_least8_t *request, size_t capacity, uint_least8_t byte)
 {
     if (link->received < capacity) {
         request[link->received] = byte;
@@ -40,8 +40,8 @@ static inline void p2c_link_keep(p2c_link_t *link, uint8_t *request, size_t capa
     }
 }
 
-/* Decode one byte. At the end of a sound frame it returns the length up to the CRC, and otherwise 0. */
-static inline size_t p2c_link_take(p2c_link_t *link, uint8_t *request, size_t capacity, uint8_t byte)
+/* Decode one byte. At the end of a valid frame it returns the length up to the CRC, and otherwise 0. */
+static inline size_t p2c_link_take(p2c_link_t *link, uint_least8_t *request, size_t capacity, uint_least8_t byte)
 {
     size_t length = 0u;
     if (byte == 0u) {
@@ -60,15 +60,15 @@ static inline size_t p2c_link_take(p2c_link_t *link, uint8_t *request, size_t ca
             p2c_link_keep(link, request, capacity, 0u);
         }
         link->run = byte;
-        link->left = (uint8_t)(byte - 1u);
+        link->left = (uint_least8_t)(byte - 1u);
     }
     return length;
 }
 
 /* `answer` has its body, and room for the CRC after `length`. The rest of its head is the request's. */
-static inline void p2c_link_send(const p2c_link_t *link, const uint8_t *request, uint8_t kind, uint8_t *answer, size_t length)
+static inline void p2c_link_send(const p2c_link_t *link, const uint_least8_t *request, uint_least8_t kind, uint_least8_t *answer, size_t length)
 {
-    answer[0] = (uint8_t)(kind | P2C_LINK_ANSWER);
+    answer[0] = (uint_least8_t)(kind | P2C_LINK_ANSWER);
     for (size_t i = 1u; i < P2C_LINK_HEAD; i++) {
         answer[i] = request[i];
     }
@@ -82,7 +82,7 @@ static inline void p2c_link_send(const p2c_link_t *link, const uint8_t *request,
         while (((first + count) < end) && (count < 254u) && (answer[first + count] != 0u)) {
             count++;
         }
-        link->write_byte((uint8_t)(count + 1u));
+        link->write_byte((uint_least8_t)(count + 1u));
         for (size_t i = 0u; i < count; i++) {
             link->write_byte(answer[first + i]);
         }

@@ -10,7 +10,7 @@
 
 #include "p2c_fixed.h"
 
-#define P2C_NETWORK_VERSION 1
+#define P2C_NETWORK_VERSION 2
 
 #if P2C_NETWORK_BITS == 16
 typedef int16_t p2c_word_t;
@@ -54,7 +54,7 @@ typedef struct {
 
 P2C_INLINE p2c_word_t p2c_rectify(p2c_total_t sum, unsigned shift)
 {
-#if P2C_DUAL_MULTIPLY
+#if P2C_DUAL_MULTIPLY && ((__GNUC__ >= 10) || defined(__clang__))
     return (p2c_word_t)__builtin_arm_usat(sum >> shift, 15); /* only the lower limit is ever met */
 #else
     return (p2c_word_t)((sum < 0) ? 0 : (sum >> shift));
@@ -82,52 +82,52 @@ P2C_INLINE p2c_total_t p2c_dot(p2c_total_t bias, const P2C_ROM p2c_word_t *weigh
     return sum;
 }
 
-P2C_INLINE void p2c_dense(const P2C_ROM p2c_word_t *weights, const P2C_ROM p2c_total_t *biases, p2c_shape_t shape,
+P2C_INLINE void p2c_dense(const P2C_ROM p2c_word_t *weights, const P2C_ROM p2c_total_t *biases, const p2c_shape_t *shape,
                           const p2c_word_t *in, int32_t *out)
 {
-    for (size_t f = 0u; f < shape.sums; f++) {
-        out[f] = (int32_t)(p2c_dot(biases[f], &weights[f * shape.taps], in, shape.taps) >> shape.shift);
+    for (size_t f = 0u; f < shape->sums; f++) {
+        out[f] = (int32_t)(p2c_dot(biases[f], &weights[f * shape->taps], in, shape->taps) >> shape->shift);
     }
 }
 
-P2C_INLINE void p2c_convolve(const P2C_ROM p2c_word_t *weights, const P2C_ROM p2c_total_t *biases, p2c_shape_t shape,
+P2C_INLINE void p2c_convolve(const P2C_ROM p2c_word_t *weights, const P2C_ROM p2c_total_t *biases, const p2c_shape_t *shape,
                              const p2c_word_t *in, p2c_word_t *out)
 {
-    for (size_t f = 0u; f < shape.sums; f++) {
-        for (size_t p = 0u; p < shape.positions; p++) {
-            const p2c_total_t sum = p2c_dot(biases[f], &weights[f * shape.taps], &in[p * shape.width], shape.taps);
-            out[(p * shape.sums) + f] = p2c_rectify(sum, shape.shift);
+    for (size_t f = 0u; f < shape->sums; f++) {
+        for (size_t p = 0u; p < shape->positions; p++) {
+            const p2c_total_t sum = p2c_dot(biases[f], &weights[f * shape->taps], &in[p * shape->width], shape->taps);
+            out[(p * shape->sums) + f] = p2c_rectify(sum, shape->shift);
         }
     }
 }
 
 /* One complex filter, at every position. */
-P2C_INLINE void p2c_filter_plainly(const P2C_ROM p2c_word_t *weights, const P2C_ROM p2c_total_t *bias, p2c_shape_t shape,
+P2C_INLINE void p2c_filter_plainly(const P2C_ROM p2c_word_t *weights, const P2C_ROM p2c_total_t *bias, const p2c_shape_t *shape,
                                    const p2c_word_t *in, p2c_word_t *out)
 {
-    for (size_t p = 0u; p < shape.positions; p++) {
-        const p2c_word_t *x = &in[p * shape.width];
+    for (size_t p = 0u; p < shape->positions; p++) {
+        const p2c_word_t *x = &in[p * shape->width];
         p2c_total_t real = bias[0];
         p2c_total_t imaginary = bias[1];
-        for (size_t i = 0u; i < shape.taps; i += 2u) {
+        for (size_t i = 0u; i < shape->taps; i += 2u) {
             real += ((p2c_total_t)weights[i] * x[i]) - ((p2c_total_t)weights[i + 1u] * x[i + 1u]);
             imaginary += ((p2c_total_t)weights[i] * x[i + 1u]) + ((p2c_total_t)weights[i + 1u] * x[i]);
         }
-        out[p * shape.sums] = p2c_rectify(real, shape.shift);
-        out[(p * shape.sums) + 1u] = p2c_rectify(imaginary, shape.shift);
+        out[p * shape->sums] = p2c_rectify(real, shape->shift);
+        out[(p * shape->sums) + 1u] = p2c_rectify(imaginary, shape->shift);
     }
 }
 
 #if P2C_DUAL_MULTIPLY
 
 /* Two dual multiplications make one complex product. Two positions share each load of two weights. */
-P2C_INLINE void p2c_filter(const int16_t *weights, const int32_t *bias, p2c_shape_t shape, const int16_t *in, int16_t *out)
+P2C_INLINE void p2c_filter(const int16_t *weights, const int32_t *bias, const p2c_shape_t *shape, const int16_t *in, int16_t *out)
 {
-    for (size_t p = 0u; p < shape.positions; p += 2u) {
-        const size_t next = (((shape.positions % 2u) == 0u) || ((p + 1u) < shape.positions)) ? (p + 1u) : p;
+    for (size_t p = 0u; p < shape->positions; p += 2u) {
+        const size_t next = (((shape->positions % 2u) == 0u) || ((p + 1u) < shape->positions)) ? (p + 1u) : p;
         const int16_t *w = weights;
-        const int16_t *x0 = &in[p * shape.width];
-        const int16_t *x1 = &in[next * shape.width];
+        const int16_t *x0 = &in[p * shape->width];
+        const int16_t *x1 = &in[next * shape->width];
         int32_t re0 = bias[0];
         int32_t im0 = bias[1];
         int32_t re1 = bias[0];
@@ -137,7 +137,7 @@ P2C_INLINE void p2c_filter(const int16_t *weights, const int32_t *bias, p2c_shap
         uint32_t xa;
         uint32_t xb;
         P2C_BY_DOZENS
-        for (size_t i = 0u; i < (shape.taps / 4u); i++) {
+        for (size_t i = 0u; i < (shape->taps / 4u); i++) {
             __asm__ volatile("ldrd %[wa], %[wb], [%[w]], #8\n\t"
                              "ldrd %[xa], %[xb], [%[x0]], #8\n\t"
                              "smlsd %[re0], %[wa], %[xa], %[re0]\n\tsmladx %[im0], %[wa], %[xa], %[im0]\n\t"
@@ -150,7 +150,7 @@ P2C_INLINE void p2c_filter(const int16_t *weights, const int32_t *bias, p2c_shap
                              :
                              : "memory");
         }
-        if ((shape.taps % 4u) != 0u) {
+        if ((shape->taps % 4u) != 0u) {
             __asm__ volatile("ldr %[wa], [%[w]]\n\tldr %[xa], [%[x0]]\n\tldr %[xb], [%[x1]]\n\t"
                              "smlsd %[re0], %[wa], %[xa], %[re0]\n\tsmladx %[im0], %[wa], %[xa], %[im0]\n\t"
                              "smlsd %[re1], %[wa], %[xb], %[re1]\n\tsmladx %[im1], %[wa], %[xb], %[im1]"
@@ -159,10 +159,10 @@ P2C_INLINE void p2c_filter(const int16_t *weights, const int32_t *bias, p2c_shap
                              : [w] "r"(w), [x0] "r"(x0), [x1] "r"(x1)
                              : "memory");
         }
-        out[p * shape.sums] = p2c_rectify(re0, shape.shift);
-        out[(p * shape.sums) + 1u] = p2c_rectify(im0, shape.shift);
-        out[next * shape.sums] = p2c_rectify(re1, shape.shift);
-        out[(next * shape.sums) + 1u] = p2c_rectify(im1, shape.shift);
+        out[p * shape->sums] = p2c_rectify(re0, shape->shift);
+        out[(p * shape->sums) + 1u] = p2c_rectify(im0, shape->shift);
+        out[next * shape->sums] = p2c_rectify(re1, shape->shift);
+        out[(next * shape->sums) + 1u] = p2c_rectify(im1, shape->shift);
     }
 }
 
@@ -171,25 +171,25 @@ P2C_INLINE void p2c_filter(const int16_t *weights, const int32_t *bias, p2c_shap
 
 /* (c + di)(a + bi) from three products: c(a + b), less (c + d)b, and plus (d - c)a. Those three factors are spread
  * out on the stack once for each filter. The sums may wrap on the way, as unsigned numbers do, and still end exact. */
-P2C_INLINE void p2c_filter(const int16_t *weights, const int32_t *bias, p2c_shape_t shape, const int16_t *in, int16_t *out)
+P2C_INLINE void p2c_filter(const int16_t *weights, const int32_t *bias, const p2c_shape_t *shape, const int16_t *in, int16_t *out)
 {
     int32_t spread[P2C_COMPLEX_TAPS][3];
     P2C_BY_FOURS
-    for (size_t i = 0u; i < (shape.taps / 2u); i++) {
+    for (size_t i = 0u; i < (shape->taps / 2u); i++) {
         const int32_t c = weights[2u * i];
         const int32_t d = weights[(2u * i) + 1u];
         spread[i][0] = d - c;
         spread[i][1] = -(c + d);
         spread[i][2] = c;
     }
-    for (size_t p = 0u; p < shape.positions; p++) {
-        const int16_t *x = &in[p * shape.width];
+    for (size_t p = 0u; p < shape->positions; p++) {
+        const int16_t *x = &in[p * shape->width];
         const int32_t *factors = spread[0];
         uint32_t shared = 0u;
         uint32_t real = (uint32_t)bias[0];
         uint32_t imaginary = (uint32_t)bias[1];
         P2C_BY_DOZENS
-        for (size_t i = 0u; i < (shape.taps / 2u); i++) {
+        for (size_t i = 0u; i < (shape->taps / 2u); i++) {
             __asm__ volatile(".syntax unified\n\t"
                              "ldmia %[x]!, {r2}\n\tldmia %[factors]!, {r4, r5, r6}\n\t"
                              "asrs r3, r2, #16\n\tsxth r2, r2\n\t"
@@ -201,8 +201,8 @@ P2C_INLINE void p2c_filter(const int16_t *weights, const int32_t *bias, p2c_shap
                              :
                              : "r2", "r3", "r4", "r5", "r6", "cc", "memory");
         }
-        out[p * shape.sums] = p2c_rectify((int32_t)(real + shared), shape.shift);
-        out[(p * shape.sums) + 1u] = p2c_rectify((int32_t)(imaginary + shared), shape.shift);
+        out[p * shape->sums] = p2c_rectify((int32_t)(real + shared), shape->shift);
+        out[(p * shape->sums) + 1u] = p2c_rectify((int32_t)(imaginary + shared), shape->shift);
     }
 }
 
@@ -210,11 +210,11 @@ P2C_INLINE void p2c_filter(const int16_t *weights, const int32_t *bias, p2c_shap
 #define p2c_filter p2c_filter_plainly
 #endif
 
-P2C_INLINE void p2c_convolve_complex(const P2C_ROM p2c_word_t *weights, const P2C_ROM p2c_total_t *biases, p2c_shape_t shape,
+P2C_INLINE void p2c_convolve_complex(const P2C_ROM p2c_word_t *weights, const P2C_ROM p2c_total_t *biases, const p2c_shape_t *shape,
                                      const p2c_word_t *in, p2c_word_t *out)
 {
-    for (size_t f = 0u; f < shape.sums; f += 2u) {
-        p2c_filter(&weights[(f / 2u) * shape.taps], &biases[f], shape, in, &out[f]);
+    for (size_t f = 0u; f < shape->sums; f += 2u) {
+        p2c_filter(&weights[(f / 2u) * shape->taps], &biases[f], shape, in, &out[f]);
     }
 }
 

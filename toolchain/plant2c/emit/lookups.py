@@ -24,12 +24,13 @@ def declare_cells(file: FileScope, op: Lookup) -> str:
 
 
 def place_of(position: str, axis: Axis, op: Lookup) -> str:
-    """The call that splits a position into its knot and its fraction."""
-    return f"p2c_place({position}, {axis.fraction_bits}u, {CELL_FORMATS[op.cell_bits].fraction_bits}u)"
+    """The initialiser of a p2c_place_t: a position's knot and its fraction."""
+    split = f"{position}, {axis.fraction_bits}u"
+    return f"{{p2c_knot({split}), p2c_fraction({split}, {CELL_FORMATS[op.cell_bits].fraction_bits}u)}}"
 
 
 def _cell_type(op: Lookup) -> str:
-    return "uint8_t" if op.cell_bits == 8 else f"int{op.cell_bits}_t"
+    return "uint_least8_t" if op.cell_bits == 8 else f"int{op.cell_bits}_t"
 
 
 def _between(op: Lookup) -> str:
@@ -50,13 +51,14 @@ class Lookups:
         strides = [math.prod(axis.knots for axis in op.axes[index + 1 :]) for index in range(len(op.axes))]
         steps = [f"({stride}u * {place}.knot)" for stride, place in zip(strides[:-1], places, strict=False)]
         first_corner = f"&{cells}[{' + '.join([*steps, f'{places[-1]}.knot'])}]"
+        fractions = [f"{place}.fraction" for place in places]
         if len(op.axes) == 1:
-            lines.append(f"const int32_t {name} = p2c_pair{op.cell_bits}({first_corner}, {places[0]});")
+            lines.append(f"const int32_t {name} = p2c_pair{op.cell_bits}({first_corner}, {fractions[0]});")
         else:
             near = self._scope.claim(f"{name}_near")
             lines.append(f"const P2C_ROM {_cell_type(op)} *{near} = {first_corner};")
             interpolate = self._nested if len(op.axes) <= _MOST_NESTED_AXES else self._in_loops
-            lines += interpolate(op, name, near, strides, places)
+            lines += interpolate(op, name, near, strides, fractions)
         return list(map(Statement, lines))
 
     def _place(self, axis: Axis, op: Lookup, lines: list[str]) -> str:
@@ -71,15 +73,15 @@ class Lookups:
         return self._places[key]
 
     def _nested(
-        self, op: Lookup, name: str, near: str, strides: Sequence[int], places: Sequence[str]
+        self, op: Lookup, name: str, near: str, strides: Sequence[int], fractions: Sequence[str]
     ) -> list[str]:
         """For two or three axes."""
         pair = f"p2c_pair{op.cell_bits}"
 
         def square(result: str, corner: str) -> list[str]:
             opening = f"const int32_t {result} = {_between(op)}("
-            second = f"{pair}(&{corner}[{strides[-2]}], {places[-1]}), {places[-2]});"
-            return [f"{opening}{pair}({corner}, {places[-1]}),", " " * len(opening) + second]
+            second = f"{pair}(&{corner}[{strides[-2]}], {fractions[-1]}), {fractions[-2]});"
+            return [f"{opening}{pair}({corner}, {fractions[-1]}),", " " * len(opening) + second]
 
         if len(op.axes) == 2:
             return square(name, near)
@@ -88,11 +90,11 @@ class Lookups:
             f"const P2C_ROM {_cell_type(op)} *{far} = &{near}[p2c_stride({strides[0]}u)];",
             *square(low, near),
             *square(high, far),
-            f"const int32_t {name} = {_between(op)}({low}, {high}, {places[0]});",
+            f"const int32_t {name} = {_between(op)}({low}, {high}, {fractions[0]});",
         ]
 
     def _in_loops(
-        self, op: Lookup, name: str, near: str, strides: Sequence[int], places: Sequence[str]
+        self, op: Lookup, name: str, near: str, strides: Sequence[int], fractions: Sequence[str]
     ) -> list[str]:
         """Halve a list of corners, one axis at a time."""
         offsets = [0]
@@ -111,15 +113,15 @@ class Lookups:
             "};",
             f"int32_t {heights}[{count}];",
             f"for (size_t i = 0u; i < {count}u; i++) {{",
-            f"    {heights}[i] = p2c_pair{op.cell_bits}(&{near}[{pairs}[i]], {places[-1]});",
+            f"    {heights}[i] = p2c_pair{op.cell_bits}(&{near}[{pairs}[i]], {fractions[-1]});",
             "}",
         ]
-        for place in places[-2:0:-1]:
+        for fraction in fractions[-2:0:-1]:
             count //= 2
             lines += [
                 f"for (size_t i = 0u; i < {count}u; i++) {{",
-                f"    {heights}[i] = {between}({heights}[2u * i], {heights}[(2u * i) + 1u], {place});",
+                f"    {heights}[i] = {between}({heights}[2u * i], {heights}[(2u * i) + 1u], {fraction});",
                 "}",
             ]
-        lines.append(f"const int32_t {name} = {between}({heights}[0], {heights}[1], {places[0]});")
+        lines.append(f"const int32_t {name} = {between}({heights}[0], {heights}[1], {fractions[0]});")
         return lines

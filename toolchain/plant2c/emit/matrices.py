@@ -83,7 +83,7 @@ def _activated(scope: FunctionScope, activation: Activation, row: Local, name: s
         "}",
         f"const p2c_place_t {place} = {place_of(position, table.axes[0], table)};",
     ]
-    height = f"p2c_pair{table.cell_bits}(&{cells}[{place}.knot], {place})"
+    height = f"p2c_pair{table.cell_bits}(&{cells}[{place}.knot], {place}.fraction)"
     return Local(f"{height} >> {activation.shift}" if activation.shift else height, 32)
 
 

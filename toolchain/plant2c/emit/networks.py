@@ -17,7 +17,7 @@ def network_statements(scope: FunctionScope, op: Network, name: str) -> list[Sta
     for number, (layer, size) in enumerate(zip(op.layers, sizes, strict=True), start=1):
         stem = _declare_layer(scope.file, layer, op.bits)
         shape = scope.claim(f"shape{number}")
-        arguments = f"{stem}_weights, {stem}_biases, {shape}, {given}"
+        arguments = f"{stem}_weights, {stem}_biases, &{shape}, {given}"
         lines += ["", f"const p2c_shape_t {shape} = {{{_shape_fields(layer, size)}}};"]
         if number == len(op.layers):
             lines += [f"int32_t {name}[{len(layer.biases)}];", f"p2c_dense({arguments}, {name});"]

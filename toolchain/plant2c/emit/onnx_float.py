@@ -125,15 +125,15 @@ def _polynomial(sheet: Sheet, op: ops.Polynomial, values: list[Tensor], graph: o
 
 
 def _table(sheet: Sheet, op: ops.Table, values: list[Tensor]) -> Tensor:
-    corners = sheet.whole([[0]])
+    corners = sheet.indices([[0]])
     fractions = []
     for operand, axis, knots in zip(op.operands, op.axes, op.cells.shape, strict=True):
         position = sheet.op("Mul", sheet.op("Sub", values[operand], axis.low), (knots - 1) / axis.width)
         position = sheet.op("Clip", position, 0, knots - 1)
         knot = sheet.op("Min", sheet.op("Floor", position), knots - 2)
         fractions.append(sheet.op("Sub", position, knot))
-        lower = sheet.op("Add", sheet.op("Mul", corners, sheet.whole(knots)), sheet.cast(knot, np.int64))
-        corners = sheet.joined([lower, sheet.op("Add", lower, sheet.whole(1))])
+        lower = sheet.op("Add", sheet.op("Mul", corners, sheet.indices(knots)), sheet.cast(knot, np.int32))
+        corners = sheet.joined([lower, sheet.op("Add", lower, sheet.indices(1))])
     heights = sheet.op("Gather", op.cells.ravel(), corners)
     for axis_number, fraction in reversed(list(enumerate(fractions))):
         half = 1 << axis_number

@@ -38,6 +38,10 @@ class Sheet:
     def whole(self, values: Any) -> Tensor:
         return self._constant(np.asarray(values, np.int64))
 
+    def indices(self, values: Any) -> Tensor:
+        """For Gather, which ONNX lets take int32. TensorFlow Lite Micro takes nothing else."""
+        return self._constant(np.asarray(values, np.int32))
+
     def _constant(self, values: np.ndarray) -> Tensor:
         key = values.dtype, values.shape, values.tobytes()
         if key not in self._constants:
@@ -57,7 +61,7 @@ class Sheet:
         return self.sliced(tensor, index, index + 1)
 
     def picked(self, tensor: Tensor, places: Any) -> Tensor:
-        return self.op("Gather", tensor, self.whole(places), axis=1)
+        return self.op("Gather", tensor, self.indices(places), axis=1)
 
     def shaped(self, tensor: Tensor, *shape: int) -> Tensor:
         return self.op("Reshape", tensor, self.whole([0, *shape]))

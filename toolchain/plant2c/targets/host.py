@@ -15,7 +15,7 @@ _FIRST_WINDOWS_EXCEPTION = 0x8000_0000  # a process that crashes there has the e
 
 
 class Host:
-    """Calls functions of the form `void f(const void *request, void *reply)` through cffi."""
+    """Calls functions of the form `void f(const void *request, void *reply)` in a shared library."""
 
     def __init__(
         self, compiler: Compiler, sources: Sequence[Path], flags: Sequence[str], scratch: Path
@@ -28,7 +28,8 @@ class Host:
         caller = Path(__file__).with_name("host_call.py")
         command = [
             sys.executable,
-            "-P",
+            "-I",  # it needs nothing but the standard library, and starts ten times as fast without the rest
+            "-S",
             str(caller),
             str(self._library),
             function,

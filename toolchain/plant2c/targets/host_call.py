@@ -1,18 +1,15 @@
-"""The child process of host.py. It imports nothing of plant2c, so that it starts quickly."""
+"""The child process of host.py. It imports next to nothing, so that it starts quickly."""
 
+import ctypes
 import sys
-from pathlib import Path
-
-from cffi import FFI
 
 
 def main(library: str, function: str, reply_size: str, reply_path: str) -> None:
-    ffi = FFI()
-    ffi.cdef(f"void {function}(const void *, void *);")
-    reply = bytearray(int(reply_size))
-    request = bytearray(sys.stdin.buffer.read())
-    getattr(ffi.dlopen(library), function)(ffi.from_buffer(request), ffi.from_buffer(reply))
-    Path(reply_path).write_bytes(reply)
+    request = sys.stdin.buffer.read()
+    reply = ctypes.create_string_buffer(int(reply_size))
+    getattr(ctypes.CDLL(library), function)(request, reply)
+    with open(reply_path, "wb") as file:  # noqa: PTH123, since importing pathlib would double the time
+        file.write(reply.raw)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,76 @@
+"""One export's C for every kind of part and every family, unverified, for compilers and checkers to read.
+
+A row in KINDS puts a new part or family under tests/test_compilers.py and under cppcheck.
+Run as a script, this writes each kind into a folder of its name.
+"""
+
+import sys
+from pathlib import Path
+
+import msgspec
+from plant2c.control.program import Loop
+from plant2c.files import write_files
+from plant2c.floating.lower import lower
+from plant2c.parts.controller import PredictiveController
+from plant2c.parts.float32 import Float32Model
+from plant2c.parts.folder import ExportFolder
+from plant2c.parts.link import link_files
+from plant2c.parts.selftest import selftest_files
+from plant2c.targets.cores import CORES
+
+SAVED = Path(__file__).with_name("saved")
+
+
+def as_saved(export):
+    return export.parts
+
+
+def in_float32(export):
+    return [Float32Model("model", lower(export.fitted.graph()))]
+
+
+def with_a_float_solver(export):
+    model, controller = export.parts
+    loop = controller.program
+    in_floats = Loop(loop.plant, msgspec.structs.replace(loop.controller, is_float=True))
+    return [model, PredictiveController("model", in_floats)]
+
+
+KINDS = {
+    # The kind: the saved export that it starts from, and what makes its parts from that.
+    "polynomial": ("version_1", as_saved),
+    "fuzzy-grid": ("version_1_wm", as_saved),
+    "fuzzy-cascade": ("version_1_dcfs", as_saved),
+    "rules": ("version_1_tsk", as_saved),
+    "network": ("version_1_cvcnn", as_saved),
+    "state-space": ("version_1_state-space", as_saved),
+    "learner": ("version_1_observer", as_saved),
+    "controller": ("version_1_mpc", as_saved),
+    "float-controller": ("version_1_mpc", with_a_float_solver),
+    "float32-cascade": ("version_1_dcfs", in_float32),
+    "float32-rules": ("version_1_tsk", in_float32),
+    "float32-network": ("version_1_cvcnn", in_float32),
+    "float32-state-space": ("version_1_state-space", in_float32),
+}
+WITH_JACOBIANS = {"controller"}
+
+
+def write_kind(kind, folder):
+    """Its src/ and test/. src/headers.c includes the headers that no other source does."""
+    saved, parts_of = KINDS[kind]
+    export = ExportFolder(SAVED / saved).open()
+    parts = parts_of(export)
+    files = link_files(parts, export.manifest.fingerprint)
+    for part in parts:
+        files |= part.sources(CORES["cortex-m0"])
+    if kind in WITH_JACOBIANS:
+        files |= parts[0].jacobian_sources(export.fitted)
+    files |= selftest_files(parts, export.fitted.record(), synthetic=True)
+    files["src/headers.c"] = '#include "model_link.h"\n#include "model_units.h"\n'
+    write_files({folder / file: text.encode() for file, text in files.items()})
+    return folder
+
+
+if __name__ == "__main__":
+    for name in KINDS:
+        write_kind(name, Path(sys.argv[1], name))
