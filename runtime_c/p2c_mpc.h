@@ -20,7 +20,8 @@
 /* The outputs at every P2C_STRIDE-th sample after the dead time, and then at the guards. The last move is held. */
 static uint16_t p2c_rollout(const P2C_ROM p2c_config_t *config, const p2c_controller_t *c, const int32_t *moves, int32_t *ys)
 {
-    p2c_model_t copy = c->model;
+    p2c_model_t copy;
+    copy = c->model; /* SDCC cannot initialise a structure from another */
     size_t move = 0u;
     uint16_t status = 0u;
 #if P2C_GUARDS > 0u

@@ -15,7 +15,8 @@
 static void p2c_predict_measurement(p2c_controller_t *c)
 {
 #if P2C_LEAD /* the coming output does not depend on the coming move */
-    p2c_model_t copy = c->model;
+    p2c_model_t copy;
+    copy = c->model; /* SDCC cannot initialise a structure from another */
     (void)p2c_model_step(&copy, c->fed, c->predicted);
 #else
     (void)c;

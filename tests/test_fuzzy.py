@@ -224,7 +224,9 @@ def test_large_tables_are_interpolated_from_trained_ones(record, trained):
     assert large.validation_rmse_ == pytest.approx(trained.validation_rmse_, rel=0.05)
 
 
-@pytest.mark.parametrize(("tolerance", "cell"), [(0.1, "uint_least8_t"), (2e-3, "int16_t"), (1e-6, "int32_t")])
+@pytest.mark.parametrize(
+    ("tolerance", "cell"), [(0.1, "uint_least8_t"), (2e-3, "int16_t"), (1e-6, "int32_t")]
+)
 def test_cells_are_as_narrow_as_the_tolerance_allows(trained, tmp_path, tolerance, cell):
     plant2c.export(trained, tmp_path, tolerance=tolerance)
     source = (tmp_path / "src/model.c").read_text()

@@ -29,6 +29,7 @@ _KEYWORDS = frozenset(
     static_assert static_cast struct switch template this thread_local throw true try typedef typeid typename
     typeof union unix unsigned using virtual void volatile while xor xor_eq""".split()  # noqa: SIM905
 )
+_WINDOWS_DEVICES = r"aux|con|nul|prn|(com|lpt)[1-9]"  # whatever the extension, as in aux.h
 _WIDEST_ALIGNED = 68
 
 
@@ -40,6 +41,10 @@ def check_name(name: str) -> str:
     if name.lower().startswith("p2c") or name.lower() in _SYSTEM_HEADERS.split():
         raise InputError(
             f"the name {name!r} is taken by a header of the C library or of plant2c: choose another"
+        )
+    if re.fullmatch(_WINDOWS_DEVICES, name.lower()):
+        raise InputError(
+            f"Windows keeps the name {name!r} for a device, so no file can have it: choose another"
         )
     return name
 
