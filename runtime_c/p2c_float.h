@@ -7,11 +7,11 @@
 
 #include "p2c_base.h"
 
-#define P2C_FLOAT_VERSION 1
+#define P2C_FLOAT_VERSION 2
 
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) \
     || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
-#error "Compile this file without -ffast-math and its parts: they change the bits, and drop the checks for NaN."
+#error "Compile this file without -ffast-math and its parts: they change the bits, and drop the checks for NaN. Keil's armclang needs -ffp-mode=full."
 #endif
 #if (FLT_MANT_DIG != 24) || ((FLT_EVAL_METHOD != 0) && (FLT_EVAL_METHOD != 16))
 #error "This file needs float arithmetic that is done in IEEE single precision."

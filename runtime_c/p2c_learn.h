@@ -13,7 +13,7 @@
 #include "p2c_evolve.h"
 #endif
 
-#define P2C_LEARN_VERSION 1
+#define P2C_LEARN_VERSION 2
 
 #define P2C_INPUT_OUTSIDE 0x0001u
 #define P2C_OUTPUT_OUTSIDE 0x0002u

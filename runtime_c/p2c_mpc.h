@@ -9,7 +9,7 @@
 #include "p2c_admm.h"
 #include "p2c_tracker.h"
 
-#define P2C_MPC_VERSION 1
+#define P2C_MPC_VERSION 2
 
 #define P2C_SATURATED 0x0028u /* an output or a state */
 #define P2C_BREACH_PREDICTED 0x0100u

@@ -11,7 +11,7 @@
 #include "p2c_float.h"
 #endif
 
-#define P2C_REAL_VERSION 1
+#define P2C_REAL_VERSION 2
 
 /* Where a product is one instruction, calls and loops around it would cost more than it does. */
 #if P2C_SHORT_MULTIPLY

@@ -110,6 +110,8 @@ def test_the_status_tells_extrapolation_from_clamping(tmp_path):
         ({"u_range": (1, 2, 3)}, InputError, "LOW:HIGH"),
         ({"tolerance": float("nan")}, InputError, "above zero"),
         ({"name": "a-b"}, InputError, "cannot name C code"),
+        ({"name": "Aux"}, InputError, "Windows keeps the name"),
+        ({"name": "com1"}, InputError, "Windows keeps the name"),
         ({"name": "stdint"}, InputError, "is taken"),
         ({"target": "z80"}, InputError, "unknown target"),
     ],

@@ -34,6 +34,24 @@ def test_a_linearisation_worked_by_hand():
     assert (system.dcgain(), max(system.poles().real)) == pytest.approx((6, 0.5))
 
 
+@pytest.mark.parametrize("volts", [1e-4, 1, 1e5])
+def test_a_linearisation_has_the_models_order(volts):
+    def plant(y, u, k):
+        return 1.5 * y[k - 1] - 0.74 * y[k - 2] + 0.12 * y[k - 3] + u[k - 1, 0] + u[k - 3, 0] - u[k - 2, 1]
+
+    u = np.random.default_rng(0).normal(size=(400, 2))
+    model = plant2c.Arx(y_lags=3, u_lags=3, delay=1).fit(u * [volts, 1], simulate(plant, u))
+    system = plant2c.linearise(model)
+    assert np.sort(system.poles().real) == pytest.approx([0.4, 0.5, 0.6], abs=1e-5)
+    assert system.dcgain()[0] == pytest.approx([2 / 0.12 / volts, -1 / 0.12], rel=1e-5)
+
+
+def test_a_model_without_inputs_is_linearised():
+    y = 0.98 ** np.arange(200)
+    model = plant2c.Narx(equation="y[k] = a*y[k-1]").fit(np.empty((200, 0)), y)
+    assert plant2c.linearise(model, y=0.5).poles() == pytest.approx([0.98])
+
+
 @settings(max_examples=60)
 @given(st.integers(0, 2**32))
 def test_the_casadi_function_is_the_graph(seed):

@@ -2,12 +2,15 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 import plant2c
 import pytest
+from plant2c.emit.onnx_float import float_model
+from plant2c.models.families import fitted_of
 from plants import WORKLOAD_N, workload_n
 
 pytestmark = pytest.mark.usefixtures("_quick_exports")
@@ -46,6 +49,17 @@ def test_a_batch_runs_free_and_observes_side_by_side(folder, n_model, file):
         )
     expected = np.hstack([n_model.predict(u), n_model.predict(u, y + 0.1, ahead=1)])
     np.testing.assert_allclose(np.array(outputs)[4:], expected[4:], atol=5e-4)
+
+
+def test_the_float_file_indexes_in_int32_as_microcontroller_importers_need():
+    for saved in ("version_1", "version_1_dcfs", "version_1_cvcnn"):
+        graph = fitted_of(Path(__file__).with_name("saved") / saved / "model.json").graph()
+        inferred = onnx.shape_inference.infer_shapes(float_model(graph, "model", {}), strict_mode=True).graph
+        types = {tensor.name: tensor.data_type for tensor in inferred.initializer}
+        computed = {value.name: value.type.tensor_type.elem_type for value in inferred.value_info}
+        assert onnx.TensorProto.INT64 not in computed.values()
+        gathers = [node for node in inferred.node if node.op_type == "Gather"]
+        assert {(types | computed)[node.input[1]] for node in gathers} == {onnx.TensorProto.INT32}
 
 
 @pytest.mark.parametrize(

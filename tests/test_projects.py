@@ -87,6 +87,7 @@ def test_esp_idf_and_zephyr_are_told_of_files_that_exist(n_folder, tmp_path):
 def test_the_library_manifests_have_their_required_fields(n_folder):
     arduino = dict(line.split("=", 1) for line in (n_folder / "library.properties").read_text().splitlines())
     assert {"name", "version", "author", "maintainer", "sentence", "paragraph", "url"} <= arduino.keys()
+    assert all(arduino.values()) and arduino["url"].startswith("https://")
     assert {"name", "version", "description", "keywords"} <= json.loads(
         (n_folder / "library.json").read_text()
     ).keys()

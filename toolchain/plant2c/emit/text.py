@@ -175,8 +175,15 @@ def _environment() -> jinja2.Environment:
         int32_literal=int32_literal,
         single=single_literal,
         paragraph=paragraph,
+        runtime_version=_runtime_version,
     )
     return environment
+
+
+@cache
+def _runtime_version(header: str) -> str:
+    text = (RUNTIME / f"p2c_{header}.h").read_text(encoding="utf-8")
+    return re.findall(rf"#define P2C_{header.upper()}_VERSION (\d+)", text)[0]
 
 
 def runtime_files(*headers: str) -> dict[str, str]:
