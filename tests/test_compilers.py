@@ -27,7 +27,7 @@ WIDE_BYTES = """
 
 COMPILERS = {
     # Its optimisers are slow, and find no faults. Its double is a float, which it says in warning 93.
-    "sdcc": "sdcc -mmcs51 --model-large --stack-auto --std-c99 -S --disable-warning 93 --no-peep --nogcse "
+    "sdcc": "sdcc -mmcs51 --model-large --std-c99 -S --disable-warning 93 --no-peep --nogcse "
     "--nolospre --noinvariant --noinduction",
     "esp8266": f"xtensa-lx106-elf-gcc -ffreestanding {CHECK}",
     "avr-gcc-5": f"avr-gcc -mmcu=atmega2560 {CHECK}",
