@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 from plant2c.control.program import Loop
+from plant2c.emit.slopes_source import slopes_files
 from plant2c.files import write_files
 from plant2c.floating.lower import lower
 from plant2c.parts.controller import PredictiveController
@@ -18,6 +19,7 @@ from plant2c.parts.link import link_files
 from plant2c.parts.selftest import selftest_files
 from plant2c.targets.cores import CORES
 
+CORE = CORES["cortex-m0"]
 SAVED = Path(__file__).with_name("saved")
 
 
@@ -26,7 +28,7 @@ def as_saved(export):
 
 
 def in_float32(export):
-    return [Float32Model("model", lower(export.fitted.graph()))]
+    return [Float32Model("model", lower(export.fitted.graph(), compensated=True))]
 
 
 def with_a_float_solver(export):
@@ -52,7 +54,7 @@ KINDS = {
     "float32-network": ("version_1_cvcnn", in_float32),
     "float32-state-space": ("version_1_state-space", in_float32),
 }
-WITH_JACOBIANS = {"controller"}
+WITH_JACOBIANS = {"controller", "float32-cascade", "float32-rules", "float32-network"}
 
 
 def write_kind(kind, folder):
@@ -62,9 +64,9 @@ def write_kind(kind, folder):
     parts = parts_of(export)
     files = link_files(parts, export.manifest.fingerprint)
     for part in parts:
-        files |= part.sources(CORES["cortex-m0"])
+        files |= part.sources(CORE)
     if kind in WITH_JACOBIANS:
-        files |= parts[0].jacobian_sources(export.fitted)
+        files |= slopes_files(parts[0].jacobians(export.fitted), parts[0].program, "model", CORE)
     files |= selftest_files(parts, export.fitted.record(), synthetic=True)
     files["src/headers.c"] = '#include "model_link.h"\n#include "model_units.h"\n'
     write_files({folder / file: text.encode() for file, text in files.items()})

@@ -112,7 +112,7 @@ def test_from_a_wheel_and_from_a_git_url_with_no_system_compiler(workplace, tmp_
         run(*git, *arguments, cwd=source)
     run(sys.executable, "-m", "venv", venv)
     run(venv / "bin/pip", "wheel", "--no-deps", "-w", venv, source)
-    installing, command = blocks("README.md", "sh")[0].strip().split(" && ")
+    installing, command = blocks("README.md", "sh")[0].splitlines()
     assert installing == "pip install ."
 
     bare = {"cwd": workplace["cwd"], "env": {"PATH": str(venv / "bin"), "HOME": str(venv)}}

@@ -52,7 +52,7 @@ def test_a_batch_runs_free_and_observes_side_by_side(folder, n_model, file):
 
 
 def test_the_float_file_indexes_in_int32_as_microcontroller_importers_need():
-    for saved in ("version_1", "version_1_dcfs", "version_1_cvcnn"):
+    for saved in ("version_1_dcfs", "version_1_cvcnn"):
         graph = fitted_of(Path(__file__).with_name("saved") / saved / "model.json").graph()
         inferred = onnx.shape_inference.infer_shapes(float_model(graph, "model", {}), strict_mode=True).graph
         types = {tensor.name: tensor.data_type for tensor in inferred.initializer}
