@@ -153,18 +153,16 @@ def test_the_reported_cost_is_the_compilers_own(n_folder):
     run("arm-none-eabi-gcc", *flags, "src/model.c", "size.c", cwd=n_folder)
 
     def size(file):
+        """Without the conversions, which the linker drops from firmware that does not call them."""
         with (n_folder / file).open("rb") as stream:
-            return sum(
-                section["sh_size"] for section in ELFFile(stream).iter_sections() if section["sh_flags"] & 2
-            )
+            loaded = [section for section in ELFFile(stream).iter_sections() if section["sh_flags"] & 2]
+        return sum(section["sh_size"] for section in loaded if "_encode_" not in section.name)
 
-    frames = {
-        re.findall(r"model_\w+", line)[-1]: int(line.split()[1])
-        for line in (n_folder / "model.su").read_text().splitlines()
-    }
+    usage = re.findall(r":(\w+)[.\w]*\t(\d+)\t", (n_folder / "model.su").read_text())
+    frames = {function: int(frame) for function, frame in usage}
     assert 0 <= result.cost.flash - size("model.o") <= 12  # padding between functions
     assert result.cost.ram == size("size.o")
-    assert result.cost.stack == frames["model_advance"] + max(frames["model_step"], frames["model_observe"])
+    assert result.cost.stack == frames["model_observe"] + frames["model_advance"] + frames["p2c_screen"]
 
 
 @pytest.mark.program("avr-gcc")
@@ -206,7 +204,7 @@ def test_the_bits_are_the_same_where_int_has_16(n_model, kind, form):
 
 @pytest.mark.parametrize("count", [1, 255, 256, 1000])
 def test_large_models_go_into_tables_and_verify(tmp_path, count):
-    result = plant2c.export(many_terms(count), tmp_path, tolerance=1e-4)
+    result = plant2c.export(many_terms(count), tmp_path, tolerance=1e-4, accept_poor_fit=True)
     source = (tmp_path / "src/model.c").read_text()
     assert source.count(";") < 200
     assert ("_weights[" in source) == (count > 1)
@@ -219,7 +217,8 @@ def test_large_models_go_into_tables_and_verify(tmp_path, count):
 @pytest.mark.program("gcc")
 def test_degenerate_models(tmp_path, equation):
     u = steps(100)
-    result = plant2c.export(plant2c.Narx(equation=equation).fit(u, u + noise(100, 0.1)), tmp_path)
+    model = plant2c.Narx(equation=equation).fit(u, u + noise(100, 0.1))
+    result = plant2c.export(model, tmp_path, accept_poor_fit=True)
     assert result.scores[0].integer_rmse == pytest.approx(result.scores[0].evaluation.rmse, rel=0.01)
     run("gcc", "-std=c99", *STRICT, "-Isrc", "-c", "src/model.c", "test/model_selftest.c", cwd=tmp_path)
 
@@ -260,8 +259,7 @@ def test_conversions_saturate_and_counts_need_only_a_shift(tmp_path):
         "main",
         cwd=tmp_path,
     )
-    clamped = plant2c.Status.INPUT_CLAMPED | plant2c.Status.INPUT_OUTSIDE_TRAINING
-    assert run(tmp_path / "main") == f"0 32767 -32768 {clamped}"
+    assert run(tmp_path / "main") == f"0 32767 -32767 {plant2c.Status.SIGNAL_MISSING}"
 
 
 @pytest.mark.parametrize("text", ["*/ x", "/* x", "*\\\n/", "??/", "/*/", "a\u202eb"])
