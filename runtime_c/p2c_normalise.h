@@ -10,49 +10,39 @@
 
 #define P2C_NORMALISE_VERSION 1
 
-/* value = (1 + mantissa / 2^30) * 2^(exponent - 1). Both parts are 0 for a value of 0. */
-typedef struct {
-    int32_t exponent;
-    int32_t mantissa;
-} p2c_normal_t;
-
-/* The value is not negative. */
-P2C_INLINE p2c_normal_t p2c_normalise(int32_t value)
+/* The length in bits of a value that is not negative. */
+P2C_INLINE int32_t p2c_exponent(int32_t value)
 {
-    uint32_t shifted = (uint32_t)value;
-    p2c_normal_t normal = {0, 0};
-    if (shifted != 0u) {
 #if P2C_GNU && defined(__ARM_FEATURE_CLZ) && defined(__thumb2__)
-        const int32_t zeros = __builtin_clz(shifted);
-        shifted <<= (uint32_t)zeros;
+    return (value == 0) ? 0 : (32 - __builtin_clz((uint32_t)value));
 #else
-        int32_t zeros = 0;
-        if ((shifted >> 16) == 0u) {
-            shifted <<= 16;
-            zeros += 16;
-        }
-        if ((shifted >> 24) == 0u) {
-            shifted <<= 8;
-            zeros += 8;
-        }
-        if ((shifted >> 28) == 0u) {
-            shifted <<= 4;
-            zeros += 4;
-        }
-        if ((shifted >> 30) == 0u) {
-            shifted <<= 2;
-            zeros += 2;
-        }
-        if ((shifted >> 31) == 0u) {
-            shifted <<= 1;
-            zeros += 1;
-        }
-#endif
-        const uint32_t following = (shifted << 1) >> 2; /* the bits after the leading 1 */
-        normal.exponent = 32 - zeros;
-        normal.mantissa = (int32_t)following;
+    int32_t rest = value;
+    int32_t length = 0;
+    if ((rest >> 16) != 0) {
+        rest >>= 16;
+        length += 16;
     }
-    return normal;
+    if ((rest >> 8) != 0) {
+        rest >>= 8;
+        length += 8;
+    }
+    if ((rest >> 4) != 0) {
+        rest >>= 4;
+        length += 4;
+    }
+    if ((rest >> 2) != 0) {
+        rest >>= 2;
+        length += 2;
+    }
+    return length + ((rest > 1) ? 2 : rest);
+#endif
+}
+
+/* The 30 bits that follow the value's leading 1, so that value = (1 + mantissa / 2^30) * 2^(exponent - 1). */
+P2C_INLINE int32_t p2c_mantissa(int32_t value, int32_t exponent)
+{
+    const uint32_t following = ((uint32_t)value << (31u - (uint32_t)exponent)) & 0x3FFFFFFFu;
+    return (int32_t)following;
 }
 
 #endif

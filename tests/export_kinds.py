@@ -5,19 +5,26 @@ Run as a script, this writes each kind into a folder of its name.
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from plant2c.control.program import Loop
+from plant2c.data.signals import Span
 from plant2c.emit.slopes_source import slopes_files
 from plant2c.files import write_files
+from plant2c.fixed import arithmetic
 from plant2c.floating.lower import lower
+from plant2c.graph.expressions import Step
 from plant2c.parts.controller import PredictiveController
 from plant2c.parts.float32 import Float32Model
 from plant2c.parts.folder import ExportFolder
+from plant2c.parts.integer import IntegerModel
 from plant2c.parts.link import link_files
 from plant2c.parts.selftest import selftest_files
 from plant2c.targets.cores import CORES
+from random_graphs import lowered
 
 CORE = CORES["cortex-m0"]
 SAVED = Path(__file__).with_name("saved")
@@ -38,6 +45,18 @@ def with_a_float_solver(export):
     return [model, PredictiveController("model", in_floats)]
 
 
+def from_equations(kind, export):
+    """What no family has: a division, a select, functions and a matrix product."""
+    step = Step(export.fitted.inputs, export.fitted.outputs)
+    u = step.stack([step.input(0, lag) for lag in range(4)])
+    level = step.state("level", Span(0, 4), first=1.0)
+    layer = (np.random.default_rng(0).normal(size=(8, 4)) @ u).apply("tanh")
+    ratio = (abs(u[0]) > 0.1).select(level.value / u[0], 0)
+    outflow = 0.1 * level.value.apply("sqrt")
+    step.output(0, level.advance(level.value - outflow + 0.01 * (layer.sum() + ratio)))
+    return [IntegerModel("model", lowered(step.finish(memory=4), kind))]
+
+
 KINDS = {
     # The kind: the saved export that it starts from, and what makes its parts from that.
     "polynomial": ("version_1", as_saved),
@@ -46,6 +65,8 @@ KINDS = {
     "rules": ("version_1_tsk", as_saved),
     "network": ("version_1_cvcnn", as_saved),
     "state-space": ("version_1_state-space", as_saved),
+    "equations-16": ("version_1", partial(from_equations, arithmetic.DELTA_16)),
+    "equations-32": ("version_1", partial(from_equations, arithmetic.DELTA_32)),
     "learner": ("version_1_observer", as_saved),
     "controller": ("version_1_mpc", as_saved),
     "float-controller": ("version_1_mpc", with_a_float_solver),

@@ -165,7 +165,8 @@ def test_what_could_overflow_fails_the_proof(nodes):
 def sampler():
     """A program with every operation, vectors for it, and the reference's answers."""
     program = every_operation()
-    assert "p2c_place(sums[" in source_files(program, "model", CORES["cortex-m0"])["src/model.c"]
+    source = source_files(program, "model", CORES["cortex-m0"])["src/model.c"]
+    assert re.search(r"p2c_place_t .*sums\[", source)
     assert {type(op) for op in program.nodes} == set(get_args(ops.Op))
     part = IntegerModel("model", program)
     vectors = part.extreme_words(300, np.random.default_rng(0))
@@ -248,8 +249,10 @@ def test_no_identifier_of_the_template_is_handed_out_again():
     code = re.sub(r"/\*.*?\*/", "", files["src/model.h"] + files["src/model.c"], flags=re.DOTALL)
     scope = FunctionScope(FileScope(program, prove(program), "model", CORES["cortex-m0"]))
     taken = set(re.findall(r"\b(?:model|MODEL|p2c|P2C)_\w+", code))
-    assert "model_step" in taken
-    assert taken.isdisjoint(map(scope.claim, taken))
+    for body in re.findall(r"model_(?:advance|init_at)\([^;{]*\{.*?\n\}", code, flags=re.DOTALL):
+        taken.update(re.findall(r"(?<![\w>.])(?!saturated|top)[A-Za-z]\w*", body))
+    assert {"model_step", "status", "y_measured"} <= taken
+    assert not taken.intersection(map(scope.claim, taken))
 
 
 @given(st.lists(st.tuples(st.sampled_from(["a", "a_2", "a_b", "a b", "?"]), st.booleans())))

@@ -15,7 +15,7 @@ _AFTER_MODEL_NAME = (
     *("init", "init_at", "step", "observe", "encode_u_int", "encode_y_int"),
     *("advance", "believes", "gates", "saturated"),
 )
-_VARIABLES = ("s", "u", "y", "y_measured", "status", "i")
+_VARIABLES = ("s", "u", "y", "y_measured", "status", "i", "resting_outputs", "mean_inputs", "is_possible")
 
 
 def word_bits(values: Range) -> int:

@@ -48,8 +48,8 @@ class Body:
         inputs: str = "s->u_held",
     ) -> None:
         """`inputs` is the array that holds u."""
-        self._inputs = inputs
         program = file.program
+        self._inputs = inputs
         self._program = program
         self._size = program.size
         self._file = file
@@ -61,7 +61,7 @@ class Body:
         self._straight = StraightLine(self._scope)
         self._lookups = Lookups(self._scope)
         self._means = Means(self._scope)
-        self._normalised: dict[int, str] = {}
+        self._exponents: dict[int, str] = {}
         self._in_matrices: set[int] = set()
         self.reads_measurement = False
 
@@ -107,30 +107,33 @@ class Body:
                 needed.update(self._operands(node))
         return sorted(needed)
 
-    def _define_all(self, live: Sequence[int]) -> list[Paragraph]:
-        nodes = self._program.nodes
-        measured: dict[int, int] = {}  # the nodes that need a measurement, and its channel
-        for node in () if self._resting else live:
-            op = nodes[node]
+    def _measured_nodes(self, live: Sequence[int]) -> dict[int, int]:
+        """Those that exist only when there is a measurement, each with its channel."""
+        measured: dict[int, int] = {}
+        for node in live:
+            op = self._program.nodes[node]
             if isinstance(op, Read) and op.source == "y_measured":
                 measured[node] = op.channel
             elif not isinstance(op, Feedback) and (sources := measured.keys() & operands(op)):
                 measured[node] = measured[min(sources)]
+        return measured
+
+    def _define_all(self, live: Sequence[int]) -> list[Paragraph]:
+        measured = {} if self._resting else self._measured_nodes(live)
+
+        def observed(node: int) -> list[int]:
+            return [needed for needed in self._needed([node]) if needed in measured]
 
         paragraphs: list[Paragraph] = []
         was_brief = False
         for node in live:
-            op = nodes[node]
+            op = self._program.nodes[node]
             if node in measured:
-                if node in self._used:
+                if node in self._used:  # its reader defines it
                     continue
-                statements = self._when_observing(
-                    measured[node], [n for n in self._needed([node]) if n in measured]
-                )
+                statements = self._when_observing(measured[node], observed(node))
             elif isinstance(op, Feedback) and not self._resting:
-                statements = self._feedback(
-                    node, op, measured[op.measured], [n for n in self._needed([op.measured]) if n in measured]
-                )
+                statements = self._feedback(node, op, measured[op.measured], observed(op.measured))
             else:
                 statements = self._define(node)
             if len(statements) == 1 and was_brief:
@@ -259,16 +262,20 @@ class Body:
         return [Statement(f"const {TYPES[bits]} {name} = {cast}{call};")]
 
     def _normalise(self, node: int, op: Normalise) -> Paragraph:
-        """Both parts of a value come from one call."""
+        """Both parts of a value need its exponent, which is computed once."""
+        self._file.headers.add("normalise")
+        value = self._scope.int32(op.value)
         statements = []
-        if op.value not in self._normalised:
-            self._file.headers.add("normalise")
-            name = self._scope.claim(f"{self._program.nodes[op.value].name}_normal")
-            self._normalised[op.value] = name
-            call = f"p2c_normalise({self._scope.int32(op.value)})"
-            statements.append(Statement(f"const p2c_normal_t {name} = {call};"))
-        self._locals[node] = Local(f"{self._normalised[op.value]}.{op.part}", 32)
-        return statements
+        if op.value not in self._exponents:
+            exponent = self._scope.claim(f"{self._program.nodes[op.value].name}_exponent")
+            self._exponents[op.value] = exponent
+            statements.append(Statement(f"const int32_t {exponent} = p2c_exponent({value});"))
+        exponent = self._exponents[op.value]
+        if op.part == "exponent":
+            self._locals[node] = Local(exponent, 32)
+            return statements
+        name, _ = self._new_local(node, 32)
+        return [*statements, Statement(f"const int32_t {name} = p2c_mantissa({value}, {exponent});")]
 
     def _clamp(self, node: int, op: Clamp) -> Paragraph:
         value = self._locals[op.value]
@@ -276,8 +283,8 @@ class Body:
         # One more at each end, so that neither comparison is always false for the type.
         compared = word_bits(Range(limits.low - 1, limits.high + 1))
         name, bits = self._new_local(node, max(value.bits, compared))
-        held = [Statement(f"{name} = ({name} < {limits.low}) ? {limits.low} : {limits.high};")]
-        statements = self._if_outside(name, limits, held if node in self._used else [])
+        clamped = [Statement(f"{name} = ({name} < {limits.low}) ? {limits.low} : {limits.high};")]
+        statements = self._if_outside(name, limits, clamped if node in self._used else [])
         if op.familiar and not self._resting:
             statements = self._if_outside(name, op.familiar, statements)
         qualifier = "" if node in self._used else "const "
