@@ -1,12 +1,18 @@
 import datetime
+import struct
 import sys
+import zipfile
 
+import asammdf
 import h5py
+import matio
+import nptdms
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 import scipy.io
+from matio.utils import MatlabOpaque
 from plant2c import InputError, read_logs
 from plants import first_order
 
@@ -34,7 +40,84 @@ def workbook(path):
     book.save(path)
 
 
+def timeseries(name, values, is_even=True):
+    """With the properties that MATLAB saves."""
+    clock = {"Units": np.array(["seconds"]), "Length": np.array([[50.0]]), "Start_": np.array([[0.0]])}
+    clock["Increment_"] = np.array([[0.25 if is_even else np.nan]])
+    clock["Time_"] = np.empty((0, 0)) if is_even else T[:, None]
+    properties = {"Name": np.array([name]), "TimeInfo": MatlabOpaque(clock, "tsdata.timemetadata")}
+    return MatlabOpaque(properties | {"Data_": values[:, None]}, "timeseries")
+
+
+def simulation_output(path):
+    elements = np.empty((1, 2), dtype=object)
+    for place, (name, values) in enumerate({"u": U, "y": Y}.items()):
+        signal = {"Name": np.array([name]), "Values": timeseries("", values, is_even=name == "u")}
+        elements[0, place] = MatlabOpaque(signal, "Simulink.SimulationData.Signal")
+    storage = MatlabOpaque({"Elements": elements}, "Simulink.SimulationData.Storage.RamDatasetStorage")
+    data = np.empty((1, 1), dtype=[("logsout", object), ("tout", object)])
+    data[0, 0] = (MatlabOpaque({"Storage_": storage}, "Simulink.SimulationData.Dataset"), T[:, None])
+    matio.save_to_mat(
+        str(path), {"out": MatlabOpaque({"Data": data}, "Simulink.SimulationOutput")}, version="v7"
+    )
+
+
+def hdf5(path):
+    with h5py.File(path, "w") as file:
+        file["run/time"] = 1000 * T
+        file["run/time"].attrs["units"] = "ms"
+        file["run/u"] = U
+        file["run/y"] = Y
+
+
+def tdms(path):
+    waveform = {
+        "wf_increment": 0.25,
+        "wf_start_offset": 0.0,
+        "wf_start_time": np.datetime64("2025-01-01T00:00:00"),
+    }
+    with nptdms.TdmsWriter(path) as file:
+        file.write_segment([nptdms.ChannelObject("rig", *pair, waveform) for pair in (("u", U), ("y", Y))])
+
+
+def mdf(path):
+    with asammdf.MDF() as file:
+        file.append(asammdf.Signal(U, T, name="u", unit="V"))
+        file.append(asammdf.Signal(Y, T + 0.01, name="y"))
+        file.save(path)
+
+
+def ulog(path):
+    def message(kind, payload):
+        return struct.pack("<HB", len(payload), ord(kind)) + payload
+
+    topics = [(b"motor", b"u", U), (b"sensor", b"y", Y)]
+    parts = [b"ULog\x01\x12\x35\x01" + bytes(8)]
+    parts += [
+        message("F", b"%s:uint64_t timestamp;double %s;" % (topic, field)) for topic, field, _ in topics
+    ]
+    for number, (topic, _, values) in enumerate(topics):
+        parts.append(message("A", struct.pack("<BH", 0, number) + topic))
+        for t, value in zip(T, values, strict=True):
+            parts.append(message("D", struct.pack("<HQd", number, int(1e6 * t) + 900 * number, value)))
+    path.write_bytes(b"".join(parts))
+
+
 WRITERS = {
+    "table.mat": lambda path: matio.save_to_mat(str(path), {"run": FRAME.drop(columns="note")}, version="v7"),
+    "timeseries.mat": lambda path: matio.save_to_mat(
+        str(path), {"u": timeseries("", U), "y": timeseries("", Y)}
+    ),
+    "simulink.mat": simulation_output,
+    "scope.mat": lambda path: scipy.io.savemat(
+        path, {"scope": {"time": T, "signals": [{"values": U, "label": "u"}, {"values": Y, "label": "y"}]}}
+    ),
+    "run.h5": hdf5,
+    "run.tdms": tdms,
+    "run.mf4": mdf,
+    "run.ulg": ulog,
+    "run.csv.gz": FRAME.to_csv,
+    "run.csv.zip": FRAME.to_csv,
     "vectors.mat": lambda path: scipy.io.savemat(
         path, {"t": T, "u": U, "y": Y[:, None], "who": "me", "other": np.ones(9)}
     ),
@@ -67,8 +150,8 @@ def test_formats(tmp_path, name):
 def test_a_damaged_file_is_refused(tmp_path, name):
     path = tmp_path / name
     WRITERS[name](path)
-    path.write_bytes(path.read_bytes()[:300])
-    with pytest.raises(InputError, match="cannot be read as"):
+    path.write_bytes(path.read_bytes()[: 300 if name != "run.ulg" else 10])
+    with pytest.raises(InputError, match=r"cannot be read as|has no column of numbers"):
         read_logs(path, "u", "y")
 
 
@@ -101,6 +184,21 @@ def test_of_several_sheets_one_must_be_named(tmp_path):
     assert_is_the_log(read_logs(f"{tmp_path}/log.xlsx:tuesday", "u", "y"))
 
 
+def test_of_several_files_in_an_archive_one_must_be_named(tmp_path):
+    with zipfile.ZipFile(tmp_path / "runs.zip", "w") as archive:
+        archive.writestr("monday.csv", FRAME.assign(y=0).to_csv())
+        archive.writestr("later/tuesday.csv", FRAME.to_csv())
+    with pytest.raises(InputError, match=r"name one, as in runs\.zip:monday\.csv"):
+        read_logs(tmp_path / "runs.zip", "u", "y")
+    assert_is_the_log(read_logs(f"{tmp_path}/runs.zip:tuesday.csv", "u", "y"))
+
+
+def test_another_binary_file_gets_advice(tmp_path):
+    (tmp_path / "scope.wfm").write_bytes(np.float32(Y).tobytes() + bytes(range(256)))
+    with pytest.raises(InputError, match="Export it as CSV"):
+        read_logs(tmp_path / "scope.wfm", "u", "y")
+
+
 def test_a_pickle_is_never_loaded(tmp_path):
     np.savez(tmp_path / "log.npz", u=np.array([{}, 1], dtype=object))
     with pytest.raises(InputError, match="allow_pickle"):
@@ -113,6 +211,10 @@ def test_a_pickle_is_never_loaded(tmp_path):
         ("frame.xlsx", "openpyxl", "excel"),
         ("frame.parquet", "pyarrow.parquet", "parquet"),
         ("hdf5.mat", "h5py", "hdf5"),
+        ("table.mat", "matio", "matlab"),
+        ("run.tdms", "nptdms", "tdms"),
+        ("run.mf4", "asammdf", "mdf"),
+        ("run.ulg", "pyulog", "ulog"),
     ],
 )
 def test_a_missing_reader_names_its_extra(tmp_path, monkeypatch, name, module, extra):

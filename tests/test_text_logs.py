@@ -72,6 +72,11 @@ FORMS = {
     "serial monitor": "".join(f"10:00:00.1{k}0 -> {line}\n" for k, line in enumerate(PLAIN.splitlines())),
     "serial plotter": rows("u:{u},y:{y}"),
     "labelled numbers": rows("t={t} u={u} y = {y}"),
+    "labels and units": rows("Time: {t} s  u: {u} W  y: {y} C"),
+    "labels and a tail": rows(" sec: {t}  u: {u}  y: {y} \u2197"),
+    "spaces and a blank last line": "time u y\n" + rows("{t} {u} {y}") + "\n",
+    "JSON lines": rows('{{"time": {t}, "u": {u}, "sensor": {{"y": {y}}}}}'),
+    "a JSON array": "[" + rows('{{"u": {u}, "y": {y}}},').rstrip(",\n") + "]",
     "unpadded clock": "time,u,y\n" + rows("10:0:{k},{u},{y}"),
     "newest first": "time,u,y\n" + "".join(reversed(rows().splitlines(keepends=True))),
     "names in other forms": " Time , U [V], Y(m)\n" + rows(),
@@ -209,6 +214,13 @@ def test_a_unit_in_the_request_must_be_the_columns(log):
     assert read_logs(log(PLAIN), "u [V]", "y").origin.units == ("V", "")
     with pytest.raises(InputError, match="no column"):
         read_logs(log(FORMS["units row"]), "u [mV]", "y")
+
+
+def test_a_serial_number_is_no_unit(log):
+    header = 'time,"u, V (LGR S/N: {0}, SEN S/N: {0})","y, °C (LGR S/N: {0})"\n'
+    logs = [log(header.format(serial) + rows(), f"{serial}.csv") for serial in (1111, 2222)]
+    record = read_logs(logs, 2, 3)
+    assert (record.input_names, record.output_names, record.origin.units) == (("u",), ("y",), ("V", "°C"))
 
 
 def test_numbers_as_names(log):

@@ -62,6 +62,13 @@ def stamps(form, start=datetime.datetime(2025, 3, 1, 23, 58), step=2.0):
         ("coarse [s]", np.floor(K * 0.1 + 0.35), 0.1),
         ("time [ms]", np.round(K * 1.5), 0.0015),
         ("time", K + noise(400, 0.08), 1),
+        ("ms_today", 32_400_000 + K * 50, 0.05),
+        ("time", K * 3600, 3600),
+        ("time", np.floor(K * 1.05), 1.05),
+        ("time", np.floor(K * 0.93), 0.93),
+        ("when", [cell.removesuffix(" 00:00:00") for cell in stamps("%m/%d/%Y %H:%M:%S")], 2),
+        ("when", [cell.removesuffix(" 12:00:00 AM") for cell in stamps("%m/%d/%y %I:%M:%S %p")], 2),
+        ("when", [cell.removesuffix(".000000") for cell in stamps("%d.%m.%Y %H:%M:%S.%f", step=0.25)], 0.25),
         ("time", K + 0.7 * (K % 50 == 7), 1),
     ],
 )
@@ -74,6 +81,65 @@ def test_the_sample_time_is_found_and_nothing_is_split(name, times, period):
 def test_an_assumed_unit_is_said():
     assert timed(K * 100).notes == ("the data frame, column 'time', has no unit: it is taken as seconds.",)
     assert timed(K * 100, "time [ms]").notes == ()
+
+
+@pytest.mark.parametrize("step", [250, 1000, 4000, 20_000_000])
+def test_an_implausible_step_needs_its_unit(step):
+    times = 21_500_000 + K * step
+    with pytest.raises(InputError, match=r"--time 'timestamp \[ms\]'"):
+        timed(times, "timestamp")
+    for options in ({"time": "timestamp [us]"}, {"time": "1 [µs]"}, {"sample_time": step / 1e6}):
+        assert timed(times, "timestamp", **options).origin.sample_time == step / 1e6
+
+
+def test_rostopic_counts_nanoseconds():
+    frame = pd.DataFrame({"time": 85 * 10**9 + K * 20_000_000, "field.u": steps(400), "field.y": K**2})
+    assert read_logs(frame, "field.u", "y").origin.sample_time == 0.02
+
+
+@pytest.mark.parametrize("name", ["tout", "X_Value", "run time", "x"])
+def test_an_uneven_time_column_is_never_passed_over(name):
+    times = np.cumsum(np.tile(np.minimum(0.004 * 1.6 ** np.arange(20), 0.25), 20))
+    with pytest.raises(InputError, match="not evenly sampled"):
+        timed(times, name)
+    assert timed(times, name, sample_time=0.1).lengths.tolist() == [int(np.ptp(times) / 0.1) + 1]
+
+
+@pytest.mark.parametrize(
+    ("above", "period"),
+    [
+        ("Delta_X,0.002000,0.002000\nu,y", 0.002),
+        ("# Sample rate: 2 kHz\nu,y", 0.0005),
+        ("Sampling interval (ms),20\n\nu,y", 0.02),
+        ("dt = 0.25\nu,y", 0.25),
+        ("u,y,Start,Increment\nVolt,Volt,-1e-2,5e-5", 5e-5),
+        ("Sample time,12:00:01\nRate,10\nu,y", None),
+    ],
+)
+def test_a_sample_time_above_the_header_counts(tmp_path, above, period):
+    (tmp_path / "log.csv").write_text(above + "".join(f"\n{k % 3},{k % 7}.5" for k in range(50)))
+    record = read_logs(tmp_path / "log.csv", "u", "y")
+    assert (len(record), record.origin.sample_time) == (50, period)
+
+
+def test_the_headers_of_later_segments_are_not_samples(tmp_path):
+    header = "Channels\t2\t\nX0\t0.0\t0.0\nDelta_X\t0.002\t0.002\nX_Value\tu\ty\tComment\n"
+    rows = [f"{k * 0.002:.3f}\t{k % 3}\t{k % 7}.5\n" for k in range(200)]
+    later = header.replace("0.0\t0.0", "0.2\t0.2")
+    (tmp_path / "log.lvm").write_text("".join([header, *rows[:100], later, *rows[100:]]))
+    record = read_logs(tmp_path / "log.lvm", "u", "y")
+    assert (record.lengths.tolist(), record.origin.sample_time) == ([200], 0.002)
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y", "parts"])
+def test_a_date_in_other_columns_shows_gaps(form):
+    when = pd.Timestamp("2025-03-01 22:00") + pd.to_timedelta(K + 3 * 1440 * (K >= 300), unit="min")
+    if form == "parts":
+        columns = {name: getattr(when, name) for name in ("year", "month", "day", "hour", "minute")}
+    else:
+        columns = {"date": when.strftime(form), "time": when.strftime("%H:%M:%S")}
+    record = read_logs(pd.DataFrame(columns | {"y": K % 7}), None, "y")
+    assert (record.lengths.tolist(), record.origin.sample_time) == ([300, 100], 60)
 
 
 def test_what_is_no_clock_is_not_taken_for_one():

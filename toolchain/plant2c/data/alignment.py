@@ -11,7 +11,7 @@ from plant2c.data.findings import Finding
 from plant2c.data.reading import Reading
 from plant2c.data.record import Floats, Mask, is_incomplete, runs_of
 from plant2c.data.sampling import in_words, same_rate
-from plant2c.data.table import Table, counted
+from plant2c.data.table import LogTable, counted
 from plant2c.data.timeline import OWN_TIMES, ROUTINE, Clock
 from plant2c.data.traces import Trace, stored_on_change
 from plant2c.errors import InputError
@@ -47,7 +47,7 @@ class Rows:
     is_resampled: bool = False
 
 
-def rows_of(table: Table, inputs: Sequence[int], outputs: Sequence[int], reading: Reading) -> Rows:
+def rows_of(table: LogTable, inputs: Sequence[int], outputs: Sequence[int], reading: Reading) -> Rows:
     indices = [*inputs, *outputs]
     untimed = [index for index in indices if table.columns[index].times is None or reading.ignores_time]
     lengths = {len(table.numbers(index)) for index in untimed}
@@ -73,7 +73,7 @@ def rows_of(table: Table, inputs: Sequence[int], outputs: Sequence[int], reading
 
 
 def _rows_without_times(
-    table: Table, inputs: Sequence[int], outputs: Sequence[int], reading: Reading
+    table: LogTable, inputs: Sequence[int], outputs: Sequence[int], reading: Reading
 ) -> Rows:
     indices = [*inputs, *outputs]
     length = len(table.numbers(outputs[0]))

@@ -13,7 +13,7 @@ from plant2c.data.findings import Finding
 from plant2c.data.pauses import bridged, restarts_note
 from plant2c.data.reading import Reading
 from plant2c.data.record import Floats, Origin, Record, numbered
-from plant2c.data.table import Table, counted, split_unit
+from plant2c.data.table import LogTable, counted, split_unit
 from plant2c.errors import InputError
 
 _FEWEST_TO_JUDGE = 50  # rows, for whether the last is one of them
@@ -27,7 +27,7 @@ class Assembled:
 
 
 def assemble(
-    table: Table,
+    table: LogTable,
     inputs: Sequence[Wanted],
     outputs: Sequence[Wanted],
     reading: Reading,
@@ -82,7 +82,7 @@ def assemble(
     return Assembled(replace(record, origin=origin, notes=tuple(notes)), findings)
 
 
-def _unit(table: Table, index: int, want: Wanted) -> str:
+def _unit(table: LogTable, index: int, want: Wanted) -> str:
     """A unit that the log lacks may come with the name, as in -y 'level [m]'."""
     column = table.columns[index]
     if column.unit or not isinstance(want, str) or want == column.name:
@@ -90,7 +90,7 @@ def _unit(table: Table, index: int, want: Wanted) -> str:
     return split_unit(want)[1]
 
 
-def _without_stray_last_row(table: Table, indices: Sequence[int]) -> Table:
+def _without_stray_last_row(table: LogTable, indices: Sequence[int]) -> LogTable:
     """The last row may be a spreadsheet's sums, or a number that was cut short, far from all others."""
     columns = [table.numbers(index) for index in indices]
     is_text = table.row_numbers is not None
@@ -116,8 +116,8 @@ def _is_stray(values: Floats) -> bool:
 
 
 def _with_turns_joined(
-    table: Table, indices: Sequence[int], inputs: int, reading: Reading, unwrapped: Mapping[int, float]
-) -> tuple[Table, dict[int, tuple[float, float]]]:
+    table: LogTable, indices: Sequence[int], inputs: int, reading: Reading, unwrapped: Mapping[int, float]
+) -> tuple[LogTable, dict[int, tuple[float, float]]]:
     """Nothing may be interpolated across a wrap, so a signal that wraps is unwrapped until it is aligned.
 
     Returns the lowest value and the period of each such signal, by its place.

@@ -9,7 +9,7 @@ import numpy as np
 from plant2c.data.record import Floats
 from plant2c.data.sampling import same_rate
 from plant2c.data.stamps import has_only_dates, read_stamps, sample_of
-from plant2c.data.table import Column, Table
+from plant2c.data.table import Column, LogTable
 from plant2c.data.units import DAY, SECONDS_IN, letters_of, stated_period
 from plant2c.errors import InputError
 
@@ -59,7 +59,7 @@ def _unit_among_words(column: Column) -> str | None:
     return next((word for word in (last, *sure) if word in SECONDS_IN), None)
 
 
-def find_time(table: Table, taken: Collection[int], rows: int | None) -> int | None:
+def find_time(table: LogTable, taken: Collection[int], rows: int | None) -> int | None:
     """The column that is most surely the time. `taken` are inputs and outputs."""
     filled = (index for index, column in enumerate(table.columns) if 2 * column.known.size > len(column))
     first = next(filled, None)  # settings may stand beside the first rows
@@ -113,16 +113,18 @@ def _evidence(column: Column, is_first: bool) -> _Evidence | None:
     return _Evidence.CLIMBS if is_surely_rising or (is_hinted and is_first and column.name != "T") else None
 
 
-def stated_sample_time(table: Table) -> float | None:
+def stated_sample_time(table: LogTable) -> float | None:
     """From the settings above the header, or from a lone value with a name such as Ts or fs."""
     lone = (column for column in table.columns if column.values is not None and len(column.known) == 1)
     periods = (stated_period(column.heading, repr(float(column.known[0]))) for column in lone)
     return table.sample_time or next(filter(None, periods), None)
 
 
-def seconds(table: Table, index: int, unit: str, sample_time: float | None) -> tuple[Floats, str]:
+def seconds(table: LogTable, index: int, unit: str, sample_time: float | None) -> tuple[Floats, str]:
     """NaN where a cell is missing; and the unit, if one had to be assumed. `unit` is the user's."""
     column = table.columns[index]
+    if column.stamp_seconds is not None:
+        return column.stamp_seconds, ""
     if column.has_stamps and column.texts is not None:
         return read_stamps(table, index, column.texts)
     if column.values is None:
@@ -141,7 +143,7 @@ def seconds(table: Table, index: int, unit: str, sample_time: float | None) -> t
     return values * SECONDS_IN[assumed], assumed
 
 
-def _unit_of_program(table: Table) -> str | None:
+def _unit_of_program(table: LogTable) -> str | None:
     """ROS's rostopic writes nanoseconds under `time`, and begins every other name with `field`."""
     first, *others = (column.name for column in table.columns)
     return (
@@ -149,7 +151,7 @@ def _unit_of_program(table: Table) -> str | None:
     )
 
 
-def _assumed_unit(table: Table, index: int, sample_time: float | None) -> str:
+def _assumed_unit(table: LogTable, index: int, sample_time: float | None) -> str:
     values = table.columns[index].known
     steps = np.abs(np.diff(values))
     if not steps.any():

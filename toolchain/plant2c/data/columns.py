@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from plant2c.data.clock import find_time
-from plant2c.data.table import Table
+from plant2c.data.table import LogTable
 from plant2c.errors import InputError
 
 Columns = str | int | Sequence[str | int] | None
@@ -14,7 +14,7 @@ Columns = str | int | Sequence[str | int] | None
 Wanted = str | int
 
 
-def listed(table: Table, columns: Columns) -> list[Wanted]:
+def listed(table: LogTable, columns: Columns) -> list[Wanted]:
     if isinstance(columns, str):
         if "," in columns and table.named(columns):  # one name, with a comma in it
             return [columns]
@@ -26,7 +26,7 @@ def listed(table: Table, columns: Columns) -> list[Wanted]:
     return [columns] if isinstance(columns, int) else list(columns)
 
 
-def locate(table: Table, wanted: Sequence[Wanted]) -> tuple[list[int], bool]:
+def locate(table: LogTable, wanted: Sequence[Wanted]) -> tuple[list[int], bool]:
     """The columns' indices, and whether they were all given as positions."""
     bare = [want for want in wanted if isinstance(want, str) and re.fullmatch(r"[0-9]{1,9}", want)]
     are_names = bool(bare) and all(map(table.named, bare))
@@ -48,7 +48,7 @@ def locate(table: Table, wanted: Sequence[Wanted]) -> tuple[list[int], bool]:
     return indices, all(isinstance(want, int) for want in resolved)
 
 
-def has_column(table: Table, want: Wanted) -> bool:
+def has_column(table: LogTable, want: Wanted) -> bool:
     """Whether `locate` has anything to go by."""
     want = _as_position(want)
     if isinstance(want, str):
@@ -61,7 +61,7 @@ def _as_position(want: Wanted) -> Wanted:
     return int(match[1]) if match else want
 
 
-def _index(table: Table, want: Wanted) -> int:
+def _index(table: LogTable, want: Wanted) -> int:
     if not isinstance(want, str):
         if not 1 <= want <= len(table.columns):
             raise InputError(f"{table.label} has no column {want}. {table.listing()}")

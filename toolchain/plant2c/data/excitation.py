@@ -9,7 +9,7 @@ from plant2c.data.record import Floats
 from plant2c.data.signals import Span
 from plant2c.errors import InputError
 
-_CREST_WORK = 200_000
+_CREST_WORK = 200_000  # samples, over all the draws of phases that are tried
 
 
 def random_steps(spans: Sequence[Span], rows: int, longest_hold: int, rng: np.random.Generator) -> Floats:

@@ -44,6 +44,11 @@ _MOST_STUCK_RUNS = 5  # a plant that stops more often has friction, or stops
 _APPROACH = 12  # samples before a run that show how the signal came to it
 _LARGE_MOVE = 0.2  # of a signal's span
 
+_END_OF_RANGE = 0.02  # of a signal's span
+_NOISY = 0.4  # the share of bends that reverse: two in three for white noise, and few for a smooth curve
+_SLOWED = 0.1  # of its usual movement
+_SENSOR_STEP = 0.05  # of its span; a signal that usually steps further is a random command
+
 _ANGLES = (2 * math.pi, 360.0)
 _COUNTERS = tuple(2.0**bits for bits in (8, 10, 12, 14, 15, 16, 24, 31, 32))
 _PRINTED = 1.002  # 2 pi, rounded for printing, may exceed itself
@@ -108,7 +113,7 @@ def stuck(values: Floats, witnesses: Iterable[Floats], is_input: bool) -> Mask:
     others = list(witnesses) if long.size else []
     low = np.nanmin(values)
     high = np.nanmax(values)
-    margin = 0.02 * (high - low)
+    margin = _END_OF_RANGE * (high - low)
     for start, stop in zip(starts[long], stops[long] + 1, strict=True):
         # At zero or at an end of its range a signal rests for real, as it does before it has moved.
         if values[start] == 0 or not low + margin < values[start] < high - margin or start < _SHORTEST_STUCK:
@@ -116,7 +121,7 @@ def stuck(values: Floats, witnesses: Iterable[Floats], is_input: bool) -> Mask:
         if not _was_restless(steps[:start], float(np.median(moves))):
             continue
         if is_input:
-            is_measured = np.median(moves) < 0.05 * (high - low)  # rather than a random command
+            is_measured = np.median(moves) < _SENSOR_STEP * (high - low)
             later = slice((start + stop) // 2, stop)  # when the response to earlier moves has died down
             goes_on = is_measured and any(_rises_and_falls(other, later) for other in others)
         else:
@@ -131,8 +136,8 @@ def _was_restless(steps: Floats, usual_move: float) -> bool:
     recent = steps[-10 * _APPROACH :]
     bends = np.diff(recent)
     bends = np.sign(bends[np.abs(bends) > 1e-6 * usual_move])
-    is_noisy = len(bends) >= _APPROACH and np.mean(bends[1:] != bends[:-1]) > 0.4
-    return bool(is_noisy and np.nansum(np.abs(last)) / _APPROACH > 0.1 * usual_move * np.mean(steps != 0))
+    is_noisy = len(bends) >= _APPROACH and np.mean(bends[1:] != bends[:-1]) > _NOISY
+    return bool(is_noisy and np.nansum(np.abs(last)) / _APPROACH > _SLOWED * usual_move * np.mean(steps != 0))
 
 
 def _moves(values: Floats, rows: slice) -> bool:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePath
+from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from plant2c.data.findings import Finding
 from plant2c.data.formats.lines import left_out, require_few_lost
 from plant2c.data.reading import Reading
 from plant2c.data.record import Floats, Integers
-from plant2c.data.table import MAX_COLUMNS, Column, Table, counted
+from plant2c.data.table import MAX_COLUMNS, Column, LogTable, counted
 from plant2c.data.timeline import Clock
 from plant2c.data.units import letters_of
 from plant2c.errors import InputError
@@ -29,12 +31,15 @@ _MOST_NUMBERED_TAGS = 64
 _ROWS_TO_JUDGE = 5000
 
 
-def arranged(table: Table, reading: Reading) -> Table:
+def arranged(table: LogTable, reading: Reading) -> LogTable:
     """With no row repeated, and with a column for each signal if they came one below the other."""
     rows = max(map(len, table.columns))
     try:
         clock = Clock.of_table(table, reading, (), rows)
     except InputError:
+        has_tags = any(column.texts is not None and _is_named_as_tag(column) for column in table.columns)
+        if has_tags and any(_VALUE.fullmatch(letters_of(column.name)) for column in table.columns):
+            raise
         return table  # which column is the time may depend on the signals, and the error will come with them
     if clock is None or any(
         len(column) not in (0, rows) or column.times is not None for column in table.columns
@@ -42,13 +47,16 @@ def arranged(table: Table, reading: Reading) -> Table:
         return table
     times = np.full(rows, np.nan)
     times[clock.rows] = clock.times
+    is_assumed = any(finding.column for finding in clock.findings)
+    if clock.index is not None and table.columns[clock.index].has_stamps and not is_assumed:
+        table = table.with_column(clock.index, stamp_seconds=times)
     for index in _possible_tags(table, clock):
         if wide := _unstacked(table, index, times, clock):
             return wide
     return _without_repeats(table, times)
 
 
-def _possible_tags(table: Table, clock: Clock) -> Iterator[int]:
+def _possible_tags(table: LogTable, clock: Clock) -> Iterator[int]:
     """Those with a tag's name come first."""
     for index in sorted(
         range(len(table.columns)), key=lambda index: not _is_named_as_tag(table.columns[index])
@@ -68,12 +76,10 @@ def _is_named_as_tag(column: Column) -> bool:
     return bool(_TAG.fullmatch(letters_of(column.name)))
 
 
-def _unstacked(table: Table, index: int, times: Floats, clock: Clock) -> Table | None:
+def _unstacked(table: LogTable, index: int, times: Floats, clock: Clock) -> LogTable | None:
     """None unless the column at `index` says which signal, or which device, each row is of."""
-    import pandas
-
     tags = table.columns[index]
-    codes, names = pandas.factorize(tags.values if tags.texts is None else tags.texts)
+    codes, names = _distinct(tags)
     is_lone = len(names) == 1 and not _is_named_as_tag(tags)
     if is_lone or (codes < 0).any() or not len(names) <= min(MAX_COLUMNS, len(codes) / _FEWEST_ROWS_OF_A_TAG):
         return None
@@ -92,7 +98,7 @@ def _unstacked(table: Table, index: int, times: Floats, clock: Clock) -> Table |
     units = next((c.texts for c in table.columns if _UNIT.fullmatch(letters_of(c.name))), None)
     columns = []
     for name, rows in zip(names, groups, strict=True):
-        tag = name.strip() if isinstance(name, str) else f"{tags.name}{name:g}"
+        tag = name if isinstance(name, str) else f"{tags.name}{name:g}"
         for signal in signals:
             heading = Column.headed(tag, signal.unit if units is None else units[rows[0]].strip())
             if len(signals) > 1:
@@ -105,7 +111,20 @@ def _unstacked(table: Table, index: int, times: Floats, clock: Clock) -> Table |
     if untimed:
         findings.append(left_out(table.label, untimed, "no time"))
     findings.append(Finding("long format", table.name(index), text, "Choose them by these names."))
-    return Table.of(table.label, columns, findings=tuple(findings))
+    return LogTable.of(table.label, columns, findings=tuple(findings))
+
+
+def _distinct(tags: Column) -> tuple[Integers, Sequence[Any]]:
+    """For each row which tag it has, and the tags. Spaces around a tag do not count."""
+    import pandas
+
+    if tags.texts is None:
+        return pandas.factorize(tags.values)
+    codes, written = pandas.factorize(tags.texts)
+    merged, names = pandas.factorize(
+        np.array([normalize("NFC", tag.strip()) for tag in written], dtype=object)
+    )
+    return merged[codes], names
 
 
 def _varies(column: Column) -> bool:
@@ -136,7 +155,7 @@ def _is_smoother_apart(column: Column, groups: Sequence[Integers]) -> bool:
     return bool(3 * np.abs(apart).sum() < np.abs(np.diff(column.known)).sum())
 
 
-def _without_repeats(table: Table, times: Floats) -> Table:
+def _without_repeats(table: LogTable, times: Floats) -> LogTable:
     """Unless some rows of one time differ: then the clock is coarse, and equal rows are samples too."""
     repeats = np.flatnonzero(np.diff(times) == 0) + 1
     if not repeats.size:
@@ -164,7 +183,7 @@ def _counts_rows(values: Floats) -> bool:
     return bool((np.diff(values) == 1).all())
 
 
-def side_by_side(tables: Sequence[Table], reading: Reading) -> Table:
+def side_by_side(tables: Sequence[LogTable], reading: Reading) -> LogTable:
     """One table from files that each hold some of the signals.
 
     A signal also goes by its file's name, as in level.value, or as level if it is the file's only one.
@@ -201,4 +220,4 @@ def side_by_side(tables: Sequence[Table], reading: Reading) -> Table:
     label = " with ".join(table.label for table in tables)
     how = "time" if any(column.times is not None for column in columns) else "row"
     joined = Finding("joined", None, f"{label}: the files are joined by {how}.", "They must share one clock.")
-    return Table.of(label, columns, findings=(*findings, joined))
+    return LogTable.of(label, columns, findings=(*findings, joined))

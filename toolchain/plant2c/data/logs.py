@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, Unpack
 
 import msgspec
@@ -17,7 +17,7 @@ from plant2c.data.reading import Reading, ReadingOptions
 from plant2c.data.record import Floats, Origin, Record, as_columns, paired
 from plant2c.data.sampling import in_words, same_rate
 from plant2c.data.screening import screened
-from plant2c.data.table import Column, Table, plain, split_unit
+from plant2c.data.table import Column, LogTable, plain, split_unit
 from plant2c.errors import InputError
 
 Logs = Any
@@ -33,11 +33,11 @@ def read_logs(logs: Logs, u: Columns, y: Columns, **options: Unpack[ReadingOptio
     some of the signals are joined by time. The record's `notes` say what was left out or assumed.
     """
     reading = Reading().updated(**options)
-    tables = _tables(logs, reading)
-    first = gathered(tables, [u, y], reading)
+    unread = iter(each_log(logs))
+    first = gathered((opened(log, reading) for log in unread), [u, y], reading)
     record = assemble(first, listed(first, u), listed(first, y), reading).record
     reading = msgspec.structs.replace(reading, unwrap=record.origin.reading.unwrap)
-    return _joined([record, *_each_like(record, "the first log", tables, None, None, reading, strict=False)])
+    return _joined([record, *_each_like(record, "the first log", unread, None, None, reading, strict=False)])
 
 
 def read_like(
@@ -51,7 +51,7 @@ def read_like(
     if isinstance(logs, Record):
         return _checked(model, "the model", logs, "the record")
     is_time_given = options.get("time") is not None
-    return _joined(_each_like(model, "the model", _tables(logs, reading), u, y, reading, is_time_given))
+    return _joined(_each_like(model, "the model", iter(each_log(logs)), u, y, reading, is_time_given))
 
 
 def read_arrays(u: Any, y: Any, **options: Unpack[ReadingOptions]) -> Record:
@@ -65,7 +65,7 @@ def read_arrays(u: Any, y: Any, **options: Unpack[ReadingOptions]) -> Record:
         values = np.hstack(pair)
         label = "the data" if len(logs) == 1 else f"log {number}"
         columns = map(Column, (*input_names, *output_names))
-        table = Table(label, tuple(replace(c, values=v) for c, v in zip(columns, values.T, strict=True)))
+        table = LogTable(label, tuple(replace(c, values=v) for c, v in zip(columns, values.T, strict=True)))
         if np.isfinite(values).any(axis=0).all() and not np.isinf(values).any():  # else the record refuses it
             table = screened(table, range(split), range(split, values.shape[1]), reading)
             values = np.column_stack([table.numbers(index) for index in range(values.shape[1])])
@@ -82,7 +82,7 @@ def columns_named(frame: Any, names: Sequence[str], units: Sequence[str]) -> Flo
     headings = list(getattr(frame, "columns", ()))
     if not names or not all(isinstance(heading, str) for heading in headings):
         return None
-    table = Table("the data frame", tuple(map(Column.headed, headings)))
+    table = LogTable("the data frame", tuple(map(Column.headed, headings)))
     found = [table.named(name) for name in names]
     if any(len(indices) != 1 for indices in found):
         return None
@@ -91,7 +91,7 @@ def columns_named(frame: Any, names: Sequence[str], units: Sequence[str]) -> Flo
     return np.hstack([as_columns(frame[headings[index]], headings[index])[0] for (index,) in found])
 
 
-def opened(log: Any, reading: Reading) -> Table:
+def opened(log: Any, reading: Reading) -> LogTable:
     return arranged(read_table(log, reading), reading)
 
 
@@ -102,12 +102,7 @@ def each_log(logs: Logs) -> list[Any]:
     return each
 
 
-def _tables(logs: Logs, reading: Reading) -> Iterator[Table]:
-    """One at a time, since a table holds every column of its file."""
-    return (opened(log, reading) for log in each_log(logs))
-
-
-def gathered(tables: Iterator[Table], signals: Sequence[Columns], reading: Reading) -> Table:
+def gathered(tables: Iterator[LogTable], signals: Sequence[Columns], reading: Reading) -> LogTable:
     """The next table, joined with as many more as it takes to have these signals."""
     parts = [next(tables)]
     table = parts[0]
@@ -121,23 +116,25 @@ def gathered(tables: Iterator[Table], signals: Sequence[Columns], reading: Readi
     return table
 
 
-def _has_all(table: Table, signals: Sequence[Columns]) -> bool:
+def _has_all(table: LogTable, signals: Sequence[Columns]) -> bool:
     return all(has_column(table, want) for columns in signals for want in listed(table, columns))
 
 
 def _each_like(
-    model: Record, whose: str, tables: Iterator[Table], u: Columns, y: Columns, reading: Reading, strict: bool
+    model: Record, whose: str, logs: Iterator[Any], u: Columns, y: Columns, reading: Reading, strict: bool
 ) -> list[Record]:
     """Unless `strict`, a log need not have the time column that was named for the model."""
     records = []
-    for table in tables:
+    for log in logs:  # one at a time, since a table holds every column of its file
+        table = read_table(log, reading)
+        alike = reading if strict else _with_time_of(table, model.origin, reading)
+        table = arranged(table, alike)
         notes: list[str] = []
         inputs, outputs = _wanted_like(model, whose, table, notes)
         signals = [inputs if u is None else u, outputs if y is None else y]
-        table = gathered(chain([table], tables), signals, reading)
+        table = gathered(chain([table], map(opened, logs, repeat(alike))), signals, alike)
         inputs, outputs = (listed(table, columns) for columns in signals)
         known = (*model.input_names, *model.output_names)
-        alike = reading if strict else _with_time_of(table, model.origin, reading)
         record = assemble(table, inputs, outputs, alike, known).record
         record = replace(record, notes=(*(notes if y is None else ()), *record.notes))
         records.append(_checked(model, whose, record, table.label))
@@ -145,7 +142,7 @@ def _each_like(
 
 
 def _wanted_like(
-    model: Record, whose: str, table: Table, notes: list[str]
+    model: Record, whose: str, table: LogTable, notes: list[str]
 ) -> tuple[list[Wanted], list[Wanted]]:
     """By name where possible, so that a log with its columns in another order is not misread."""
     origin = model.origin
@@ -165,18 +162,20 @@ def _wanted_like(
     return wanted[:split], wanted[split:]
 
 
-def _with_time_of(table: Table, origin: Origin, reading: Reading) -> Reading:
+def _with_time_of(table: LogTable, origin: Origin, reading: Reading) -> Reading:
     """A log of another layout finds its own time column, and one that states its own unit keeps that."""
     if reading.time is None or reading.ignores_time:
         return reading
     name = split_unit(str(reading.time))[0]
-    if found := table.named(name):
-        has_own_unit = len(found) == 1 and bool(table.columns[found[0]].unit)
-        is_same_log = origin.width == len(table.columns)
-        return msgspec.structs.replace(reading, time=name) if has_own_unit and not is_same_log else reading
-    if name.removeprefix("position:").isdecimal() and origin.width == len(table.columns):
+    found = table.named(name)
+    is_position = not found and name.removeprefix("position:").isdecimal()
+    if is_position and origin.width == len(table.columns):
         return reading
-    return msgspec.structs.replace(reading, time=None)
+    if not found:
+        return msgspec.structs.replace(reading, time=None)
+    if table.columns[found[0]].unit:
+        return msgspec.structs.replace(reading, time=table.columns[found[0]].heading)
+    return reading
 
 
 def _checked(model: Record, whose: str, record: Record, label: str) -> Record:

@@ -4,7 +4,7 @@ import numpy as np
 
 from plant2c.data.record import Floats
 
-_TINY = 1e-100
+_TINY = 1e-100  # keeps a constant signal from dividing by zero
 
 
 def rmse(predicted: Floats, measured: Floats) -> Floats:

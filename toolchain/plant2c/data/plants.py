@@ -9,6 +9,8 @@ import numpy as np
 from plant2c.data.record import Floats, Record
 from plant2c.errors import InputError
 
+_DIVERGED = 1e100  # while its square is still a float
+
 _Rule = Callable[[float, float, float, float, float], float]
 """y(k) from u(k), u(k-1), u(k-2), y(k-1) and y(k-2)."""
 
@@ -24,10 +26,14 @@ class ReferencePlant:
         u1 = u2 = y1 = y2 = 0.0
         outputs = []
         for u0 in np.ravel(u).tolist():
-            u1, u2, y1, y2 = u0, u1, self.rule(u0, u1, u2, y1, y2), y1
-            if not abs(y1) < 1e100:
+            y0 = self.rule(u0, u1, u2, y1, y2)
+            if not abs(y0) < _DIVERGED:
                 raise InputError(f"the plant diverges: keep its input within {self.amplitude:g} of zero")
-            outputs.append(y1)
+            outputs.append(y0)
+            u2 = u1
+            u1 = u0
+            y2 = y1
+            y1 = y0
         return np.array(outputs)
 
     def record(self, rows: int, seed: int = 0, noise: float = 0.0) -> Record:

@@ -14,15 +14,15 @@ from plant2c.data.findings import Finding
 from plant2c.data.formats.cells import number
 from plant2c.data.reading import Reading
 from plant2c.data.record import Floats, Mask
-from plant2c.data.table import Column, Table, counted, rows_in_words
+from plant2c.data.table import Column, LogTable, counted, rows_in_words
 from plant2c.errors import InputError
 
 _IF_REAL = "If those are real readings, --missing none keeps them."
 
 
-def screened(table: Table, inputs: Sequence[int], outputs: Sequence[int], reading: Reading) -> Table:
+def screened(table: LogTable, inputs: Sequence[int], outputs: Sequence[int], reading: Reading) -> LogTable:
     """With NaN for the sentinels and the stuck readings in those columns."""
-    named = [value for text in reading.missing if (value := number(text, ".")) is not None]
+    named = [value for text in reading.missing if (value := _number_in(text, reading)) is not None]
     for index in (*inputs, *outputs):
         values = table.numbers(index)
         if (words := table.columns[index].words) is not None and words.any():
@@ -50,13 +50,19 @@ def screened(table: Table, inputs: Sequence[int], outputs: Sequence[int], readin
     return table
 
 
+def _number_in(text: str, reading: Reading) -> float | None:
+    """As the user would type it, or as the log has it."""
+    value = number(text, ".")
+    return number(text, ",") if value is None or ("," in text and reading.decimal == ",") else value
+
+
 def _at_times_of(column: Column, other: Column) -> Floats | None:
     if column.times is None or other.times is None or other.values is None:
         return other.values if len(other) == len(column) else None
     return np.interp(column.times, other.times, other.values)
 
 
-def _without(table: Table, index: int, is_false: Mask, kind: str, cause: str, advice: str) -> Table:
+def _without(table: LogTable, index: int, is_false: Mask, kind: str, cause: str, advice: str) -> LogTable:
     rows = np.flatnonzero(is_false)
     if not rows.size:
         return table
@@ -71,7 +77,7 @@ def _without(table: Table, index: int, is_false: Mask, kind: str, cause: str, ad
     return table.with_column(index, values=values).noting(Finding(kind, table.name(index), text, advice))
 
 
-def periods_to_unwrap(table: Table, reading: Reading, aliases: Mapping[str, int]) -> dict[int, float]:
+def periods_to_unwrap(table: LogTable, reading: Reading, aliases: Mapping[str, int]) -> dict[int, float]:
     """By column. `aliases` are the names that a model has for columns of this table."""
     periods = {}
     for request in reading.unwrap:
@@ -94,7 +100,7 @@ def periods_to_unwrap(table: Table, reading: Reading, aliases: Mapping[str, int]
     return periods
 
 
-def with_unwrapped(table: Table, periods: Mapping[int, float]) -> Table:
+def with_unwrapped(table: LogTable, periods: Mapping[int, float]) -> LogTable:
     for index, period in periods.items():
         values, wraps = faults.unwrapped(table.numbers(index), period)
         text = (
@@ -106,7 +112,7 @@ def with_unwrapped(table: Table, periods: Mapping[int, float]) -> Table:
     return table
 
 
-def wrapping(table: Table, index: int, is_input: bool) -> tuple[float, Finding] | None:
+def wrapping(table: LogTable, index: int, is_input: bool) -> tuple[float, Finding] | None:
     """The period, if the column wraps and the user has not said so."""
     period = faults.wrap_period(table.numbers(index), is_input)
     if period is None:

@@ -98,7 +98,8 @@ def training_ends(signals: Sequence[Signal]) -> Floats:
 
 def describe(record: Record) -> tuple[tuple[Signal, ...], tuple[Signal, ...]]:
     """The record's inputs, and its outputs."""
-    names, split = (*record.input_names, *record.output_names), len(record.input_names)
+    names = (*record.input_names, *record.output_names)
+    split = len(record.input_names)
     if len(record) < FEWEST_ROWS:
         raise InputError(
             f"too few rows: the log has {len(record)} complete ones, and a fit needs at least {FEWEST_ROWS}"

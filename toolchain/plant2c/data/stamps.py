@@ -8,7 +8,7 @@ import numpy as np
 
 from plant2c.data.formats.cells import is_missing
 from plant2c.data.record import Floats
-from plant2c.data.table import Column, Table, Texts, plain
+from plant2c.data.table import Column, LogTable, Texts, plain
 from plant2c.data.units import DAY
 from plant2c.errors import InputError
 
@@ -49,12 +49,10 @@ def has_only_dates(column: Column) -> bool:
     return bool(sample) and not any(":" in cell for cell in sample)
 
 
-def read_stamps(table: Table, index: int, stamps: Texts) -> tuple[Floats, str]:
+def read_stamps(table: LogTable, index: int, stamps: Texts) -> tuple[Floats, str]:
     """NaN where a cell is missing; and the unit, if one had to be assumed."""
-    rows = [
-        row for row, cell in enumerate(stamps) if len(cell) > _LONGEST_MISSING_WORD or not is_missing(cell)
-    ]
-    cells = [cell.strip() for cell in stamps[rows]]
+    rows = np.flatnonzero([len(cell) > _LONGEST_MISSING_WORD or not is_missing(cell) for cell in stamps])
+    cells = list(map(str.strip, stamps[rows]))
     if not cells:
         raise InputError(f"{table.label}, column {table.title(index)}: it is empty")
     if _BEFORE_FRACTION.search(" ".join(cells[:_CELLS_TO_JUDGE])) or _ZONE.search(cells[0]):
@@ -86,7 +84,7 @@ def read_stamps(table: Table, index: int, stamps: Texts) -> tuple[Floats, str]:
     return values, assumed
 
 
-def _dates_beside(table: Table) -> Floats | None:
+def _dates_beside(table: LogTable) -> Floats | None:
     """From a column of dates, which may be written only where they change."""
     import pandas
 
@@ -98,7 +96,7 @@ def _dates_beside(table: Table) -> Floats | None:
     return None
 
 
-def calendar_times(table: Table) -> Floats | None:
+def calendar_times(table: LogTable) -> Floats | None:
     """From columns named year, month, day and so on."""
     import pandas
 
@@ -157,7 +155,14 @@ def _dates(cells: list[str]) -> Floats:
         guess = pandas.tseries.api.guess_datetime_format
         guesses = filter(None, (guess(example, dayfirst=is_first) for is_first in (False, True)))
         forms = [form for form in (*guesses, *_FORMATS, *_DATE_FORMATS) if _fits(example, form)]
-        return read(cells, min(forms or [_ISO], key=misfit))
+        best = min(forms or [_ISO], key=misfit)
+        date_form, _, clock_form = best.partition(" ")
+        if not clock_form.startswith("%H:%M") or " " in clock_form or "%z" in clock_form:
+            return read(cells, best)
+        # pandas reads ISO's form ten times as fast as any other, and a log has few different dates.
+        codes, dates = pandas.factorize(np.array([cell.partition(" ")[0] for cell in cells], dtype=object))
+        clocks = ["1970-01-01 " + (cell.partition(" ")[2] or "00:00") for cell in cells]
+        return read(list(dates), date_form)[codes] + read(clocks, _ISO)
 
 
 def _fits(cell: str, form: str) -> bool:

@@ -6,8 +6,12 @@ from plant2c.data.record import Floats, Mask, Record
 
 FEW_MOVES = 8
 
-_LEVELS_OF_A_SENSOR = 12
-_SEGMENT = 8192
+_LEVELS_OF_A_SENSOR = 12  # a signal with fewer is a switch or a setting
+_SEGMENT = 8192  # samples in each of Welch's periodograms
+_ABOVE_NOISE = 10  # times the noise floor
+_LARGE_MOVE = 0.1  # of an input's range
+_REST = 10  # samples without a large move
+_FEWEST_FOR_SPIKES = 200  # with fewer, the outer hundredths are the spikes themselves
 
 
 def clipped_at(values: Floats) -> list[tuple[float, int]]:
@@ -24,9 +28,8 @@ def clipped_at(values: Floats) -> list[tuple[float, int]]:
         # A signal that settles there piles up on the levels beside it too. One that is cut off does not.
         beside = np.count_nonzero(inside & (np.abs(values - levels[end]) <= 0.005 * np.ptp(levels)))
         crowded = counts[end] > max(0.003 * len(values), 3 * counts[end + inwards], 0.7 * beside)
-        is_stepped = np.count_nonzero((values[1:] == values[:-1]) & inside[1:]) > 0.9 * np.count_nonzero(
-            inside
-        )
+        repeats = np.count_nonzero((values[1:] == values[:-1]) & inside[1:])
+        is_stepped = repeats > 0.9 * np.count_nonzero(inside)
         if stuck >= 3 and crowded and not is_stepped:
             ends.append((float(levels[end]), int(counts[end])))
     return ends
@@ -39,11 +42,9 @@ def power_spectrum(values: Floats) -> tuple[Floats, Floats]:
     frequencies, power = scipy.signal.welch(values, nperseg=min(len(values), _SEGMENT))
     floor = np.median(power[len(power) // 2 :])
     # White noise has no floor to stand above.
-    above = (
-        np.where(power > 10 * floor, power, 0)
-        if power[power > 10 * floor].sum() > 0.5 * power.sum()
-        else power
-    )
+    above = np.where(power > _ABOVE_NOISE * floor, power, 0)
+    if above.sum() <= power.sum() / 2:
+        above = power
     return frequencies, above / (above.sum() or 1)
 
 
@@ -61,15 +62,21 @@ def is_one_sine(values: Floats) -> bool:
 
 def moves(values: Floats) -> list[int]:
     """The first FEW_MOVES rows at which an input sets off by a tenth of its range after a rest or turn."""
-    threshold, anchor, direction, resting = 0.1 * float(np.ptp(values)), float(values[0]), 0, 0
+    threshold = _LARGE_MOVE * float(np.ptp(values))
+    anchor = float(values[0])
+    direction = 0
+    resting = 0
     rows: list[int] = []
     for row, value in enumerate(values.tolist()):
         if abs(value - anchor) <= threshold:
             resting += 1
             continue
         heading = 1 if value > anchor else -1
-        rows += [row] * (heading != direction or resting > 10)
-        anchor, direction, resting = value, heading, 0
+        if heading != direction or resting > _REST:
+            rows.append(row)
+        anchor = value
+        direction = heading
+        resting = 0
         if len(rows) == FEW_MOVES:
             break
     return rows
@@ -84,8 +91,9 @@ def rare_moves(record: Record) -> list[int]:
 def spikes(values: Floats) -> Mask:
     """Lone samples that stand off from both neighbours by more than the signal's usual span."""
     found = np.zeros(len(values), dtype=bool)
-    if np.count_nonzero(~np.isnan(values)) > 200:
+    if np.count_nonzero(~np.isnan(values)) > _FEWEST_FOR_SPIKES:
         span = np.ptp(np.nanquantile(values, [0.01, 0.99]))
-        rise, fall = np.diff(values)[:-1], -np.diff(values)[1:]
+        rise = np.diff(values)[:-1]
+        fall = -np.diff(values)[1:]
         found[1:-1] = (rise * fall > 0) & (np.minimum(np.abs(rise), np.abs(fall)) > span) & (span > 0)
     return found

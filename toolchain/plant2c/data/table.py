@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,8 @@ class Column:
     """The cells as they were written, if they are not numbers."""
     has_stamps: bool = False
     """Those texts are dates or times of day."""
+    stamp_seconds: Floats | None = None
+    """Those stamps in seconds, once they have been read, which is slow."""
     words: Mask | None = None
     """The rows that are missing because a word, such as 'Bad', stands for the number."""
     fault: str = "it holds text, not numbers"
@@ -96,22 +99,27 @@ class Column:
     def heading(self) -> str:
         return f"{self.name} [{self.unit}]" if self.unit else self.name
 
-    @property
+    @cached_property
     def known(self) -> Floats:
         """The values that are not missing."""
-        return np.empty(0) if self.values is None else self.values[~np.isnan(self.values)]
+        if self.values is None:
+            return np.empty(0)
+        is_missing = np.isnan(self.values)
+        return self.values[~is_missing] if is_missing.any() else self.values
 
     def __len__(self) -> int:
         cells = self.texts if self.values is None else self.values
         return 0 if cells is None else len(cells)
 
     def at(self, rows: Integers) -> "Column":
-        arrays = {name: getattr(self, name) for name in ("values", "times", "texts", "words")}
+        arrays = {
+            name: getattr(self, name) for name in ("values", "times", "texts", "stamp_seconds", "words")
+        }
         return replace(self, **{name: array[rows] for name, array in arrays.items() if array is not None})
 
 
 @dataclass(frozen=True)
-class Table:
+class LogTable:
     label: str
     """The file's name without its folder, since notes that quote it are saved with the model."""
     columns: tuple[Column, ...]
@@ -126,7 +134,7 @@ class Table:
     """What was left out or assumed so far."""
 
     @classmethod
-    def of(cls, label: str, columns: Sequence[Column], **details: Any) -> "Table":
+    def of(cls, label: str, columns: Sequence[Column], **details: Any) -> "LogTable":
         require_few_columns(label, len(columns))
         if not any(
             (column.values is not None and len(column)) or column.bad_row is not None for column in columns
@@ -143,12 +151,12 @@ class Table:
         ]
         return cls(label, tuple(distinct), **details)
 
-    def with_column(self, index: int, **changes: Any) -> "Table":
+    def with_column(self, index: int, **changes: Any) -> "LogTable":
         columns = list(self.columns)
         columns[index] = replace(columns[index], **changes)
         return replace(self, columns=tuple(columns))
 
-    def noting(self, *findings: Finding) -> "Table":
+    def noting(self, *findings: Finding) -> "LogTable":
         return replace(self, findings=(*self.findings, *findings))
 
     def name(self, index: int) -> str:

@@ -14,7 +14,7 @@ from plant2c.data.reading import Reading
 from plant2c.data.record import Floats, Integers
 from plant2c.data.sampling import Timing
 from plant2c.data.stamps import calendar_times
-from plant2c.data.table import Table, split_unit
+from plant2c.data.table import LogTable, split_unit
 from plant2c.errors import InputError
 
 OWN_TIMES = "its own times"
@@ -58,7 +58,7 @@ class Clock:
 
     @classmethod
     def of_table(
-        cls, table: Table, reading: Reading, taken: Sequence[int], length: int | None
+        cls, table: LogTable, reading: Reading, taken: Sequence[int], length: int | None
     ) -> "Clock | None":
         """`taken` are inputs and outputs, which have `length` rows."""
         if reading.ignores_time:
@@ -88,7 +88,7 @@ class Clock:
 
 
 def time_column(
-    table: Table, reading: Reading, taken: Sequence[int], length: int | None
+    table: LogTable, reading: Reading, taken: Sequence[int], length: int | None
 ) -> tuple[int | None, str]:
     """Its index, and the unit that the user gave it, which overrides the log's."""
     if reading.time is None:
@@ -102,7 +102,7 @@ def time_column(
     return locate(table, [wanted])[0][0], unit
 
 
-def _of_rows_without_time(table: Table, times: Floats, taken: Sequence[int], source: str) -> list[Finding]:
+def _of_rows_without_time(table: LogTable, times: Floats, taken: Sequence[int], source: str) -> list[Finding]:
     has_value = np.zeros(len(times), dtype=bool)
     for index in taken:
         has_value |= ~np.isnan(table.numbers(index))

@@ -13,6 +13,8 @@ _MOST_GROWTH = 6  # solvers lengthen their step by up to five times, whereas an 
 _NEAREST = 0.499  # of a step: a change of input goes to the nearest sample, and a tie to the later one
 _FASTER = 1.5  # an input with this many samples in a step is averaged over it
 _FEWEST_RESTS = 5
+_REST = 2.5  # ticks; a longer step of a log that is stored on change is a rest
+_BAND_TOLERANCE = 0.25  # a row is stored just after the signal leaves its band
 
 
 @dataclass(frozen=True)
@@ -85,21 +87,32 @@ def stored_on_change(trace: Trace) -> tuple[Trace, Mask] | None:
         return None
     tick = float(np.quantile(steps[steps > 0], 0.1))
     changes = np.diff(trace.values)
-    is_rest = steps > 2.5 * tick
+    is_rest = steps > _REST * tick
     if min(np.count_nonzero(is_rest), np.count_nonzero(~is_rest)) < _FEWEST_RESTS:
         return None
-    in_rests = np.abs(changes[is_rest])
-    otherwise = np.abs(changes[~is_rest])
-    band = float(np.median(in_rests))
-    has_band = band > 0 and np.mean(np.abs(in_rests / band - 1) < 0.25) > 0.5
-    has_short_rests = np.mean(steps[is_rest] < 2 * _OUTAGE * tick) > 0.3  # bursts of samples have none
-    is_still_in_rests = np.quantile(in_rests, 0.9) < np.median(otherwise)
-    if not ((has_band and has_short_rests) or is_still_in_rests):
+    band = _band(np.abs(changes), steps / tick, is_rest)
+    if band is None:
         return None
 
     rests = np.flatnonzero(is_rest)
     drift = np.clip(changes[rests] * (1 - tick / steps[rests]), -band, band)
     times = np.insert(trace.times, rests + 1, trace.times[rests + 1] - tick)
     values = np.insert(trace.values, rests + 1, trace.values[rests] + drift)
-    is_outage = (steps > _OUTAGE * tick) & (np.abs(changes) > 2 * max(otherwise.max(), 2 * band))
+    largest = max(np.abs(changes[~is_rest]).max(), np.quantile(np.abs(changes), 0.98))
+    is_outage = (steps > _OUTAGE * tick) & (np.abs(changes) > 2 * largest)
     return replace(trace, times=times, values=values), np.insert(is_outage, rests + 1, is_outage[rests])
+
+
+def _band(changes: Floats, ticks: Floats, is_rest: Mask) -> float | None:
+    """None unless the changes over the long steps show one. Over an outage they would be of any size."""
+    usual = float(np.median(changes[is_rest]))
+    ends_at_a_band = usual > 0 and np.mean(np.abs(changes[is_rest] / usual - 1) < _BAND_TOLERANCE) > 0.5
+    has_short_rests = np.mean(ticks[is_rest] < 2 * _OUTAGE) > 0.3  # bursts of samples have none
+    if ends_at_a_band and has_short_rests:
+        return usual
+    # A quick plant has settled long before the next row, which a change of input then causes.
+    moves = changes[~is_rest]
+    in_long_rests = changes[ticks > _OUTAGE]
+    small = in_long_rests[in_long_rests < np.median(moves) / 4]
+    is_still = len(small) >= max(_FEWEST_RESTS, 0.4 * len(in_long_rests)) and np.mean(moves == 0) < 0.2
+    return float(small.max()) if is_still else None

@@ -9,6 +9,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from plant2c.data.findings import Finding, of_training_record
+from plant2c.data.logs import columns_named, read_arrays
+from plant2c.data.reading import Missing
 from plant2c.data.record import Floats, Record, as_columns, numbered
 from plant2c.data.schedule import Schedule
 from plant2c.errors import InputError
@@ -105,12 +107,13 @@ class Model:
         candidates = self.propose(search, core)
         return choose(search, candidates, study.linear.baseline)
 
-    def fit(self, u: Any, y: Any, *, hold_missing: bool = False) -> Self:
+    def fit(self, u: Any, y: Any, *, hold_missing: bool = False, missing: Missing = None) -> Self:
         """Fit to arrays or data frames with one row per sample, or to lists of them, one per log.
 
         `u` may be None. A row with a NaN splits its log; with `hold_missing`, a NaN in `y` does not.
+        Sentinels, stuck readings and the values in `missing` count as NaN, unless `missing` is "none".
         """
-        return self.fit_record(Record.from_arrays(u, y, hold_missing))
+        return self.fit_record(read_arrays(u, y, hold_missing=hold_missing, missing=missing))
 
     def fit_record(self, record: Record, target: str | None = None) -> Self:
         """Given a `target`, a model that would not fit such a chip is refused before it is trained."""
@@ -190,10 +193,12 @@ class Model:
     def _matched(self, table: Any, letter: str) -> Floats:
         """The table's columns in the model's order: by name if both have names, else as they come."""
         fitted = self.require_fitted()
-        expected = tuple(signal.name for signal in (fitted.inputs if letter == "u" else fitted.outputs))
+        signals = fitted.inputs if letter == "u" else fitted.outputs
+        expected = tuple(signal.name for signal in signals)
+        by_name = columns_named(table, expected, [signal.unit for signal in signals])
+        if by_name is not None:
+            return by_name
         values, names = as_columns(table, letter)
-        if set(expected) <= set(names):
-            return values[:, [names.index(name) for name in expected]]
         unnamed = numbered(letter, len(expected))
         if len(names) != len(expected) or unnamed not in (names, expected):
             raise InputError(f"{letter} has the columns {list(names)}, and the model needs {list(expected)}")

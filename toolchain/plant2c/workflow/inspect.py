@@ -26,7 +26,7 @@ from plant2c.data.logs import Logs, each_log, opened
 from plant2c.data.reading import NONE, Reading, ReadingOptions
 from plant2c.data.record import Record
 from plant2c.data.sampling import in_words
-from plant2c.data.table import Table, counted, plain, rows_in_words
+from plant2c.data.table import LogTable, counted, plain, rows_in_words
 from plant2c.data.timeline import OWN_TIMES, ROUTINE, Clock
 from plant2c.errors import InputError, Plant2cError
 from plant2c.fit.dead_time import likely_dead_times
@@ -140,7 +140,7 @@ def inspect(log: Logs, u: Columns = None, y: Columns = None, **options: Unpack[R
     )
 
 
-def _summary(table: Table, index: int, role: Role) -> ColumnSummary:
+def _summary(table: LogTable, index: int, role: Role) -> ColumnSummary:
     column = table.columns[index]
     known = column.known
     missing = len(column) - len(known)
@@ -149,7 +149,7 @@ def _summary(table: Table, index: int, role: Role) -> ColumnSummary:
     )
 
 
-def _other_columns(table: Table, time_index: int | None) -> Iterator[OtherColumn]:
+def _other_columns(table: LogTable, time_index: int | None) -> Iterator[OtherColumn]:
     for index, column in enumerate(table.columns):
         if column.values is None:
             yield OtherColumn(table.name(index), index + 1, "time" if index == time_index else column.fault)
@@ -157,7 +157,7 @@ def _other_columns(table: Table, time_index: int | None) -> Iterator[OtherColumn
             yield OtherColumn(column.name, index + 1, "it is empty")
 
 
-def _guess_roles(table: Table, signals: Sequence[int]) -> tuple[list[int], list[int]]:
+def _guess_roles(table: LogTable, signals: Sequence[int]) -> tuple[list[int], list[int]]:
     def named(words: str) -> list[int]:
         return [index for index in signals if re.fullmatch(rf"(?:{words})\d*", plain(table.name(index)))]
 
@@ -167,7 +167,7 @@ def _guess_roles(table: Table, signals: Sequence[int]) -> tuple[list[int], list[
     return (inputs, outputs) if outputs and (inputs or named("y")) else ([], [])
 
 
-def _time_base(table: Table, chosen: Sequence[int], outputs: Sequence[int], reading: Reading) -> _TimeBase:
+def _time_base(table: LogTable, chosen: Sequence[int], outputs: Sequence[int], reading: Reading) -> _TimeBase:
     """That of the slowest output, or without outputs, of the longest column."""
     if outputs:
         leader = min(outputs, key=lambda index: table.columns[index].known.size)
@@ -192,7 +192,7 @@ def _time_base(table: Table, chosen: Sequence[int], outputs: Sequence[int], read
         return _TimeBase(rows, None, None, None, 0, [finding], is_usable=False)
 
 
-def _without_times(table: Table, rows: int, reading: Reading) -> _TimeBase:
+def _without_times(table: LogTable, rows: int, reading: Reading) -> _TimeBase:
     breaks = [row for row in table.after_blank.tolist() if 0 < row < rows]
     period = stated_sample_time(table) or reading.sample_time
     return _TimeBase(
@@ -200,7 +200,7 @@ def _without_times(table: Table, rows: int, reading: Reading) -> _TimeBase:
     )
 
 
-def _with_times(table: Table, clock: Clock, rows: int) -> _TimeBase:
+def _with_times(table: LogTable, clock: Clock, rows: int) -> _TimeBase:
     timing = clock.timing
     if timing.unevenness:
         finding = Finding(
@@ -216,7 +216,7 @@ def _with_times(table: Table, clock: Clock, rows: int) -> _TimeBase:
 
 
 def _resampled(
-    table: Table, inputs: Sequence[int], outputs: Sequence[int], reading: Reading
+    table: LogTable, inputs: Sequence[int], outputs: Sequence[int], reading: Reading
 ) -> _TimeBase | None:
     """None if the log is at the user's sample time already."""
     rows = rows_of(table, inputs, outputs, reading)
@@ -225,7 +225,7 @@ def _resampled(
     return _TimeBase(len(rows.values), None, rows.period, None, len(rows.lost), [])
 
 
-def _of_gaps(table: Table, breaks: Sequence[int], cause: str) -> list[Finding]:
+def _of_gaps(table: LogTable, breaks: Sequence[int], cause: str) -> list[Finding]:
     if not breaks:
         return []
     text = f"There is {cause} before {rows_in_words([table.row_number(row) for row in breaks])}."
@@ -235,7 +235,7 @@ def _of_gaps(table: Table, breaks: Sequence[int], cause: str) -> list[Finding]:
     return [Finding("gap", None, text, advice)]
 
 
-def _of_column(table: Table, believed: Table, index: int, is_input: bool) -> Iterator[Finding]:
+def _of_column(table: LogTable, believed: LogTable, index: int, is_input: bool) -> Iterator[Finding]:
     """`believed` is the table without its sentinels and stuck readings, which have findings of their own."""
     name = table.name(index)
     values = table.numbers(index)
@@ -259,7 +259,7 @@ def _of_column(table: Table, believed: Table, index: int, is_input: bool) -> Ite
 
 
 def _of_record(
-    table: Table,
+    table: LogTable,
     inputs: Sequence[int],
     outputs: Sequence[int],
     reading: Reading,

@@ -17,7 +17,7 @@ from plant2c.data.formats.matlab import matlab
 from plant2c.data.formats.text import read_text
 from plant2c.data.formats.workbook import read_workbook
 from plant2c.data.reading import Reading
-from plant2c.data.table import Table
+from plant2c.data.table import LogTable
 from plant2c.errors import InputError
 
 # What each is called, its suffixes, how it begins if it may have another suffix, and its reader.
@@ -35,7 +35,7 @@ _WITH_PART = re.compile(r"(.*?\.(?:xlsx|xlsm|zip)):(.*)", re.IGNORECASE)
 _MOST_FILES_LISTED = 20
 
 
-def read_table(log: Any, reading: Reading) -> Table:
+def read_table(log: Any, reading: Reading) -> LogTable:
     """From a path or a data frame. 'runs.xlsx:Tuesday' is one sheet, and 'runs.zip:a.csv' one file."""
     if not isinstance(log, str | os.PathLike):
         if not hasattr(log, "columns"):
@@ -81,7 +81,7 @@ def _member(label: str, content: bytes, wanted: str) -> tuple[PurePath, bytes]:
     raise InputError(f"{archive_name} holds {names}: name one, as in {archive_name}:{paths[0].as_posix()}")
 
 
-def _read_content(label: str, suffix: str, content: bytes, sheet: str, reading: Reading) -> Table:
+def _read_content(label: str, suffix: str, content: bytes, sheet: str, reading: Reading) -> LogTable:
     for kind, suffixes, beginnings, variables_of in _FORMATS:
         if suffix in suffixes or content.startswith(beginnings):
             with decoding(label, kind):

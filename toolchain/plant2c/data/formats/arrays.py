@@ -10,7 +10,7 @@ import numpy as np
 from plant2c.data.formats.cells import TextColumn, is_missing, is_stamp, with_numbers, with_stamps
 from plant2c.data.reading import Reading
 from plant2c.data.record import Floats
-from plant2c.data.table import Column, Table, require_few_columns
+from plant2c.data.table import Column, LogTable, require_few_columns
 
 _CELLS_TO_JUDGE = 100
 _Path = tuple[str, ...]
@@ -28,7 +28,7 @@ class Series:
     """What it goes by where it has no key, as in a list."""
 
 
-def read_variables(label: str, variables: Mapping[str, Any], reading: Reading) -> Table:
+def read_variables(label: str, variables: Mapping[str, Any], reading: Reading) -> LogTable:
     """From a tree of mappings, whose leaves are arrays, `Series` or data frames.
 
     A vector is a column, and so is each column of a matrix. A field has its own name, if that is enough.
@@ -41,12 +41,14 @@ def read_variables(label: str, variables: Mapping[str, Any], reading: Reading) -
         heading = path[-1] if repeats[path[-1]] == 1 else full_name
         column = _column(Column.headed(heading, series.unit), series.values, reading)
         columns.append(replace(column, alias=full_name, times=series.times))
-    return Table.of(label, columns)
+    return LogTable.of(label, columns)
 
 
-def read_frame(label: str, frame: Any, reading: Reading) -> Table:
+def read_frame(label: str, frame: Any, reading: Reading) -> LogTable:
     """From pandas or polars."""
-    return Table.of(label, [_column(Column.headed(name), values, reading) for name, values in _named(frame)])
+    return LogTable.of(
+        label, [_column(Column.headed(name), values, reading) for name, values in _named(frame)]
+    )
 
 
 def _named(frame: Any) -> list[tuple[str, np.ndarray]]:

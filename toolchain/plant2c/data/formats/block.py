@@ -13,7 +13,7 @@ from plant2c.data.formats.header import Cells, Shape
 from plant2c.data.formats.lines import Ledger, split
 from plant2c.data.reading import Reading
 from plant2c.data.record import Integers
-from plant2c.data.table import Column, Table, require_few_columns
+from plant2c.data.table import Column, LogTable, require_few_columns
 from plant2c.errors import InputError
 
 HEAD_ROWS = 1200
@@ -36,7 +36,7 @@ def read_block(
     reading: Reading,
     numbers: Integers | None = None,
     ends_in_a_line: bool = False,
-) -> Table:
+) -> LogTable:
     """`numbers` are the lines' numbers in the file. `ends_in_a_line` if the last has no line end."""
     if numbers is None:
         numbers = np.arange(1, len(lines) + 1)
@@ -68,7 +68,7 @@ def read_block(
     ledger = Ledger(label, lines, numbers, separator, start, shape, columns)
     samples = ledger.samples(ends_in_a_line)
     block = _Block([lines[place] for place in samples.tolist()], separator, len(columns))
-    return Table.of(
+    return LogTable.of(
         label,
         block.read(columns, shape, typical, reading),
         row_numbers=numbers[samples],

@@ -1,7 +1,9 @@
 """Binary logs, each as a tree of named arrays for `read_variables`."""
 
 import contextlib
+import gc
 import io
+import sys
 from collections import defaultdict
 from typing import Any
 
@@ -86,12 +88,27 @@ def _first_start(file: Any) -> Any:
 def mdf(label: str, content: bytes) -> Variables:
     """ASAM's format, from vehicles and test benches. Samples that it marks as invalid are left out."""
     variables: Variables = defaultdict(dict)
-    with optional("asammdf", "mdf", label).MDF(io.BytesIO(content)) as file:
+    with _opened_mdf(optional("asammdf", "mdf", label), content) as file:
         for signal in file.iter_channels():
             valid = signal.validate()
             group = f"group{signal.group_index + 1}"
             variables[group][signal.name] = Series(valid.samples, valid.timestamps, signal.unit)
     return variables
+
+
+def _opened_mdf(asammdf: Any, content: bytes) -> Any:
+    """After a damaged file, asammdf's half-built object would print a traceback when it is collected."""
+    try:
+        return asammdf.MDF(io.BytesIO(content))
+    except Exception as error:
+        cause = str(error)
+    hook = sys.unraisablehook
+    sys.unraisablehook = lambda _: None
+    try:
+        gc.collect()
+    finally:
+        sys.unraisablehook = hook
+    raise ValueError(cause)
 
 
 def ulog(label: str, content: bytes) -> Variables:

@@ -10,7 +10,7 @@ import numpy as np
 from plant2c.data.formats.arrays import read_frame
 from plant2c.data.formats.lines import left_out, require_few_lost
 from plant2c.data.reading import Reading
-from plant2c.data.table import Table
+from plant2c.data.table import LogTable
 from plant2c.errors import InputError
 
 _AN_OBJECT = re.compile(r'^\s*(?:\[\s*)?\{\s*"', re.MULTILINE)
@@ -24,7 +24,7 @@ def is_json(text: str) -> bool:
     return 2 * len(objects) > len(lines) or bool(re.match(r"\s*[\[{]\s*\n\s*[{\"]", text))
 
 
-def read_json(label: str, text: str, reading: Reading) -> Table:
+def read_json(label: str, text: str, reading: Reading) -> LogTable:
     import pandas
 
     whole = _parsed(text)

@@ -21,6 +21,7 @@ from plant2c.errors import InputError
 _FEW_LINES = 10
 _LONGEST_BANNER = 20  # more messages in a row, all with numbers, are samples in another form
 _LEAST_SHORT_LINES = 5  # fewer were cut short; so many show a column that is not always written
+_MUCH_NEARER = 3
 _LINES_TO_JUDGE_THE_LAST = 20
 _CUT_JUMP = 3  # a number that lost digits jumps by more than this many of its largest recent steps
 _SUMMARY = re.compile(
@@ -102,10 +103,12 @@ class Ledger:
         self._settings = {cells[0] for cells in self._above if is_word(cells[0])}
         self._sample_time = header.sample_time_in(self._above)
         self._others: dict[int, Kind] = {}
+        self._first_of_width: dict[int, int] = {}
 
     def samples(self, ends_in_a_line: bool) -> Integers:
         """The places of the lines that are samples. Those lines are tidied, so that pandas can read them."""
         self._sort_lines()
+        self._require_same_places()
         self._admit_short_lines()
         is_sample = np.arange(len(self._lines)) >= self._start
         is_sample[list(self._others)] = False
@@ -150,7 +153,9 @@ class Ledger:
             kind = self._kind_of(place, cells)
             if kind is not Kind.SAMPLE:
                 self._others[place] = kind
-            elif header.filled_width(cells) > self._width or pattern.count(b'"') % 2:
+                continue
+            self._first_of_width.setdefault(min(len(cells), self._width), place)
+            if header.filled_width(cells) > self._width or pattern.count(b'"') % 2:
                 self._lines[place] = _joined(cells[: self._width], self._separator)
             elif len(cells) > self._width:
                 padded_patterns.add(pattern)
@@ -214,6 +219,17 @@ class Ledger:
                 f"{self._label}, row {self._numbers[place]}: a new header changes the sample time. "
                 "Split the file there"
             )
+
+    def _require_same_places(self) -> None:
+        """Where rows get a cell more or less, it must be the last."""
+        for place in list(self._first_of_width.values())[1:]:
+            before = next(at for at in range(place - 1, -1, -1) if at not in self._others)
+            short, whole = sorted((self._cells(before), self._cells(place)), key=len)
+            if not _keeps_places(short, whole):
+                raise InputError(
+                    f"{self._label}, row {self._numbers[place]}: the number of cells changes, "
+                    "and the columns seem to move. Split the file there"
+                )
 
     def _admit_short_lines(self) -> None:
         """Where the last columns stop, the others go on, if their values show that they kept their places."""
@@ -283,6 +299,6 @@ def _value(cell: str) -> float:
 
 
 def _keeps_places(short: Cells, whole: Cells) -> bool:
-    """Whether the last cell of a short row is no nearer to a later column of a whole row than to its own."""
+    """False if the last cell of a short row is much nearer to a later column than to its own."""
     distances = [abs(_value(short[-1]) - _value(cell)) for cell in whole[len(short) - 1 :]]
-    return not any(distance < distances[0] for distance in distances[1:])
+    return not any(_MUCH_NEARER * distance < distances[0] for distance in distances[1:])

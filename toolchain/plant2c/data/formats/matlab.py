@@ -15,15 +15,16 @@ from plant2c.data.formats.libraries import optional
 from plant2c.data.units import SECONDS_IN
 
 # Where Simulink's containers keep what they contain. These names are left out of a signal's path.
-_CONTAINERS = ("Data", "Storage_", "Elements", "Values", "Members_")
+_CONTAINERS = ("Data", "Storage_", "Elements", "Values", "Members_", "any")
 _BOOKKEEPING = ("Metadata", "SimulationMetadata", "BlockPath", "PortIndex", "ErrorMessage")
-_DEEPEST = 32  # objects may refer to each other in a circle
+_HDF5_SIGNATURE = b"\x89HDF"
+_HEADER_BYTES = 512
 
 
 def matlab(label: str, content: bytes) -> Variables:
     import scipy.io
 
-    if content.startswith(b"MATLAB 7.3"):
+    if content.startswith(_HDF5_SIGNATURE, _HEADER_BYTES):  # version 7.3
         if b"#subsystem#" not in content:  # where the objects are
             return hdf5(label, content)
     else:
@@ -37,9 +38,12 @@ def matlab(label: str, content: bytes) -> Variables:
         return _tree(matio.load_from_mat(str(path), add_table_attrs=True))
 
 
-def _tree(value: Any, depth: int = 0) -> Any:
-    """Objects, structs and cells as dictionaries and lists, with a `Series` for each timed signal."""
-    if depth > _DEEPEST:
+def _tree(value: Any, outer: frozenset[int] = frozenset()) -> Any:
+    """Objects, structs and cells as dictionaries and lists, with a `Series` for each timed signal.
+
+    `outer` identifies the objects that contain this one, since they may refer to each other in a circle.
+    """
+    if id(value) in outer:
         return None
     if hasattr(value, "columns"):
         units = value.attrs.get("VariableUnits") or value.attrs.get("varUnits") or []
@@ -48,16 +52,16 @@ def _tree(value: Any, depth: int = 0) -> Any:
         }
         return value.rename(columns=headings)
     if isinstance(getattr(value, "properties", None), Mapping):
-        return _object(value.properties, depth + 1)
+        return _object(value.properties, outer | {id(value)})
     if isinstance(value, Mapping):
-        fields = {name: _tree(inner, depth + 1) for name, inner in value.items() if not name.startswith("__")}
+        fields = {name: _tree(inner, outer) for name, inner in value.items() if not name.startswith("__")}
         return _structure_with_time(fields) or fields
     if isinstance(value, np.ndarray) and value.dtype.names:
         value = [{name: item[name] for name in value.dtype.names} for item in value.ravel()]
     elif isinstance(value, np.ndarray) and value.dtype.kind == "O":
         value = list(value.ravel())
     if isinstance(value, list):
-        items = [_tree(item, depth + 1) for item in value]
+        items = [_tree(item, outer) for item in value]
         is_lone = len(items) == 1 and not (isinstance(items[0], Series) and items[0].name)
         return items[0] if is_lone else _by_name(items)
     if isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "biufUT":
@@ -65,8 +69,8 @@ def _tree(value: Any, depth: int = 0) -> Any:
     return value
 
 
-def _object(properties: Mapping[str, Any], depth: int) -> Any:
-    fields = {name: _tree(value, depth) for name, value in properties.items() if name not in _BOOKKEEPING}
+def _object(properties: Mapping[str, Any], outer: frozenset[int]) -> Any:
+    fields = {name: _tree(value, outer) for name, value in properties.items() if name not in _BOOKKEEPING}
     contents: Any
     if "TimeInfo" in fields:
         contents = _timeseries(fields)

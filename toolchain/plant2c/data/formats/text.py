@@ -14,7 +14,7 @@ from plant2c.data.formats.json_lines import is_json, read_json
 from plant2c.data.formats.lines import split
 from plant2c.data.reading import Reading
 from plant2c.data.record import Integers
-from plant2c.data.table import Table
+from plant2c.data.table import LogTable
 from plant2c.errors import InputError
 
 _SPACES = " "
@@ -28,7 +28,7 @@ _WORD = re.compile(r'"([^"]*)"|(\d[-/.\d]{5,9} \d\d?:\S+(?: [AP]M\b)?|[^ \t\n]+(
 _IN_NUMBERS = b"0123456789+-.,eE \t"
 
 
-def read_text(label: str, content: bytes, reading: Reading) -> Table:
+def read_text(label: str, content: bytes, reading: Reading) -> LogTable:
     text = _decoded(label, content, reading.encoding).lstrip("\ufeff").rstrip("\0\x1a")
     if len(_CONTROL.findall(text[:2000])) > _MOST_CONTROL_CHARACTERS:
         raise InputError(
@@ -38,7 +38,10 @@ def read_text(label: str, content: bytes, reading: Reading) -> Table:
     if is_json(text):
         return read_json(label, text, reading)
     # A card that lost power has NULs where it had not yet written, and pandas would end a number at one.
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd").split("\n")
+    text = text.replace("\0", "\ufffd")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    lines = text.split("\n")
     has_quotes = '"' in text
     del text  # it may be large
     ends_in_a_line = bool(lines[-1])
@@ -124,7 +127,7 @@ def _words(line: str, width: int = 0) -> Cells:
     return [comment_mark + words[0], *words[1:]]
 
 
-def _without_doubtful_names(table: Table) -> Table:
+def _without_doubtful_names(table: LogTable) -> LogTable:
     """With more words in the header than columns below it, nothing shows which name has two words."""
     columns = list(table.columns)
     while columns[-1].values is not None and not columns[-1].known.size and len(columns) > 1:

@@ -6,13 +6,13 @@ from typing import Any
 from plant2c.data.formats.block import CELL_SEPARATOR, NoNumbersError, read_block
 from plant2c.data.formats.libraries import decoding, opened_zip, optional
 from plant2c.data.reading import Reading
-from plant2c.data.table import Table
+from plant2c.data.table import LogTable
 from plant2c.errors import InputError
 
 _SIDE_SHEET_ROWS = 30  # a sheet with no more is taken for settings, if there is a longer one
 
 
-def read_workbook(label: str, content: bytes, wanted: str, reading: Reading) -> Table:
+def read_workbook(label: str, content: bytes, wanted: str, reading: Reading) -> LogTable:
     """The sheet named `wanted`, or else the only one with a log."""
     openpyxl = optional("openpyxl", "excel", label)
     with decoding(label, "an Excel"):
