@@ -23,6 +23,10 @@ from plant2c.floating.program import Past, Select
 _SLOW = Fraction(1, 4)
 
 
+def _has_slow_pole(chain: Sequence[tuple[int, Fraction]]) -> bool:
+    return abs(sum((weight for _, weight in chain), Fraction(0)) - 1) <= _SLOW
+
+
 @dataclass(frozen=True)
 class Split:
     """A value as the sum of a node and a small increment, and what that addition rounds away."""
@@ -55,8 +59,7 @@ class DeltaForm:
         """For the value that enters a line. None if the line has no slow pole."""
         builder = self._builder
         chain = self._chains(value)[0].get(line, [])
-        gain = sum(weight for _, weight in chain)
-        if abs(gain - 1) > _SLOW:
+        if not _has_slow_pole(chain):
             return None
         self._error_lines[line] = self._first_free_line + len(self._error_lines)
         newest = chain[0][0]
@@ -101,7 +104,7 @@ class DeltaForm:
         older = [
             (self._difference(*pair), -tail) for pair, tail in zip(pairwise(nodes), tails[1:], strict=True)
         ]
-        if abs(sum(weight for _, weight in older) - 1) <= _SLOW:
+        if _has_slow_pole(older):
             return [((nodes[0],), tails[0]), *self._differenced(older)]
         return [((nodes[0],), tails[0]), *(((node,), weight) for node, weight in older)]
 

@@ -87,6 +87,7 @@ def _by_octaves(builder: Builder, function: Function, gain: float, offset: float
     shrink = _power_of_two(builder, {(steps,): Fraction(-octaves)})
     mantissa = builder.compute(algebra.product(Fraction(1), [value_of(x), shrink]), "mantissa")
     reduced = _spline(builder, function, mantissa, _pieces(function, (1.0, 2.0**octaves)))
+    value: Polynomial
     if gain == 1:
         value = {(reduced,): Fraction(1), (steps,): Fraction(offset)}
     else:

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, assert_never
 
 import numpy as np
@@ -41,7 +41,7 @@ from plant2c.learning.rules import exp_negative
 Single = np.float32
 Singles = NDArray[np.float32]
 
-_EXACT = {
+_EXACT: dict[str, Callable[[Single], Single]] = {
     "floor": lambda x: np.floor(x) + Single(0),  # never a negative zero
     "exponent": lambda x: Single(math.frexp(x)[1] - 1),
     "power_of_two": lambda x: np.exp2(np.float64(x)).astype(Single),

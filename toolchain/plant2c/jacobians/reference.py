@@ -147,11 +147,11 @@ def _chained(
     moves, inputs = plan_shape
     states = len(state)
     outputs = len(y[0])
-    jacobian = np.zeros((states + outputs, states + inputs), numbers.type)
+    jacobian: NDArray[Any] = np.zeros((states + outputs, states + inputs), numbers.type)
     for entry in entries:
         jacobian[entry.row, entry.column] = numbers.slope(values[0][entry.value], entry.fraction_bits)
 
-    rollout = np.zeros((len(y), outputs, moves, inputs), numbers.type)
+    rollout: NDArray[Any] = np.zeros((len(y), outputs, moves, inputs), numbers.type)
     for move, moved in np.ndindex(moves, inputs):
         tangent = [numbers.zero] * states
         for sample in range(move, len(y)):
