@@ -51,9 +51,9 @@ def test_a_batch_runs_free_and_observes_side_by_side(folder, n_model, file):
     np.testing.assert_allclose(np.array(outputs)[4:], expected[4:], atol=5e-4)
 
 
-def test_the_float_file_indexes_in_int32_as_microcontroller_importers_need():
-    for saved in ("version_1_dcfs", "version_1_cvcnn"):
-        graph = fitted_of(Path(__file__).with_name("saved") / saved / "model.json").graph()
+def test_the_float_file_indexes_in_int32_as_microcontroller_importers_need(n_model):
+    for model in (n_model, Path(__file__).with_name("saved") / "version_1_dcfs/model.json"):
+        graph = fitted_of(model).graph()
         inferred = onnx.shape_inference.infer_shapes(float_model(graph, "model", {}), strict_mode=True).graph
         types = {tensor.name: tensor.data_type for tensor in inferred.initializer}
         computed = {value.name: value.type.tensor_type.elem_type for value in inferred.value_info}
