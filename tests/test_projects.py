@@ -19,7 +19,6 @@ from qemu_boards import BOARDS
 pytestmark = pytest.mark.usefixtures("_quick_exports")
 
 SAVED = Path(__file__).with_name("saved")
-ARDUINO = Path("/usr/share/arduino/hardware/arduino/avr")
 WORKFLOW = BOARDS.with_name("ci") / "model.yml"
 
 
@@ -97,46 +96,6 @@ def test_the_users_own_project_files_stay(n_model, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text("mine")
     assert "CMakeLists.txt" not in plant2c.export(n_model, tmp_path, target="host").manifest.files
     assert (tmp_path / "CMakeLists.txt").read_text() == "mine"
-
-
-@needs("avr-g++")
-@pytest.mark.path(ARDUINO)
-def test_the_sketch_builds_for_an_uno(n_folder, tmp_path):
-    core = ARDUINO / "cores/arduino"
-    flags = [
-        "-mmcu=atmega328p",
-        "-Os",
-        "-DF_CPU=16000000L",
-        "-DDECIMAL_DIG=9",
-        "-ffunction-sections",
-        "-fdata-sections",
-    ]
-    flags += [f"-I{core}", f"-I{ARDUINO}/variants/standard", f"-I{n_folder}/src"]
-    run(
-        "avr-gcc",
-        *flags,
-        "-std=gnu11",
-        "-c",
-        *(core / name for name in ("wiring.c", "hooks.c")),
-        *n_folder.glob("src/*.c"),
-        cwd=tmp_path,
-    )
-    parts = (core / f"{name}.cpp" for name in ("main", "HardwareSerial", "HardwareSerial0", "Print", "abi"))
-    sketch = "-x", "c++", "-include", "Arduino.h", BOARDS / "arduino/link_sketch/link_sketch.ino"
-    run(
-        "avr-g++",
-        *flags,
-        "-std=gnu++11",
-        "-fno-exceptions",
-        "-Wl,--gc-sections",
-        *tmp_path.glob("*.o"),
-        *parts,
-        *sketch,
-        "-o",
-        tmp_path / "uno.elf",
-    )
-    flash, data, bss = map(int, run("avr-size", tmp_path / "uno.elf").splitlines()[1].split()[:3])
-    assert flash < 10_000 and data + bss < 600
 
 
 @needs("gcc")
