@@ -123,3 +123,10 @@ def test_from_a_wheel_and_from_a_git_url_with_no_system_compiler(workplace, tmp_
         shutil.rmtree(workplace["cwd"] / "out", ignore_errors=True)
         assert run("/bin/sh", "-c", command + options, **bare).count("matched bit for bit") == 2
     shutil.rmtree(venv)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_use_nothing_that_cmd_or_powershell_lacks(page):
+    for block in blocks(page, "sh"):
+        assert not re.search(r"&&|'|\\$|\$", block, re.MULTILINE), block
+    assert not re.search(r" --?[a-z-]+ '|`--?[a-z-]+ '", page.read_text(encoding="utf-8"))

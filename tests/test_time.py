@@ -86,7 +86,7 @@ def test_an_assumed_unit_is_said():
 @pytest.mark.parametrize("step", [250, 1000, 4000, 20_000_000])
 def test_an_implausible_step_needs_its_unit(step):
     times = 21_500_000 + K * step
-    with pytest.raises(InputError, match=r"--time 'timestamp \[ms\]'"):
+    with pytest.raises(InputError, match=r'--time "timestamp \[ms\]"'):
         timed(times, "timestamp")
     for options in ({"time": "timestamp [us]"}, {"time": "1 [µs]"}, {"sample_time": step / 1e6}):
         assert timed(times, "timestamp", **options).origin.sample_time == step / 1e6

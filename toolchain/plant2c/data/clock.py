@@ -171,7 +171,7 @@ def _assumed_unit(table: LogTable, index: int, sample_time: float | None) -> str
     name = table.name(index)
     raise InputError(
         f"{table.label}, column {table.title(index)}, has no unit, and steps of {tick:.6g} are unlikely to "
-        f"be seconds. Give the unit, as in --time '{name} [ms]' (or s, us, ns)"
+        f'be seconds. Give the unit, as in --time "{name} [ms]" (or s, us, ns)'
     )
 
 

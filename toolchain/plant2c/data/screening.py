@@ -94,7 +94,7 @@ def periods_to_unwrap(table: LogTable, reading: Reading, aliases: Mapping[str, i
         if period is None or not period > 0:
             raise InputError(
                 f"{table.label}: give the period at which {table.title(index)} wraps, "
-                f"as in --unwrap '{table.name(index)}:360'"
+                f'as in --unwrap "{table.name(index)}:360"'
             )
         periods[index] = period
     return periods
@@ -120,7 +120,7 @@ def wrapping(table: LogTable, index: int, is_input: bool) -> tuple[float, Findin
     wraps = faults.unwrapped(table.numbers(index), period)[1]
     text = (
         f"{table.label}: {table.title(index)} has {counted(wraps, 'wrap')} at {period:.10g}, and is split at "
-        f"each. --unwrap '{table.name(index)}' joins the turns into one signal."
+        f'each. --unwrap "{table.name(index)}" joins the turns into one signal.'
     )
     return period, Finding(
         "wrap", table.name(index), text, "If the jumps are real, --missing none keeps them."

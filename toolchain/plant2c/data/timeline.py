@@ -81,7 +81,7 @@ class Clock:
         findings = [*clock.findings, *_of_rows_without_time(table, times, taken, source)]
         if assumed_unit:
             text = f"{table.label}, {source}, has no unit: it is taken as {assumed_unit}."
-            advice = f"If that is wrong, give the unit, as in --time '{table.name(index)} [ms]'."
+            advice = f'If that is wrong, give the unit, as in --time "{table.name(index)} [ms]".'
             kind = ROUTINE if assumed_unit == "seconds" else "time"
             findings.insert(0, Finding(kind, table.name(index), text, advice))
         return replace(clock, findings=tuple(findings))
