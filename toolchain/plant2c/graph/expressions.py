@@ -222,8 +222,9 @@ class State:
     name: str
     limits: tuple[Span, ...]
     """For each element."""
-    first: Value
-    """What it is when the plant rests. Its shape is the state's."""
+    shape: tuple[int, ...]
+    first: Value | None
+    """What it is when the plant rests, unless `advance` is to be told."""
 
     @property
     def value(self) -> Value:
@@ -233,18 +234,19 @@ class State:
     def past(self, lag: int) -> Value:
         """What `advance` was given `lag` steps ago."""
         lines = [(self.name, place) for place in range(len(self.limits))]
-        return Value(self.step, [self.step.past(line, lag) for line in lines], self.first.shape)
+        return Value(self.step, [self.step.past(line, lag) for line in lines], self.shape)
 
     def advance(self, value: Operand, first: "Operand | None" = None) -> Value:
         """Give its value for the next step. Returns that, clamped.
 
-        `first` replaces the state's own, for one that depends on the measured outputs. It is not clipped.
+        `first` is for a state that was made without one. It may depend on `fed_back`, and is not clipped.
         """
         step = self.step
         at_rest = self.first if first is None else Value.of(step, first)
         given = Value.of(step, value)
-        if given.shape != self.first.shape:
-            raise ValueError(f"{self.name} has the shape {self.first.shape}, and not {given.shape}")
+        assert at_rest is not None, f"{self.name} has no first value"
+        if given.shape != self.shape:
+            raise ValueError(f"{self.name} has the shape {self.shape}, and not {given.shape}")
         clamped = []
         for place, name in enumerate(_element_names(self.name, given.shape)):
             clamped.append(step.add(ops.Clamp(name, given.nodes[place], self.limits[place])))
@@ -311,8 +313,15 @@ class Step(GraphBuilder):
         nodes = [self.add(ops.Parameter(each, number, low, high, scale)) for each, number in elements]
         return Value(self, nodes, numbers.shape)
 
-    def state(self, name: str, limits: Span | Sequence[Span], first: Operand = 0.0) -> State:
-        """`first` gives the shape. It may depend on parameters and inputs, and is clipped to the limits."""
+    def state(self, name: str, limits: Span | Sequence[Span], first: "Operand | None" = 0.0) -> State:
+        """`first` gives the shape. It may depend on parameters and inputs, and is clipped to the limits.
+
+        With None, the limits give the shape, and `advance` is given the first value.
+        """
+        if first is None:
+            if isinstance(limits, Span):
+                return State(self, name, (limits,), (), None)
+            return State(self, name, tuple(limits), (len(limits),), None)
         start = Value.of(self, first)
         spans = (limits,) * len(start.nodes) if isinstance(limits, Span) else tuple(limits)
         for node, span in zip(start.nodes, spans, strict=True):
@@ -320,7 +329,7 @@ class Step(GraphBuilder):
             if known is not None and not span.low <= known <= span.high:
                 raise ValueError(f"{name} starts outside its limits, {span}")
         lows, highs = np.transpose([(span.low, span.high) for span in spans]).reshape(2, *start.shape)
-        return State(self, name, spans, start.clip(lows, highs))
+        return State(self, name, spans, start.shape, start.clip(lows, highs))
 
     def finish(self, memory: int, extras: Sequence[Node] = ()) -> ops.Graph:
         return super().finish(memory, extras).pruned()

@@ -63,7 +63,7 @@ class Convolutions(msgspec.Struct, Form, frozen=True, tag="convolutions", tag_fi
             " ".join(names), 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
         )
         for number, layer in enumerate(self.layers[:-1], start=1):
-            pooling = ", pooled by magnitude" * bool(layer.pooled)
+            pooling = ", pooled by magnitude" if layer.pooled else ""
             lines.append(
                 f"Layer {number} has {len(layer.biases)} real channels from "
                 f"filters of length {layer.kernel}{pooling}"

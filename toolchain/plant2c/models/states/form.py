@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from plant2c.data.signals import Signal, Span, symbols
 from plant2c.fit.form import Form
 from plant2c.graph import ops
+from plant2c.graph.expressions import Step
 from plant2c.models.lags import MAX_LAG
-from plant2c.models.polynomial import Equations, Factor, LaggedGraph, Term, spell
+from plant2c.models.polynomial import Equations, Factor, Term, spell
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -41,68 +42,46 @@ class States(msgspec.Struct, Form, frozen=True, tag="state-space", tag_field="fo
     def check(self, inputs: int, outputs: int) -> None:
         """Raise ValueError unless this can be a model of a plant of this size."""
         Equations((tuple(Term(1, (factor,)) for factor in self.inputs),) * outputs).check(inputs, outputs)
-        n, tables = len(self.limits), len(self.tables)
-        columns = n + inputs + 1 + tables
+        order = len(self.limits)
+        columns = order + inputs + 1 + len(self.tables)
         shapes = [
-            (tables, columns),
-            (n, columns),
-            (outputs, columns),
-            (n, outputs),
-            (n, inputs + 1 + outputs),
+            (self.arguments, len(self.tables), columns),
+            (self.increments, order, columns),
+            (self.outputs, outputs, columns),
+            (self.gain, order, outputs),
+            (self.rest, order, inputs + 1 + outputs),
         ]
-        matrices = self.arguments, self.increments, self.outputs, self.gain, self.rest
-        is_sound = all(
-            [len(row) for row in matrix] == [width] * rows
-            for matrix, (rows, width) in zip(matrices, shapes, strict=True)
-        )
-        if (
-            not is_sound
-            or [f.kind for f in self.inputs] != ["u"] * inputs
-            or any(len(cells) < 2 for cells in self.tables)
-        ):
+        shapes_match = all(list(map(len, matrix)) == [width] * height for matrix, height, width in shapes)
+        reads_inputs = [factor.kind for factor in self.inputs] == ["u"] * inputs
+        tables_have_segments = all(len(cells) >= 2 for cells in self.tables)
+        if not (shapes_match and reads_inputs and tables_have_segments):
             raise ValueError("its matrices do not match its signals")
 
     def graph(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> ops.Graph:
-        build, n = LaggedGraph(inputs, outputs), len(self.limits)
-        v: list[tuple[ops.Node | None, float]] = [(build.past(("x", i), 1), 0) for i in range(n)]
-        v += [*((build.sample(factor), factor.origin) for factor in self.inputs), (None, 0)]
-
-        def weighted(weights: Sequence[float], parts: Sequence[tuple[ops.Node | None, float]]) -> ops.Node:
-            used = [
-                (node, origin, w)
-                for (node, origin), w in zip(parts, weights, strict=False)
-                if node is not None and w
-            ]
-            nodes, origins, slopes = zip(*used, strict=True) if used else ((), (), ())
-            constant = weights[parts.index((None, 0))]
-            return build.add(
-                ops.Polynomial(nodes, origins, ((), *((i,) for i in range(len(used)))), (constant, *slopes))
-            )
-
-        for number, (row, cells) in enumerate(zip(self.arguments, self.tables, strict=True), start=1):
-            v.append(
-                (
-                    build.add(
-                        ops.Table(f"table{number}", (weighted(row, v),), (TABLE_AXIS,), np.array(cells))
-                    ),
-                    0,
-                )
-            )
-        own = [build.set_output(channel, weighted(row, v)) for channel, row in enumerate(self.outputs)]
-        fed = [build.source(("y", channel)) for channel in range(len(outputs))]
-        present = [(build.source(("u", factor.channel)), factor.origin) for factor in self.inputs]
+        step = Step(inputs, outputs)
+        u = [step.input(channel) for channel in range(len(inputs))]
         # The states need as much more room as the outputs were given.
         room = max(1, *(round(signal.extent(signal.limits) / 2, 1) for signal in outputs))
-        for i, (row, gain, limits) in enumerate(zip(self.increments, self.gain, self.limits, strict=True)):
-            weights = [*(w + (column == i) for column, w in enumerate(row)), *gain, *(-g for g in gain)]
-            advanced = weighted(weights, [*v, *((node, 0) for node in (*fed, *own))])
-            at_rest = weighted(self.rest[i], [*present, (None, 0), *((node, 0) for node in fed)])
-            state = build.add(ops.Clamp(f"x{i + 1}", advanced, limits.widened(room)))
-            build.feed(("x", i), state, rest=at_rest)
-        return build.completed(self.memory)
+        x = step.state("x", [limits.widened(room) for limits in self.limits], first=None)
+
+        v = [*x.value, *(step.input(f.channel, f.lag) - f.origin for f in self.inputs), step.stack(1)]
+        for number, (row, cells) in enumerate(zip(self.arguments, self.tables, strict=True), start=1):
+            argument = step.stack(v) @ row[: len(v)]
+            v.append(step.table(f"table{number}", [argument], [TABLE_AXIS], np.array(cells)))
+        y = [step.output(channel, step.stack(v) @ row) for channel, row in enumerate(self.outputs)]
+        measured = [step.fed_back(channel) for channel in range(len(outputs))]
+
+        # x + increments v + gain (measured - y), a row at a time: its few products are best written out.
+        gain = np.array(self.gain)
+        transition = np.hstack([np.eye(len(gain), len(v)) + self.increments, gain, -gain])
+        known = step.stack([*v, *measured, *y])
+        at_rest = step.stack([*(u[f.channel] - f.origin for f in self.inputs), 1, *measured])
+        x.advance([known @ row for row in transition], first=[at_rest @ row for row in self.rest])
+        return step.finish(self.memory)
 
     def text(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:
-        states, tables = [f"x{i + 1}" for i in range(len(self.limits))], range(1, len(self.tables) + 1)
+        states = [f"x{i + 1}" for i in range(len(self.limits))]
+        tables = range(1, len(self.tables) + 1)
         drives = {
             f"v{i + 1}": spell((replace(factor, origin=float(f"{factor.origin:.7g}")),), inputs, outputs)
             for i, factor in enumerate(self.inputs)
