@@ -18,6 +18,7 @@
 
 enum { END, SCALE, MULTIPLY, DIVIDE, SELECT, DOT, PRODUCT, DENSE, APPLY, TABLE, BLEND, CLAMP, FEEDBACK };
 enum { MAX_AXES = 10, MAX_RULES = 64, BLOCK = 8, TILE_ROWS = 4, TILE_COLUMNS = 2 };
+enum { MUCH_SMALLER = 8 }; /* short of that, it is better to write a product's results in order */
 
 typedef REAL word_t __attribute__((ext_vector_type(LANES), aligned(sizeof(REAL))));
 typedef REAL block_t __attribute__((ext_vector_type(BLOCK), aligned(sizeof(REAL))));
@@ -109,30 +110,44 @@ static inline WIDE const int32_t *dot(word_t *r, const dot_t *op)
     return end;
 }
 
-static WIDE const int32_t *product(word_t *r, const product_t *op)
+static INLINE WIDE void product_tile(word_t *r, const product_t *op, ptrdiff_t top, ptrdiff_t left)
 {
 #pragma STDC FP_CONTRACT ON
     const ptrdiff_t length = op->length;
-    const int32_t *rows = (const int32_t *)(op + 1);
-    const int32_t *columns = rows + op->row_count * length;
-    for (ptrdiff_t top = 0; top < op->row_count; top += TILE_ROWS) {
-        for (ptrdiff_t left = 0; left < op->column_count; left += TILE_COLUMNS) {
-            word_t sums[TILE_ROWS][TILE_COLUMNS] = {{0}};
-            for (ptrdiff_t k = 0; k < length; k++) {
-                for (int i = 0; i < TILE_ROWS; i++) {
-                    for (int j = 0; j < TILE_COLUMNS; j++) {
-                        sums[i][j] += r[rows[(top + i) * length + k]] * r[columns[(left + j) * length + k]];
-                    }
-                }
-            }
-            for (int i = 0; i < TILE_ROWS; i++) {
-                for (int j = 0; j < TILE_COLUMNS; j++) {
-                    r[op->first_target + (top + i) * op->column_count + left + j] = sums[i][j];
-                }
+    const int32_t *rows = (const int32_t *)(op + 1) + top * length;
+    const int32_t *columns = (const int32_t *)(op + 1) + (op->row_count + left) * length;
+    word_t sums[TILE_ROWS][TILE_COLUMNS] = {{0}};
+    for (ptrdiff_t k = 0; k < length; k++) {
+        for (int i = 0; i < TILE_ROWS; i++) {
+            for (int j = 0; j < TILE_COLUMNS; j++) {
+                sums[i][j] += r[rows[i * length + k]] * r[columns[j * length + k]];
             }
         }
     }
-    return columns + op->column_count * length;
+    for (int i = 0; i < TILE_ROWS; i++) {
+        for (int j = 0; j < TILE_COLUMNS; j++) {
+            r[op->first_target + (top + i) * op->column_count + left + j] = sums[i][j];
+        }
+    }
+}
+
+static WIDE const int32_t *product(word_t *r, const product_t *op)
+{
+    /* The smaller side is the one to read again and again, since it may stay in the cache. */
+    if (op->row_count < op->column_count / MUCH_SMALLER) {
+        for (ptrdiff_t left = 0; left < op->column_count; left += TILE_COLUMNS) {
+            for (ptrdiff_t top = 0; top < op->row_count; top += TILE_ROWS) {
+                product_tile(r, op, top, left);
+            }
+        }
+    } else {
+        for (ptrdiff_t top = 0; top < op->row_count; top += TILE_ROWS) {
+            for (ptrdiff_t left = 0; left < op->column_count; left += TILE_COLUMNS) {
+                product_tile(r, op, top, left);
+            }
+        }
+    }
+    return (const int32_t *)(op + 1) + (ptrdiff_t)(op->row_count + op->column_count) * op->length;
 }
 
 static inline WIDE const int32_t *dense(word_t *r, const dense_t *op)
