@@ -120,6 +120,7 @@ int main(void)
         if (k % 100 == 0) {
             u = word();
             model_mpc_init(&c, &u, &y);
+            u = u == MODEL_MISSING ? MODEL_MPC_U0_SAFE : u;
         }
         const int64_t before = u;
         y = rand() % 8 ? y : word();
