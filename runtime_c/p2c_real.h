@@ -89,7 +89,7 @@ P2C_INLINE p2c_real_t p2c_five_eighths(p2c_real_t x)
 
 static p2c_real_t p2c_reciprocal(p2c_real_t x)
 {
-    return 1.0f / x;
+    return p2c_ratio(1.0f, x);
 }
 
 #else
