@@ -23,7 +23,7 @@ def test_build_prints_all_that_it_found(cli, n_log, tmp_path):
     assert errors[0] == pytest.approx(errors[1], rel=0.01) and 0.009 < errors[0] < errors[2]
     for part in (
         r"flash +[\d,]+ bytes",
-        r"RAM +24 bytes",
+        r"RAM +32 bytes",
         r"stack +\d+ bytes",
         r"instructions +\d+ per step",
     ):
