@@ -156,7 +156,7 @@ class Rig:
 
     def generated(self, model, folder, **options):
         """The export, and a function that starts a control function."""
-        limits = {"u_min": -1, "u_max": 1, "rate": RATE, "y_max": self.y_max, "target": "host"}
+        limits = {"u_min": -1, "u_max": 1, "rate": RATE, "u_safe": 0, "y_max": self.y_max, "target": "host"}
         result = plant2c.mpc(model, folder, **limits | options)
         c = plant2c.HostBuild(folder)
 

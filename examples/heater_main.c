@@ -6,11 +6,11 @@
 int main(void)
 {
     heater_state_t state;
-    heater_signal_t drive = heater_encode_u(0, 0.0);
-    heater_signal_t temperature = heater_encode_y(0, 22.0);
+    heater_signal_t drive = heater_encode_u_int(0, 0);
+    heater_signal_t temperature = heater_encode_y_int(0, 22);
     heater_init_at(&state, &drive, &temperature);
 
-    drive = heater_encode_u(0, 60.0);
+    drive = heater_encode_u_int(0, 60);
     for (int second = 1; second <= 200; second++) {
         const heater_status_t status = heater_step(&state, &drive, &temperature);
         if ((status & (HEATER_INPUT_CLAMPED | HEATER_OUTPUT_SATURATED)) != 0u) {

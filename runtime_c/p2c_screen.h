@@ -1,9 +1,9 @@
 /* Decides whether a measurement can be believed, so that a failed sensor's -127, or its rail, counts as missing.
  *
  * It is included once by a generated source, which first defines:
- *   p2c_reading_t    the type of a measurement, which is a word or a float
- *   p2c_distance_t   a type that holds the difference of any two
- *   P2C_NO_READING   the lowest value of p2c_reading_t
+ *   P2C_READING_TYPE    the type of a measurement, which is a word or a float
+ *   P2C_DISTANCE_TYPE   a type that holds the difference of any two
+ *   P2C_NO_READING      the lowest value of a measurement's type
  */
 #ifndef P2C_SCREEN_H
 #define P2C_SCREEN_H
@@ -13,6 +13,9 @@
 #include "p2c_base.h"
 
 #define P2C_SCREEN_VERSION 1
+
+typedef P2C_READING_TYPE p2c_reading_t;
+typedef P2C_DISTANCE_TYPE p2c_distance_t;
 
 typedef struct {
     p2c_reading_t familiar_low; /* what training met */

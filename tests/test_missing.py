@@ -1,5 +1,6 @@
 """Missing and unbelievable signals, and the encoders for whole numbers, in compiled C."""
 
+import json
 import math
 from fractions import Fraction
 from pathlib import Path
@@ -204,11 +205,13 @@ def test_one_output_of_two_and_a_disturbance_go_missing(tmp_path):
     assert c.step(u)[0] == pytest.approx([0.2, 0.8 * 0.5 + 0.2 * u[1]], abs=0.01)
 
 
-@pytest.fixture(scope="module", params=["", "_dcfs", "_tsk", "_cvcnn", "_state-space", "_observer"])
+@pytest.fixture(scope="module", params=["", "_dcfs", "_tsk", "_cvcnn", "_state-space", "_observer", "_wm"])
 def family(request, tmp_path_factory, _quick_exports):
     model = plant2c.load(SAVED / f"version_1{request.param}/model.json")
     learn = request.param == "_observer"
-    export = plant2c.export(model, tmp_path_factory.mktemp("family"), learn=learn, target="host")
+    float32 = request.param == "_wm"
+    folder = tmp_path_factory.mktemp("family")
+    export = plant2c.export(model, folder, learn=learn, float32=float32, target="host")
     with HostBuild(export.folder) as c:
         yield c, model.fitted_
 
@@ -252,6 +255,21 @@ def test_a_model_believes_what_a_plant_can_do(family):
     rail = low - 0.45 * width
     assert missed([high, rail, rail, rail, high]) == [False, True, True, True, False]
     assert missed([high, rail, rail + 0.01 * width, rail]) == [False, True, False, False]
+
+
+def test_an_old_state_space_model_without_a_gain_is_exported_with_one(tmp_path):
+    fields = json.loads((SAVED / "version_1_state-space/model.json").read_text())
+    fields["form"]["gain"] = [[0.0]] * len(fields["form"]["gain"])
+    (tmp_path / "deaf.json").write_text(json.dumps(fields))
+    export = plant2c.export(tmp_path / "deaf.json", tmp_path / "out", target="host")
+    plant2c.assert_export(export.folder, tmp_path / "deaf.json", targets="host")
+    c = HostBuild(export.folder)
+    ends = export.fitted.outputs[0].training
+    answers = []
+    for told in (ends.low, ends.high):
+        c.init()
+        answers.append([c.observe(0, told)[0][0] for _ in range(export.program.memory)][-1])
+    assert answers[1] - answers[0] > 0.5 * ends.width
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from plant2c.data.record import Floats
+from plant2c.data.record import Floats, Record
 from plant2c.data.signals import Signal, Span
 from plant2c.fit.lags import Factor
 from plant2c.graph.ops import Graph
@@ -73,6 +73,10 @@ class Form:
     def parameters(self) -> Floats:
         """Its graph's trainable numbers. Only a form with a skeleton needs them."""
         raise NotImplementedError
+
+    def for_device(self, record: Record, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> "Form":
+        """Optional. As it is exported: with the same free run, and any fault of an earlier release mended."""
+        return self
 
     def curves(self) -> list[Curve]:
         return []

@@ -122,6 +122,12 @@ class Fitted(Document, frozen=True):
     def graph(self) -> Graph:
         return self.form.graph(self.inputs, self.outputs)
 
+    def for_device(self) -> "Fitted":
+        """As it is exported."""
+        return msgspec.structs.replace(
+            self, form=self.form.for_device(self.record(), self.inputs, self.outputs)
+        )
+
     def baseline_graph(self) -> Graph | None:
         return self.baseline.form.graph(self.inputs, self.outputs) if self.baseline else None
 

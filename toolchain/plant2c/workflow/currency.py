@@ -37,7 +37,7 @@ def check_export(model: ModelLike, folder: PathLike, **options: Any) -> None:
     is_reset = ExportOptions(**recalled(ExportOptions, recipe.options, given) | given).reset_options
 
     reasons = []
-    if not is_export_of(fitted, export, manifest):
+    if not any(is_export_of(each, export, manifest) for each in (fitted, fitted.for_device())):
         reasons.append("it was exported from another model")
     had = recipe.options | {"name": manifest.name, "target": manifest.target}
     reasons += _differences(settings_of(ExportOptions, given), had)

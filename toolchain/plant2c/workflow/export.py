@@ -88,7 +88,7 @@ def export(model: ModelLike, folder: PathLike, **options: Any) -> Export:
 
 def exportable(model: ModelLike, destination: Destination) -> Fitted:
     """Raises PoorFitError if its verdict rejects it."""
-    fitted = fitted_of(model)
+    fitted = fitted_of(model).for_device()
     loses_data = not (destination.options.data or fitted.excerpt.synthetic)
     if loses_data and isinstance(model, str | os.PathLike):
         replaced = [MODEL, f"{REJECTED}/{MODEL}", *destination.cleaned_files()]

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from plant2c.data.record import Record
 from plant2c.data.signals import Signal, Span, symbols
 from plant2c.fit.form import Form
 from plant2c.graph import ops
@@ -78,6 +79,11 @@ class States(msgspec.Struct, Form, frozen=True, tag="state-space", tag_field="fo
         at_rest = step.stack([*(u[f.channel] - f.origin for f in self.inputs), 1, *measured])
         x.advance([known @ row for row in transition], first=[at_rest @ row for row in self.rest])
         return step.finish(self.memory)
+
+    def for_device(self, record: Record, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> "States":
+        from plant2c.models.states.gains import with_working_gain  # which imports this module
+
+        return with_working_gain(self, record, (inputs, outputs))
 
     def text(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:
         states = [f"x{i + 1}" for i in range(len(self.limits))]
