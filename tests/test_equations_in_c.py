@@ -1,5 +1,6 @@
 """Models that are written as equations, in integers, against their plain formulas."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -160,12 +161,27 @@ def of_one_input(expression, low, high, limits):
     return step.finish(memory=0)
 
 
+# Lowering has never heard of these, and needs only their rows.
+NEW_ROWS = {
+    "cbrt": dataclasses.replace(
+        FUNCTIONS["sqrt"],
+        name="cbrt",
+        numpy=np.cbrt,
+        curvature=lambda low, high: 2 / 9 * low ** (-5 / 3) if low > 0 else math.inf,
+        doubling=(2 ** (1 / 3), 0.0),
+    ),
+    "bell": dataclasses.replace(
+        FUNCTIONS["tanh"], name="bell", numpy=lambda x: np.exp(-x * x), curvature=lambda low, high: 2.0
+    ),
+}
 SPANS = [(-0.3, 0.2), (0.7, 1.9), (0, 1000), (0.1, 5), (-40, 3), (-900, 700)]
 
 
 @pytest.mark.parametrize("kind", [arithmetic.DELTA_16, arithmetic.HIGH_WORD_32], ids=str)
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_every_function_is_as_accurate_as_its_cells(name, kind):
+@pytest.mark.parametrize("name", [*FUNCTIONS, *NEW_ROWS])
+def test_every_function_is_as_accurate_as_its_cells(monkeypatch, name, kind):
+    if name in NEW_ROWS:
+        monkeypatch.setitem(FUNCTIONS, name, NEW_ROWS[name])
     function = FUNCTIONS[name]
     for low, high in SPANS:
         is_inside = function.domain[0] <= low and high <= function.domain[1]

@@ -179,18 +179,20 @@ class _IntegerSheet(Sheet):
         count = len(op.premises)
         premises = self.shaped(self.joined([values[node] for node in op.premises]), 1, count)
         offsets = self.op("Sub", premises, np.reshape(op.centres, (rules, count)))
-        steps = self.shifted(self.op("Mul", offsets, np.reshape(op.gains, (rules, count))), 32)
-        distances = self.shaped(self.added_up(self.shifted(self.op("Mul", steps, steps), 16), count), rules)
+        steps = self.shifted(self.op("Mul", offsets, np.reshape(op.gains, (rules, count))), HIGH_WORD_SHIFT)
+        squares = self.shifted(self.op("Mul", steps, steps), ops.DISTANCE_BITS)
+        distances = self.shaped(self.added_up(squares, count), rules)
         nearest = self.column(distances, 0)
         for rule in range(1, rules):
             nearest = self.least(nearest, self.column(distances, rule))
         beyond = self.op("Sub", distances, nearest)
-        fraction = self.op("Mod", beyond, 1 << 16)
+        fraction = self.op("Mod", beyond, 1 << ops.DISTANCE_BITS)
         strengths = self.zero
         for coefficient in DECAY:
-            strengths = self.op("Add", self.shifted(self.op("Mul", strengths, fraction), 17), coefficient)
-        halvings = self.least(self.op("Div", beyond, 1 << 16), 21)
-        strengths = self.op("Div", strengths, self.op("Gather", 1024 << np.arange(22), halvings))
+            product = self.shifted(self.op("Mul", strengths, fraction), ops.DISTANCE_BITS + 1)
+            strengths = self.op("Add", product, coefficient)
+        halvings = self.least(self.op("Div", beyond, 1 << ops.DISTANCE_BITS), ops.MOST_HALVINGS)
+        strengths = self.op("Div", strengths, self.op("Gather", _POWERS_OF_TWO[ops.DECAY_SHIFT :], halvings))
         total = self.added_up(strengths, rules)
         weighted = self.added_up(
             self.op("Mul", strengths, self.joined([values[node] for node in op.values])), rules

@@ -11,14 +11,16 @@ from onnx import helper, numpy_helper
 
 Tensor = str
 
-_OPSET, _IR_VERSION = 17, 8
+_OPSET = 17
+_IR_VERSION = 8  # the one that came with that opset, so that older runtimes open the file
 
 
 class Sheet:
     """Every tensor has the batch as its first axis, and a graph's node is one column."""
 
     def __init__(self, working: type, depths: Sequence[int]) -> None:
-        self._working, self._depths = working, depths
+        self._working = working
+        self._depths = depths
         self._firsts = np.cumsum([0, *depths]).tolist()
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[object, onnx.TensorProto] = {}

@@ -16,8 +16,11 @@ from plant2c.fixed.encoding import missing_word
 from plant2c.fixed.program import (
     CELL_FORMATS,
     DECAY,
+    DECAY_SHIFT,
+    DISTANCE_BITS,
     HIGH_WORD_SHIFT,
     MANTISSA_BITS,
+    MOST_HALVINGS,
     Clamp,
     Divide,
     Element,
@@ -244,22 +247,23 @@ def _interpolate(op: Lookup, values: _Values) -> int:
 def _weighted_mean(op: Mean, values: _Values) -> int:
     premises = [values[node] for node in op.premises] * len(op.values)
     steps = [
-        _fitting(z - centre, 32) * gain >> 32
+        _fitting(z - centre, 32) * gain >> HIGH_WORD_SHIFT
         for z, centre, gain in zip(premises, op.centres, op.gains, strict=True)
     ]
     count = len(op.premises)
     distances = [
-        sum(t * t >> 16 for t in steps[first : first + count]) for first in range(0, len(steps), count)
+        sum(t * t >> DISTANCE_BITS for t in steps[first : first + count])
+        for first in range(0, len(steps), count)
     ]
     least = min(distances)
     total = 0
     strengths = 0
     for distance, node in zip(distances, op.values, strict=True):
-        halvings, fraction = divmod(distance - least, 1 << 16)
+        halvings, fraction = divmod(distance - least, 1 << DISTANCE_BITS)
         strength = 0
         for coefficient in DECAY:
-            strength = coefficient + (strength * fraction >> 17)
-        strength >>= min(10 + halvings, 31)
+            strength = coefficient + (strength * fraction >> (DISTANCE_BITS + 1))
+        strength >>= DECAY_SHIFT + min(halvings, MOST_HALVINGS)
         total += strength * _fitting(values[node], 32)
         strengths += strength
     return (total + strengths // 2) // strengths

@@ -129,6 +129,12 @@ class Mean(_Op, frozen=True):
     values: Annotated[tuple[Node, ...], msgspec.Meta(min_length=1, max_length=MAX_RULES)]
 
 
+DISTANCE_BITS = 16
+"""The fraction bits of a rule's distance."""
+DECAY_SHIFT = 10
+"""From DECAY's 2**30 to the nearest rule's strength, 2**20."""
+MOST_HALVINGS = 21
+"""After which a strength is 0."""
 DECAY = (118465920, -458254336, 1028774360, -1488369392, 1 << 30)
 """2**(30 - x) for x in 0..1, as a polynomial in x / 2, highest power first."""
 
