@@ -174,7 +174,7 @@ NEW_ROWS = {
         FUNCTIONS["tanh"], name="bell", numpy=lambda x: np.exp(-x * x), curvature=lambda low, high: 2.0
     ),
 }
-SPANS = [(-0.3, 0.2), (0.7, 1.9), (0, 1000), (0.1, 5), (-40, 3), (-900, 700)]
+SPANS = [(-0.3, 0.2), (0.7, 1.9), (0, 1000), (0.1, 5), (-40, 3), (-900, 700), (30, 400)]
 
 
 @pytest.mark.parametrize("kind", [arithmetic.DELTA_16, arithmetic.HIGH_WORD_32], ids=str)
@@ -230,3 +230,20 @@ def test_a_quotient_saturates_with_its_sign_and_a_flag(kind):
     y, flagged = free_run(program, np.array([[-(2.0**-12)], [2.0**-12]]))
     assert y[0] < -15 and y[1] > 15
     assert flagged.all()
+
+
+def test_a_small_exponential_keeps_its_digits():
+    """An Arrhenius rate is usually a tiny share of what the ends of its range allow."""
+    graph = of_one_input(lambda kelvin: 7e10 * (-8750 / kelvin).apply("exp"), 280, 450, (0, 300))
+    kelvin = np.linspace(300, 450, 50)
+    y, _ = free_run(lowered(graph, arithmetic.HIGH_WORD_32), kelvin[:, None])
+    assert y == pytest.approx(7e10 * np.exp(-8750 / kelvin), rel=1e-4)
+
+
+@each_arithmetic
+def test_a_fractional_power_goes_down_to_zero(kind):
+    graph = of_one_input(lambda x: (x > 0).select(x**1.5, 0), -1, 4, (-1, 9))
+    x = np.array([-1, 0, 2**-12, 0.01, 1, 4])
+    y, flagged = free_run(lowered(graph, kind), x[:, None])
+    assert y == pytest.approx(x.clip(0) ** 1.5, rel=1e-3, abs=1e-3)
+    assert not flagged.any()

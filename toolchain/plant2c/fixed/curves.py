@@ -23,6 +23,7 @@ TOLERANCES: dict[CellBits, float] = {16: 2.0**-14, 32: 2.0**-18}
 
 _MOST_CELLS = 2049  # a longer table is split where the curvature changes
 _MOST_PIECES = 8
+_SPLIT_OCTAVES = 32  # below its furthest end, in which a table may be split
 _SAMPLES = 1025
 
 
@@ -60,21 +61,18 @@ def pieces(function: Function, span: Interval, cell_bits: CellBits) -> tuple[Cur
     """Curves whose sum is the function on this span, if each stops at its ends. Usually there is one."""
     tolerance = TOLERANCES[cell_bits] * image(function, span).width
     kept = _without_flat_ends(function, span, tolerance / 2)
+    layout = _Layout(function, kept, tolerance)
     parts = [kept]
-    while len(parts) < _MOST_PIECES:
-        longest = max(parts, key=lambda part: _cell_count(function, part, tolerance))
-        if _cell_count(function, longest, tolerance) <= _MOST_CELLS:
-            break
+    while layout.cells(longest := max(parts, key=layout.cells)) > _MOST_CELLS:
+        if len(parts) == _MOST_PIECES:
+            raise _too_wide(function, span)
         index = parts.index(longest)
-        parts[index : index + 1] = _split(function, longest, tolerance)
+        parts[index : index + 1] = layout.split(longest)
 
     curves: list[Curve] = []
     for part in parts:
-        joints = [abs(end) for end in part if end not in kept]  # they must be knots
-        spacing = min([_spacing(function, part, tolerance), *joints])
+        spacing = layout.spacing(part)
         knots = spacing * np.arange(math.floor(part.low / spacing), math.ceil(part.high / spacing) + 1)
-        if len(knots) > _MOST_CELLS + len(part):
-            raise _too_wide(function, span)
         heights = function(knots)
         # An end cell stands for all of the flat stretch beyond it.
         if span.low < knots[0] and part is parts[0]:
@@ -116,23 +114,33 @@ def _longest_chord(function: Function, span: Interval, tolerance: float) -> floa
     return min(math.sqrt(8 * tolerance / curvature), span.width) if curvature and tolerance else span.width
 
 
-def _spacing(function: Function, span: Interval, tolerance: float) -> float:
-    """A power of two, so that a shift finds the knot."""
-    return 2.0 ** math.floor(math.log2(_longest_chord(function, span, tolerance)))
+@dataclass(frozen=True)
+class _Layout:
+    """The knots for a part of the whole span."""
 
+    function: Function
+    whole: Interval
+    tolerance: float
 
-def _cell_count(function: Function, span: Interval, tolerance: float) -> float:
-    return span.width / _spacing(function, span, tolerance) + 1
+    def spacing(self, part: Interval) -> float:
+        """A power of two, so that a shift finds the knot. Where two parts join, both have a knot."""
+        spacing = 2.0 ** math.floor(math.log2(_longest_chord(self.function, part, self.tolerance)))
+        while any(end % spacing for end in part if end not in self.whole):
+            spacing /= 2
+        return spacing
 
+    def cells(self, part: Interval) -> float:
+        return part.width / self.spacing(part) + 1
 
-def _split(function: Function, span: Interval, tolerance: float) -> list[Interval]:
-    """In two, at the power of two that leaves the fewest cells."""
-    top = math.ceil(math.log2(span.peak))
-    powers = [sign * 2.0**exponent for exponent in range(top - 32, top) for sign in (-1, 1)]
-    splits = [[Interval(span.low, x), Interval(x, span.high)] for x in powers if span.low < x < span.high]
-    if not splits:
-        raise _too_wide(function, span)
-    return min(splits, key=lambda parts: sum(_cell_count(function, part, tolerance) for part in parts))
+    def split(self, part: Interval) -> list[Interval]:
+        """In two, at a power of two or near the middle, whichever leaves the fewest cells."""
+        top = math.ceil(math.log2(part.peak))
+        points = [sign * 2.0**exponent for exponent in range(top - _SPLIT_OCTAVES, top) for sign in (-1, 1)]
+        unit = 2.0 ** math.floor(math.log2(part.width / 4))
+        middle = round((part.low + part.high) / 2 / unit) * unit
+        inside = [x for x in (middle, *points) if part.low < x < part.high]
+        splits = [[Interval(part.low, x), Interval(x, part.high)] for x in inside]
+        return min(splits, key=lambda parts: sum(map(self.cells, parts)))
 
 
 def _without_flat_ends(function: Function, span: Interval, tolerance: float) -> Interval:

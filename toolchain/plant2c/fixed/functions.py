@@ -1,6 +1,7 @@
 """Lowering a function to lookups. What is known of it comes from its row in graph/functions.py."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
@@ -10,6 +11,7 @@ from plant2c.fixed import algebra, curves
 from plant2c.fixed.algebra import Polynomial
 from plant2c.fixed.builder import TWO, Grid
 from plant2c.fixed.curves import Curve
+from plant2c.fixed.encoding import floor_log2
 from plant2c.fixed.program import CELL_FORMATS, MANTISSA_BITS, Axis, Normalise, Sum, Term
 from plant2c.fixed.proof import Range
 from plant2c.fixed.selects import Selects
@@ -20,13 +22,14 @@ from plant2c.graph.functions import Function
 from plant2c.graph.ranges import Interval, hull, image
 
 _ARGUMENT_BITS = 31
-_WIDEST_RATIO = 4  # over more than two octaves, a normalising shift costs less than the cells that it saves
+_WIDEST_RATIO = 4  # beyond this, a second table for the powers of two costs less than the cells that it saves
 
 
 def needs_plain_table(function: Function, span: Interval) -> bool:
     """Whether the function is looked up as it is on this span, with no guard and no reduced argument."""
     in_domain = span.within(Interval(*function.domain)) == span
-    return in_domain and not _suits_octaves(function, span) and not _suits_periods(function, span)
+    is_reduced = any(suits(function, span) for suits in (_suits_octaves, _suits_periods, _suits_steps))
+    return in_domain and not is_reduced
 
 
 def shared_span(values: Values, function: Function, span: Interval) -> Interval:
@@ -45,6 +48,18 @@ def _suits_periods(function: Function, span: Interval) -> bool:
     if function.period is None:
         return False
     return span.width > function.period or math.isinf(function.curvature(*span))
+
+
+def _suits_steps(function: Function, span: Interval) -> bool:
+    return (
+        function.doubles_every is not None and span.width > math.log2(_WIDEST_RATIO) * function.doubles_every
+    )
+
+
+def _axis_over(curve: Curve, position: int, bits: int) -> Axis:
+    """For a curve in a power of two of steps, all of which a position of this many bits spans."""
+    steps = len(curve.cells) - 1
+    return Axis(position, bits - floor_log2(Fraction(steps)), len(curve.cells))
 
 
 class Functions:
@@ -72,6 +87,8 @@ class Functions:
             return algebra.constant(float(function(span.low)))
         if _suits_periods(function, span):
             return self._by_periods(function, argument, span, name, note)
+        if _suits_steps(function, span):
+            return self._by_steps(function, argument, span, name, note)
         return self._by_pieces(function, argument, shared_span(values, function, span), name, note)
 
     def _guard(self, node: ops.Node, word: Word, allowed: Range, function: Function, name: str) -> int:
@@ -110,8 +127,7 @@ class Functions:
         bounds = Interval(-(2.0**whole_bits), 2.0**whole_bits)
         curve = curves.stretch(function, 0.0, function.period, self._cell_bits)
         period_bits = _ARGUMENT_BITS - 2 - whole_bits
-        fraction_bits = period_bits - (len(curve.cells) - 1).bit_length() + 1
-        if fraction_bits < 1:
+        if 2**period_bits < len(curve.cells):
             raise CheckError(
                 f"the argument of {function.name} spans too many periods: no digits would be left"
             )
@@ -119,14 +135,47 @@ class Functions:
         word = values.word_on(periods, grid, bounds, f"{name}_periods")
         whole = builder.add(Sum(0, (Term(1, word),), period_bits, 32, name=f"{name}_whole"))
         builder.define(whole, Grid(Fraction(0), Fraction(1)), f"the whole periods of {name}")
-        parts = [((whole,), Fraction(function.drift))] if function.drift else []
+        drift = ((whole,), Fraction(function.drift))
         if not any(curve.cells):
-            return algebra.combined([*parts, ((), curve.offset)])
-        terms = Term(1, word), Term(-(1 << period_bits), whole)
-        phase = builder.add(Sum(0, terms, 0, 32, name=f"{name}_phase"))
-        phase = values.narrowed(phase, Range(0, (1 << period_bits) - 1), f"{name}_knots")
-        axis = Axis(phase, fraction_bits, len(curve.cells))
-        return algebra.combined([*parts, *self._look_up(curve, axis, name, note).items()])
+            return algebra.combined([drift, ((), curve.offset)])
+        return algebra.combined([drift, *self._of_rest(curve, word, whole, period_bits, name, note).items()])
+
+    def _by_steps(
+        self, function: Function, argument: Polynomial, span: Interval, name: str, note: str
+    ) -> Polynomial:
+        """f(x) = f(what is left of x) * 2**(the whole steps in x). A value that no cell can hold is 0."""
+        step = function.doubles_every
+        assert step
+        count = CELL_FORMATS[self._cell_bits].largest.bit_length() + 1
+        first = math.floor(span.high / step) + 1 - count
+        steps = algebra.plus(algebra.product(1 / Fraction(step), [argument]), Fraction(-first))
+        step_bits = _ARGUMENT_BITS - 2 - (count - 1).bit_length()
+        grid = Grid(Fraction(0), TWO**-step_bits)
+        bounds = Interval(0.0, span.high / step - first)
+        word = self._values.word_on(steps, grid, bounds, f"{name}_steps", clip=True)
+        whole = self._builder.add(Sum(0, (Term(1, word),), step_bits, 32, name=f"{name}_whole"))
+        curve = curves.stretch(function, 0.0, step, self._cell_bits)
+        of_rest = self._of_rest(curve, word, whole, step_bits, f"{name}_of_rest", note)
+        powers = self._entry(
+            whole, lambda n: 2.0**n if n else 0.0, f"{name}_power", "Powers of two, but for 0"
+        )
+        return algebra.product(TWO**first, [powers, of_rest])
+
+    def _of_rest(self, curve: Curve, word: int, whole: int, bits: int, name: str, note: str) -> Polynomial:
+        """The curve at the word's lowest bits, which span all of it. `whole` is the word without them."""
+        terms = Term(1, word), Term(-(1 << bits), whole)
+        rest = self._builder.add(Sum(0, terms, 0, 32, name=f"{name}_phase"))
+        rest = self._values.narrowed(rest, Range(0, (1 << bits) - 1), f"{name}_knots")
+        return self._look_up(curve, _axis_over(curve, rest, bits), name, note)
+
+    def _entry(self, index: int, of_index: Callable[[int], float], name: str, note: str) -> Polynomial:
+        """From a table with a cell for each value that the index can take."""
+        lowest, highest = self._builder.ranges[index]
+        indices = [*range(lowest, highest + 1), highest]  # a table needs a knot beyond the last position
+        heights = np.array([of_index(each) for each in indices])
+        table = Curve.of(heights, Fraction(lowest), Fraction(1), self._cell_bits, note)
+        position = self._builder.add(Sum(-2 * lowest, (Term(2, index),), 0, 32, name=f"{name}_knots"))
+        return self._look_up(table, Axis(position, 1, len(indices)), name, "")
 
     def _by_octaves(
         self, node: ops.Node, op: ops.Apply, bounds: Interval, name: str, note: str
@@ -140,7 +189,7 @@ class Functions:
         mantissa = builder.add(Normalise(word.node, "mantissa", name=f"{name}_knots", note=note))
         exponent = builder.add(Normalise(word.node, "exponent", name=f"{name}_exponent"))
         curve = curves.stretch(function, 1.0, 1.0, self._cell_bits)
-        axis = Axis(mantissa, MANTISSA_BITS + 1 - (len(curve.cells) - 1).bit_length(), len(curve.cells))
+        axis = _axis_over(curve, mantissa, MANTISSA_BITS)
         of_mantissa = self._look_up(curve, axis, f"{name}_of_mantissa", "")
         first_doublings = math.log2(word.step) - 1  # at an exponent of 0
 
@@ -151,13 +200,12 @@ class Functions:
 
         # Counted from the value that a doubling leaves as it is, each doubling only multiplies.
         fixed_point = Fraction(offset / (1 - gain))
-        lowest, highest = builder.ranges[exponent]
-        exponents = np.array([*range(lowest, highest + 1), highest])  # a table needs a knot beyond the last
-        gains = np.where(exponents == 0, 0.0, gain ** (exponents + first_doublings))
-        table_note = f"What {function.name} gains with each exponent from {lowest}"
-        table = Curve.of(gains, Fraction(lowest), Fraction(1), self._cell_bits, table_note)
-        position = builder.add(Sum(-2 * lowest, (Term(2, exponent),), 0, 32, name=f"{name}_gain_knots"))
-        gained = self._look_up(table, Axis(position, 1, len(exponents)), f"{name}_gain", "")
+        gained = self._entry(
+            exponent,
+            lambda n: gain ** (n + first_doublings) if n else 0.0,
+            f"{name}_gain",
+            f"What {function.name} gains with each exponent",
+        )
         product = algebra.product(Fraction(1), [gained, algebra.plus(of_mantissa, -fixed_point)])
         return algebra.plus(product, fixed_point)
 

@@ -36,6 +36,8 @@ class Function:
     """f(x + period) = f(x) + drift. With a period, a table of one serves all."""
     doubling: tuple[float, float] | None = None
     """The gain and offset in f(2x) = gain * f(x) + offset. With them, a table of one octave serves all."""
+    doubles_every: float | None = None
+    """The step in f(x + step) = 2 * f(x). With it, a table of one step serves all."""
 
     def __call__(self, x: Any) -> Any:
         """Of any number or array."""
@@ -83,6 +85,7 @@ _ROWS = (
         c="exp(x)",
         onnx="Exp",
         casadi="exp",
+        doubles_every=math.log(2),
         domain=(-math.inf, _LARGEST_EXPONENT),
     ),
     Function(
