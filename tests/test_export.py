@@ -151,7 +151,7 @@ def test_retraining_keeps_the_interface_or_names_the_change(tmp_path):
         (lag(0.8, 0.01, scale=50), {}, "scale or offset of 'u'"),
         (lag(0.8, 0.01), {"bits": 32}, "from int16_t to int32_t"),
         (lag(0.8, 0.01), {"name": "pump"}, "name from tank to pump"),
-        (renamed, {}, "change the inputs"),
+        (renamed, {"accept_poor_fit": True}, "change the inputs"),
     ]:
         with pytest.raises(CheckError, match=change):
             plant2c.export(model, tmp_path, **options)

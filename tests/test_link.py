@@ -157,7 +157,7 @@ def test_the_host_build_has_the_calls_of_the_c(n_folder, n_model):
         np.testing.assert_allclose([c.step(value)[0][0] for value in u[4:]], y[4:], atol=5e-4)
         c.init()
         assert c.step(0.5)[0] == pytest.approx(n_model.predict([0.5])[0], abs=2e-4)
-        assert Status.INPUT_CLAMPED in c.step(np.nan)[1]
+        assert Status.SIGNAL_MISSING in c.step(np.nan)[1]
         for call, said in (
             (lambda: c.step([1, 2]), "one sample"),
             (lambda: c.learn(0, 0), "--learn"),

@@ -116,7 +116,7 @@ def test_it_says_when_a_line_is_as_good(tmp_path):
 
 
 def test_it_says_when_the_mean_is_as_good(tmp_path):
-    plant2c.export(plant2c.Arx().fit(steps(500), noise(500, 1)), tmp_path)
+    plant2c.export(plant2c.Arx().fit(steps(500), noise(500, 1)), tmp_path, accept_poor_fit=True)
     assert "no better than the mean" in page_of(tmp_path).text
 
 

@@ -37,7 +37,7 @@ def test_an_edited_constant_is_found_with_its_sample_channel_and_values(cli, n_f
     ("file", "pattern", "replacement", "fault"),
     [
         ("model.c", r"u_k > (\d+)", lambda match: f"u_k > {int(match[1]) + 1}", "in the status"),
-        ("model.c", r"y_mean\[1\] = \{", "y_mean[1] = {1 + ", "first mismatch"),
+        ("model.c", r"mean_outputs\[1\] = \{", "mean_outputs[1] = {1 + ", "first mismatch"),
         ("model.c", r"i < 4u", "i < 3u", "first mismatch"),
         ("model.c", r"    return status;", "    y[3] = 0;\n    return status;", "wrote outside"),
         ("model.c", r"    return status;", "    return *(volatile model_status_t *)8;", "the C failed"),
