@@ -1,6 +1,7 @@
 /* A sparse Jacobian [[a, b], [c, d]]: spreading it into matrices, and carrying a tangent through it.
  *
- * The source that includes this first defines P2C_FLOAT_SLOPES, as 1 for float32 or 0 for integers.
+ * The source that includes this first defines P2C_FLOAT_SLOPES, as 0 for integers, or as 1 for float32 after
+ * including p2c_float_model.h. One firmware may have both kinds, so the two number types are macros.
  */
 #ifndef P2C_CHAIN_H
 #define P2C_CHAIN_H
@@ -30,10 +31,8 @@ typedef struct {
 
 #if P2C_FLOAT_SLOPES
 
-#include "p2c_float_model.h"
-
-typedef float p2c_slope_t;
-typedef float p2c_tangent_t;
+#define P2C_SLOPE float
+#define P2C_TANGENT float
 #define P2C_UNIT_TANGENT 1.0f
 
 P2C_INLINE float p2c_entry_slope(const P2C_ROM p2c_entry_t *entry, const float *values)
@@ -54,8 +53,8 @@ P2C_INLINE float p2c_add_entry(float total, const P2C_ROM p2c_entry_t *entry, co
 #else
 
 /* A slope has 20 fraction bits. A tangent has 20 more, so that a slow plant's small steps add up. */
-typedef int32_t p2c_slope_t;
-typedef int64_t p2c_tangent_t;
+#define P2C_SLOPE int32_t
+#define P2C_TANGENT int64_t
 #define P2C_SLOPE_BITS 20u
 #define P2C_UNIT_SLOPE INT64_C(0x100000)
 #define P2C_UNIT_TANGENT (P2C_UNIT_SLOPE * P2C_UNIT_SLOPE)
@@ -98,7 +97,7 @@ P2C_INLINE int64_t p2c_add_entry(int64_t total, const P2C_ROM p2c_entry_t *entry
 
 #endif
 
-P2C_INLINE void p2c_clear_slopes(p2c_slope_t *matrix, size_t count)
+P2C_INLINE void p2c_clear_slopes(P2C_SLOPE *matrix, size_t count)
 {
     for (size_t i = 0u; i < count; i++) {
         matrix[i] = 0;
@@ -106,8 +105,8 @@ P2C_INLINE void p2c_clear_slopes(p2c_slope_t *matrix, size_t count)
 }
 
 /* Each matrix is written by rows. */
-P2C_INLINE void p2c_spread(const p2c_jacobian_t *jacobian, const p2c_slope_t *values,
-                           p2c_slope_t *a, p2c_slope_t *b, p2c_slope_t *c, p2c_slope_t *d)
+P2C_INLINE void p2c_spread(const p2c_jacobian_t *jacobian, const P2C_SLOPE *values,
+                           P2C_SLOPE *a, P2C_SLOPE *b, P2C_SLOPE *c, P2C_SLOPE *d)
 {
     const size_t states = jacobian->states;
     p2c_clear_slopes(a, states * states);
@@ -118,10 +117,10 @@ P2C_INLINE void p2c_spread(const p2c_jacobian_t *jacobian, const p2c_slope_t *va
         const P2C_ROM p2c_entry_t *entry = &jacobian->entries[i];
         const size_t row = (entry->row < states) ? entry->row : (entry->row - states);
         if (entry->column < states) {
-            p2c_slope_t *matrix = (entry->row < states) ? a : c;
+            P2C_SLOPE *matrix = (entry->row < states) ? a : c;
             matrix[(row * states) + entry->column] = p2c_entry_slope(entry, values);
         } else {
-            p2c_slope_t *matrix = (entry->row < states) ? b : d;
+            P2C_SLOPE *matrix = (entry->row < states) ? b : d;
             matrix[(row * jacobian->inputs) + (entry->column - states)] = p2c_entry_slope(entry, values);
         }
     }
@@ -132,9 +131,9 @@ P2C_INLINE void p2c_spread(const p2c_jacobian_t *jacobian, const p2c_slope_t *va
  * `move` is the one that acts now. `tangent` has room for the states and the inputs, and is kept from one sample
  * to the next; it need not be set before the first. `totals` has room for the states and the outputs.
  * `slopes` is this sample's matrix, with a row for each output. */
-P2C_INLINE void p2c_carry(const p2c_jacobian_t *jacobian, const p2c_slope_t *values, size_t sample, size_t move,
-                          size_t column, size_t columns, p2c_tangent_t *tangent, p2c_tangent_t *totals,
-                          p2c_slope_t *slopes)
+P2C_INLINE void p2c_carry(const p2c_jacobian_t *jacobian, const P2C_SLOPE *values, size_t sample, size_t move,
+                          size_t column, size_t columns, P2C_TANGENT *tangent, P2C_TANGENT *totals,
+                          P2C_SLOPE *slopes)
 {
     const size_t states = jacobian->states;
     const size_t own_move = column / jacobian->inputs;

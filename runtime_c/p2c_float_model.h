@@ -64,7 +64,7 @@ P2C_INLINE float p2c_floor(float x)
 }
 
 /* floor(log2(x)), of a normal number above zero. */
-P2C_INLINE float p2c_exponent(float x)
+P2C_INLINE float p2c_float_exponent(float x)
 {
     p2c_float_bits_t number;
     number.value = x;
@@ -112,10 +112,10 @@ P2C_SHARED float p2c_spline(const P2C_ROM float *breaks, const P2C_ROM float *ro
 typedef struct {
     size_t knot;    /* never the last, so there is always a next one */
     float fraction; /* of the way to the next: 0 to 1 */
-} p2c_place_t;
+} p2c_float_place_t;
 
 /* The position counts in knots. Beyond the axis its end is used, and NaN counts as 0. */
-P2C_INLINE void p2c_locate(float position, size_t knots, p2c_place_t *place)
+P2C_INLINE void p2c_locate(float position, size_t knots, p2c_float_place_t *place)
 {
     const size_t last = knots - 1u;
     if (position >= (float)last) {
@@ -130,7 +130,7 @@ P2C_INLINE void p2c_locate(float position, size_t knots, p2c_place_t *place)
     }
 }
 
-P2C_INLINE float p2c_between(float from, float to, float fraction)
+P2C_INLINE float p2c_lerp(float from, float to, float fraction)
 {
     return p2c_add_product(from, to - from, fraction);
 }
@@ -140,7 +140,7 @@ P2C_INLINE float p2c_between(float from, float to, float fraction)
  * It visits the corners in C order, so bit 0 of a corner's number is its side on the last axis. A height on
  * the lower side of an axis waits in `lower` until the one on the upper side is known. */
 P2C_SHARED float p2c_interpolate(const P2C_ROM float *cells, const size_t *strides,
-                                 const p2c_place_t *const *places, size_t axes)
+                                 const p2c_float_place_t *const *places, size_t axes)
 {
     float lower[P2C_MOST_AXES];
     size_t cell = 0u;
@@ -148,20 +148,23 @@ P2C_SHARED float p2c_interpolate(const P2C_ROM float *cells, const size_t *strid
         cell += places[axis]->knot * strides[axis];
         lower[axis] = 0.0f;
     }
-    for (size_t corner = 0u;; corner++) {
-        float height = cells[cell];
-        size_t axis = axes - 1u;
+
+    const size_t corners = (size_t)1u << axes;
+    float height = 0.0f;
+    for (size_t corner = 0u; corner < corners; corner++) {
+        size_t axis = axes;
+        height = cells[cell];
         for (size_t sides = corner; (sides & 1u) != 0u; sides >>= 1u) {
-            height = p2c_between(lower[axis], height, places[axis]->fraction);
-            if (axis == 0u) {
-                return height;
-            }
-            cell -= strides[axis];
             axis--;
+            height = p2c_lerp(lower[axis], height, places[axis]->fraction);
+            cell -= strides[axis];
         }
-        lower[axis] = height;
-        cell += strides[axis];
+        if (axis > 0u) {
+            lower[axis - 1u] = height;
+            cell += strides[axis - 1u];
+        }
     }
+    return height;
 }
 
 /* Each rule's share of a blend; they add up to 1. `centres` and `gains` have a row for each rule.

@@ -24,7 +24,7 @@ typedef struct {
     size_t sums;      /* at each position; a complex filter makes two */
 } p2c_layer_t;
 
-P2C_INLINE float p2c_dot(float bias, const P2C_ROM float *weights, const float *x, size_t taps)
+P2C_INLINE float p2c_float_dot(float bias, const P2C_ROM float *weights, const float *x, size_t taps)
 {
     float sum = bias;
     P2C_UNROLLED
@@ -34,7 +34,7 @@ P2C_INLINE float p2c_dot(float bias, const P2C_ROM float *weights, const float *
     return sum;
 }
 
-P2C_INLINE float p2c_rectify(float x)
+P2C_INLINE float p2c_float_rectify(float x)
 {
     return (x > 0.0f) ? x : 0.0f;
 }
@@ -47,30 +47,30 @@ P2C_INLINE void p2c_clear(float *x, size_t count)
     }
 }
 
-P2C_INLINE void p2c_dense(const P2C_ROM float *weights, const P2C_ROM float *biases, size_t rows, size_t columns,
-                          const float *in, float *out)
+P2C_INLINE void p2c_float_dense(const P2C_ROM float *weights, const P2C_ROM float *biases, size_t rows, size_t columns,
+                                const float *in, float *out)
 {
     P2C_ROLLED
     for (size_t row = 0u; row < rows; row++) {
-        out[row] = p2c_dot(biases[row], &weights[row * columns], in, columns);
+        out[row] = p2c_float_dot(biases[row], &weights[row * columns], in, columns);
     }
 }
 
-P2C_INLINE void p2c_convolve(const P2C_ROM float *weights, const P2C_ROM float *biases, const p2c_layer_t *layer,
-                             const float *in, float *out)
+P2C_INLINE void p2c_float_convolve(const P2C_ROM float *weights, const P2C_ROM float *biases, const p2c_layer_t *layer,
+                                   const float *in, float *out)
 {
     P2C_ROLLED
     for (size_t f = 0u; f < layer->sums; f++) {
         P2C_ROLLED
         for (size_t p = 0u; p < layer->positions; p++) {
-            const float sum = p2c_dot(biases[f], &weights[f * layer->taps], &in[p * layer->width], layer->taps);
-            out[(p * layer->sums) + f] = p2c_rectify(sum);
+            const float sum = p2c_float_dot(biases[f], &weights[f * layer->taps], &in[p * layer->width], layer->taps);
+            out[(p * layer->sums) + f] = p2c_float_rectify(sum);
         }
     }
 }
 
-P2C_INLINE void p2c_convolve_complex(const P2C_ROM float *weights, const P2C_ROM float *biases,
-                                     const p2c_layer_t *layer, const float *in, float *out)
+P2C_INLINE void p2c_float_convolve_complex(const P2C_ROM float *weights, const P2C_ROM float *biases,
+                                           const p2c_layer_t *layer, const float *in, float *out)
 {
     P2C_ROLLED
     for (size_t f = 0u; f < layer->sums; f += 2u) {
@@ -87,20 +87,20 @@ P2C_INLINE void p2c_convolve_complex(const P2C_ROM float *weights, const P2C_ROM
                 imaginary = p2c_add_product(imaginary, w[i + 1u], x[i]);
                 imaginary = p2c_add_product(imaginary, w[i], x[i + 1u]);
             }
-            out[(p * layer->sums) + f] = p2c_rectify(real);
-            out[(p * layer->sums) + f + 1u] = p2c_rectify(imaginary);
+            out[(p * layer->sums) + f] = p2c_float_rectify(real);
+            out[(p * layer->sums) + f + 1u] = p2c_float_rectify(imaginary);
         }
     }
 }
 
 /* Of one rectified number, or the square of that of two. */
-P2C_INLINE float p2c_magnitude(const float *x, size_t group)
+P2C_INLINE float p2c_float_magnitude(const float *x, size_t group)
 {
     return (group == 1u) ? x[0] : p2c_add_product(p2c_multiply(x[0], x[0]), x[1], x[1]);
 }
 
 /* In place: of each two positions, keep the larger `group` of 1 or 2 numbers. A tie keeps the earlier. */
-P2C_INLINE void p2c_pool(const p2c_layer_t *layer, size_t group, float *x)
+P2C_INLINE void p2c_float_pool(const p2c_layer_t *layer, size_t group, float *x)
 {
     P2C_ROLLED
     for (size_t p = 0u; p < layer->positions; p += 2u) {
@@ -109,7 +109,7 @@ P2C_INLINE void p2c_pool(const p2c_layer_t *layer, size_t group, float *x)
             const float *kept = &x[(p * layer->sums) + f];
             if ((p + 1u) < layer->positions) {
                 const float *late = &kept[layer->sums];
-                kept = (p2c_magnitude(late, group) > p2c_magnitude(kept, group)) ? late : kept;
+                kept = (p2c_float_magnitude(late, group) > p2c_float_magnitude(kept, group)) ? late : kept;
             }
             for (size_t i = 0u; i < group; i++) {
                 x[((p / 2u) * layer->sums) + f + i] = kept[i];

@@ -26,7 +26,7 @@ from plant2c.targets.cores import Core
 _TANGENT_NUMBERS = 64
 _MOST_COLUMNS_IN_A_PASS = 8
 
-# What the templates name themselves, after the export's name.
+# What the templates name themselves, after a file's prefix.
 _OWN_NAMES = (
     "entries",
     "jacobian",
@@ -34,6 +34,8 @@ _OWN_NAMES = (
     "inputs_or_means",
     "values_at",
     "state_vector",
+    "state",
+    "step",
     "jacobians",
     "rollout",
 )
@@ -104,17 +106,22 @@ def _integer_files(
     jacobian: IntegerJacobian, name: str, core: Core, context: dict[str, Any]
 ) -> dict[str, str]:
     program = jacobian.program
-    file = FileScope(program, prove(program), name, core)
+    prefix = f"{name}_slopes"
+    file = FileScope(program, prove(program), prefix, core)
     for own in _OWN_NAMES:
-        file.identifiers.claim(f"{name}_{own}")
+        file.identifiers.claim(f"{prefix}_{own}")
     tables = HornerTables(file)
     body = Body(file, [], tables, resting=False, inputs="u")
+    stores = [
+        Statement(f"y[{place}] = {body.stored(node, 32)};") for place, node in enumerate(program.results)
+    ]
     declared = declarations(file, tables, "chain")
     source = render(
         "slopes/NAME_slopes.c",
+        prefix=prefix,
         entries=jacobian.entries,
         value_count=len(program.results),
-        body=[*body.paragraphs, *body.ending()],
+        body=[*body.paragraphs, stores],
         **declared,
         **context,
     )
@@ -124,7 +131,8 @@ def _integer_files(
 def _float_files(jacobian: FloatJacobian, name: str, context: dict[str, Any]) -> dict[str, str]:
     program = jacobian.step
     firsts = list(accumulate((line.depth for line in program.lines), initial=0))
-    constants = Constants(name, [*_OWN_NAMES, *(f"float_{own}" for own in (*_OWN_NAMES, "step", "state"))])
+    prefix = f"{name}_float"
+    constants = Constants(prefix, _OWN_NAMES)
 
     def past(op: Past) -> str:
         line = program.lines[op.line]
@@ -151,6 +159,7 @@ def _float_files(jacobian: FloatJacobian, name: str, context: dict[str, Any]) ->
     headers = [*headers_for(program), "chain"]
     source = render(
         "slopes/NAME_float.c",
+        prefix=prefix,
         entries=jacobian.entries,
         value_count=len(program.extras),
         means=[port.mean for port in program.inputs],

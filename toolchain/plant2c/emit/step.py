@@ -280,6 +280,12 @@ class Body:
     def _clamp(self, node: int, op: Clamp) -> Paragraph:
         value = self._locals[op.value]
         limits = op.limits
+        is_watched = limits.flag != 0 or op.familiar is not None
+        if not is_watched and Range(limits.low, limits.high).covers(self._file.ranges[op.value]):
+            name, bits = self._new_local(node, value.bits)
+            return [
+                Statement(f"const {TYPES[bits]} {name} = {value.text};", "proved to be within its limits")
+            ]
         # One more at each end, so that neither comparison is always false for the type.
         compared = word_bits(Range(limits.low - 1, limits.high + 1))
         name, bits = self._new_local(node, max(value.bits, compared))

@@ -136,7 +136,7 @@ class Arithmetic:
             place_list = self._names.claim(f"{name}_places")
             lines = [
                 *listed(f"const size_t {stride_list}", [f"{stride}u" for stride in strides]),
-                *listed(f"const p2c_place_t *const {place_list}", [f"&{place}" for place in places]),
+                *listed(f"const p2c_float_place_t *const {place_list}", [f"&{place}" for place in places]),
                 f"const float {name} = p2c_interpolate({cells}, {stride_list}, {place_list}, {len(shape)}u);",
             ]
             return list(map(Statement, lines))
@@ -152,7 +152,7 @@ class Arithmetic:
             lower = height(axis + 1, offset, f"{wanted}_lo")
             upper = height(axis + 1, offset + strides[axis], f"{wanted}_hi")
             local = self._names.claim(wanted) if axis else name
-            between = f"p2c_between({lower}, {upper}, {places[axis]}.fraction)"
+            between = f"p2c_lerp({lower}, {upper}, {places[axis]}.fraction)"
             statements.append(Statement(f"const float {local} = {between};"))
             return local
 
@@ -192,7 +192,7 @@ class Arithmetic:
             made = self._names.claim(f"layer{number}")
             shape = self._names.claim(f"{made}_shape")
             first = f"&{made}[{front}]" if front else made
-            convolve = "p2c_convolve_complex" if layer.is_complex else "p2c_convolve"
+            convolve = "p2c_float_convolve_complex" if layer.is_complex else "p2c_float_convolve"
             lines += [
                 "",
                 f"const p2c_layer_t {shape} = {{{size.summed}u, {layer.width}u, {layer.taps}u, {sums}u}};",
@@ -200,7 +200,7 @@ class Arithmetic:
                 f"{convolve}({weights}, {biases}, &{shape}, {given}, {first});",
             ]
             if layer.pooled:
-                lines.append(f"p2c_pool(&{shape}, {layer.pooled}u, {first});")
+                lines.append(f"p2c_float_pool(&{shape}, {layer.pooled}u, {first});")
             if front:
                 lines.append(f"p2c_clear({made}, {front}u);")
             if back:
@@ -215,6 +215,6 @@ class Arithmetic:
             lines.append("")
         lines += [
             f"float {name}[{rows}];",
-            f"p2c_dense({weights}, {biases}, {rows}u, {dense.taps}u, {given}, {name});",
+            f"p2c_float_dense({weights}, {biases}, {rows}u, {dense.taps}u, {given}, {name});",
         ]
         return list(map(Statement, lines))

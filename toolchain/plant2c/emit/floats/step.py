@@ -11,6 +11,12 @@ from plant2c.floating import program as ops
 from plant2c.floating.program import FloatProgram, Port, Watch, needed, operands
 from plant2c.graph.ops import Status
 
+_UNARY_FUNCTIONS = {
+    "floor": "p2c_floor",
+    "exponent": "p2c_float_exponent",
+    "power_of_two": "p2c_power_of_two",
+}
+
 # The functions' own arguments and variables.
 _RESERVED = ("s", "u", "y", "x", "i", "y_measured", "y_rest", "status", "given", "values", "next_x")
 
@@ -87,7 +93,7 @@ class Body:
                 return self._arithmetic.network(op, name)
             case ops.Place():
                 call = f"p2c_locate({texts[op.position]}, {op.knots}u, &{name});"
-                return [Statement(f"p2c_place_t {name};"), Statement(call)]
+                return [Statement(f"p2c_float_place_t {name};"), Statement(call)]
             case ops.Past():
                 value = self._access.past(op)
             case ops.Select():
@@ -98,7 +104,7 @@ class Body:
             case ops.Divide():
                 value = f"p2c_quotient({texts[op.dividend]}, {texts[op.divisor]})"
             case ops.Unary():
-                value = f"p2c_{op.kind}({texts[op.operand]})"
+                value = f"{_UNARY_FUNCTIONS[op.kind]}({texts[op.operand]})"
             case ops.Element() | ops.RawInput():
                 raise AssertionError(f"{op} needs no statements")
             case _:
