@@ -4,11 +4,15 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import plant2c
 import pytest
 import scipy.optimize
 from plant2c import CheckError, Device, HostBuild, InputError, Narx, Status
+from plant2c.control.design import Design
+from plant2c.control.request import ControlOptions, Request
+from plant2c.control.survey import Survey
 from plant2c.graph.linear import state_sizes
 from plants import STRICT, noise, run, simulate, steps
 from qemu_boards import qemu
@@ -390,3 +394,24 @@ def test_bad_requests_are_refused_and_nothing_is_written(bent_model, tmp_path, o
     with pytest.raises((InputError, CheckError), match=said):
         plant2c.mpc(bent_model, tmp_path / "out", **BOX | options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_kink_that_makes_the_slopes_unstable_at_one_input_does_not_upset_the_design():
+    """A servo that sticks at rest, and whose friction falls steeply once it slips."""
+    saved = plant2c.load(SAVED / "version_1_state-space/model.json").fitted_
+    argument = np.linspace(-2, 2, 65)
+    friction = np.sign(argument) * np.interp(abs(argument), [0, 0.0625, 0.1875], [0, -0.03, 0])
+    form = msgspec.structs.replace(
+        saved.form,
+        inputs=(msgspec.structs.replace(saved.form.inputs[0], lag=0, origin=0.0),),
+        arguments=((0, 1, 1, 0, 0),),
+        tables=(tuple(friction),),
+        increments=((0, 0.005, 0, 0, 0), (0, -0.1, 0.48, 0, 1)),
+        outputs=((1, 0, 0, 0, 0),),
+        rest=((0, 0, 1), (0, 0, 0)),
+    )
+    servo = msgspec.structs.replace(saved, form=form)
+    survey = Survey.of(servo, Request.of(servo, ControlOptions(u_min=-0.9, u_max=0.9, u_safe=0)))
+    assert abs(np.linalg.eigvals(survey.linear_at(-0.125).a)).max() > 1.1
+    assert abs(np.linalg.eigvals(survey.typical.a)).max() == pytest.approx(1)
+    assert 0 < Design.of(survey).tracking.load_gain < 0.1
