@@ -85,9 +85,9 @@ class Backpropagation:
         real = self._real
         steps = y.shape[1]
         samples = self._in_lanes(np.concatenate([u, y, weights], axis=2))
-        states = np.empty((len(samples), steps, first_states.shape[1], _LANES), real)
+        states: NDArray[Any] = np.empty((len(samples), steps, first_states.shape[1], _LANES), real)
         states[:, :1] = self._in_lanes(first_states[:, None])
-        given = np.ascontiguousarray(parameters, real)
+        given: NDArray[Any] = np.ascontiguousarray(parameters, real)
         assert len(given) + 1 == len(self._totals)
         machine = library(
             "backpropagation.c", _DECLARATION, "float" if real is np.float32 else "double", _LANES

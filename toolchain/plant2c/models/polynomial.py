@@ -12,9 +12,12 @@ from plant2c.data.signals import Signal, Span, symbols
 from plant2c.fit.form import Form
 from plant2c.fit.lags import Factor as Factor
 from plant2c.graph import ops
+from plant2c.graph.expressions import Operand, Step, Value
 
 MAX_DEGREE = 9
 MAX_TERMS = 2000
+
+_NEGLIGIBLE_CONSTANT = 1e-13  # of the output's deviation: what rounding leaves when origins cancel
 
 
 Monomial = tuple[Factor, ...]
@@ -99,10 +102,10 @@ class Equations(msgspec.Struct, Form, frozen=True, tag="polynomial", tag_field="
                 raise ValueError(f"it refers to a signal that does not exist: {factor}")
 
     def graph(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> ops.Graph:
-        build = LaggedGraph(inputs, outputs)
+        step = LaggedStep(inputs, outputs)
         for channel, row in enumerate(self.terms):
-            build.set_output(channel, build.polynomial(row))
-        return build.completed(self.memory, self.increment_limits)
+            step.output(channel, step.polynomial(row))
+        return step.completed(self.memory, self.increment_limits)
 
     def text(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:
         """The equations as `--equation` reads them, one term a line."""
@@ -120,72 +123,62 @@ def equation_text(
 ) -> str:
     """`others` are added to the terms."""
     lead = f"{symbols(inputs, outputs)[1][channel]}[k] ="
-    parts = [
-        (
-            "-" if term.coefficient < 0 else "+",
-            f"{abs(term.coefficient):.10g}"
-            + (f"*{spell(term.factors, inputs, outputs)}" if term.factors else ""),
-        )
-        for term in (
-            _tidied(terms, negligible=1e-13 * outputs[channel].deviation) if terms or not others else ()
-        )
-    ]
+    parts = []
+    if terms or not others:
+        for term in _tidied(terms, negligible=_NEGLIGIBLE_CONSTANT * outputs[channel].deviation):
+            text = f"{abs(term.coefficient):.10g}"
+            if term.factors:
+                text += f"*{spell(term.factors, inputs, outputs)}"
+            parts.append(("-" if term.coefficient < 0 else "+", text))
     (sign, first), *rest = parts + [("+", other) for other in others]
-    return "\n".join(
-        [f"{lead} {sign.strip('+')}{first}", *(f"{sign:>{len(lead)}} {text}" for sign, text in rest)]
-    )
+    lines = [f"{lead} {sign.strip('+')}{first}", *(f"{sign:>{len(lead)}} {text}" for sign, text in rest)]
+    return "\n".join(lines)
 
 
-class LaggedGraph(ops.GraphBuilder):
-    """Builds the graph of a model whose state is its past inputs and outputs."""
+class LaggedStep(Step):
+    """The step of a model whose state is its past inputs and outputs."""
 
     def __init__(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> None:
         super().__init__(inputs, outputs)
-        self._own: dict[int, ops.Node] = {}
+        self._own: dict[int, Value] = {}
         for channel in range(len(inputs)):
-            self.feed(("u", channel), self.add(ops.Input(channel)))
+            self.input(channel)
 
-    def sample(self, factor: Factor) -> ops.Node:
+    def sample(self, factor: Factor) -> Value:
+        """Without its origin taken off."""
         line = factor.kind, factor.channel
-        return self.past(line, factor.lag) if factor.lag else self.source(line)
+        return Value(self, [self.past(line, factor.lag) if factor.lag else self.source(line)])
 
-    def polynomial(self, terms: Sequence[Term]) -> ops.Node:
+    def polynomial(self, terms: Sequence[Term]) -> Value:
+        """Its coefficients are trainable."""
         factors = sorted({factor for term in terms for factor in term.factors})
         place = {factor: index for index, factor in enumerate(factors)}
         op = ops.Polynomial(
-            operands=tuple(map(self.sample, factors)),
+            operands=tuple(self.sample(factor).node for factor in factors),
             origins=tuple(factor.origin for factor in factors),
             terms=tuple(tuple(sorted(place[factor] for factor in term.factors)) for term in terms),
             coefficients=tuple(term.coefficient for term in terms),
             trainable=True,
         )
-        return self.add(op)
+        return self.value(op)
 
-    def total(self, nodes: Sequence[ops.Node], weight: float = 1) -> ops.Node:
-        count = len(nodes)
-        return self.add(
-            ops.Polynomial(tuple(nodes), (0,) * count, tuple((i,) for i in range(count)), (weight,) * count)
-        )
-
-    def set_output(self, channel: int, value: ops.Node) -> ops.Node:
-        self._own[channel] = self.add(ops.Output(channel, value))
-        self.feed(("y", channel), self.add(ops.Feedback(self._own[channel])))
+    def output(self, channel: int, value: Operand) -> Value:
+        self._own[channel] = super().output(channel, value)
         return self._own[channel]
 
     def completed(self, memory: int, increment_limits: Sequence[Span] = ()) -> ops.Graph:
+        """With the delay lines of the increments and of the model's own predictions, where they are read."""
+        names = symbols(self.inputs, self.outputs)[1]
         for channel, limits in enumerate(increment_limits):
             if self.is_read(("dy", channel)):
-                operands = (self.source(("y", channel)), self.past(("y", channel), 1))
-                increment = self.add(ops.Polynomial(operands, (0, 0), ((0,), (1,)), (1, -1)))
-                name = f"d{symbols(self.inputs, self.outputs)[1][channel]}"
-                zero = self.add(ops.Polynomial((), (), (), ()))
-                self.feed(("dy", channel), self.add(ops.Clamp(name, increment, limits)), rest=zero)
+                increment = self.fed_back(channel) - self.fed_back(channel, lag=1)
+                clamped = increment.clamp(f"d{names[channel]}", limits)
+                self.feed(("dy", channel), clamped.node, rest=self.constant(0))
         for channel, output in self._own.items():
             if self.is_read(("predicted", channel)):
-                name = f"{symbols(self.inputs, self.outputs)[1][channel]}_own"
                 # Wider than the output, which is clamped already.
-                own = self.add(ops.Clamp(name, output, self.outputs[channel].limits.widened(1.01)))
-                self.feed(("predicted", channel), own, rest=self.source(("y", channel)))
+                own = output.clamp(f"{names[channel]}_own", self.outputs[channel].limits.widened(1.01))
+                self.feed(("predicted", channel), own.node, rest=self.fed_back(channel).node)
         return self.finish(memory)
 
 
@@ -193,17 +186,17 @@ def spell(monomial: Monomial, inputs: Sequence[Signal], outputs: Sequence[Signal
     u_names, y_names = symbols(inputs, outputs)
     parts = []
     for factor, same in groupby(monomial):
-        name = (u_names if factor.kind == "u" else y_names)[factor.channel] + "_own" * (
-            factor.kind == "predicted"
-        )
+        name = (u_names if factor.kind == "u" else y_names)[factor.channel]
+        if factor.kind == "predicted":
+            name += "_own"
         text = f"{name}[k-{factor.lag}]" if factor.lag else f"{name}[k]"
         if factor.kind == "dy":
             text = f"({text} - {name}[k-{factor.lag + 1}])"
         elif factor.origin:
-            text = (
-                f"({text} {'-' if factor.origin > 0 else '+'} {str(abs(factor.origin)).removesuffix('.0')})"
-            )
-        parts.append(text + (f"**{power}" if (power := len(list(same))) > 1 else ""))
+            sign = "-" if factor.origin > 0 else "+"
+            text = f"({text} {sign} {str(abs(factor.origin)).removesuffix('.0')})"
+        power = len(list(same))
+        parts.append(f"{text}**{power}" if power > 1 else text)
     return "*".join(parts)
 
 

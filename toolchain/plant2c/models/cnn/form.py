@@ -9,7 +9,7 @@ from plant2c.data.signals import Signal
 from plant2c.fit.form import Form
 from plant2c.graph import ops
 from plant2c.graph.layers import Layer, lengths
-from plant2c.models.polynomial import Equations, Factor, LaggedGraph, Term, equation_text, spell
+from plant2c.models.polynomial import Equations, Factor, LaggedStep, Term, equation_text, spell
 
 
 class Convolutions(msgspec.Struct, Form, frozen=True, tag="convolutions", tag_field="form"):
@@ -39,15 +39,12 @@ class Convolutions(msgspec.Struct, Form, frozen=True, tag="convolutions", tag_fi
             raise ValueError("its network does not match its signals")
 
     def graph(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> ops.Graph:
-        build = LaggedGraph(inputs, outputs)
-        network = build.add(
-            ops.Network(tuple(build.polynomial([term]) for term in self.regressors), self.layers)
-        )
+        step = LaggedStep(inputs, outputs)
+        sequence = tuple(step.polynomial([term]).node for term in self.regressors)
+        network = step.add(ops.Network(sequence, self.layers))
         for channel, row in enumerate(self.linear.terms):
-            build.set_output(
-                channel, build.total([build.polynomial(row), build.add(ops.Element(network, channel))])
-            )
-        return build.completed(self.memory)
+            step.output(channel, step.polynomial(row) + step.value(ops.Element(network, channel)))
+        return step.completed(self.memory)
 
     def text(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:
         lines = [

@@ -95,7 +95,7 @@ class Net:
         structure = self.structure
         parts = structure.parts
         *hidden, dense = self._blocks(parameters)
-        layers = []
+        layers: list[Layer[float]] = []
         for block in hidden:
             is_complex = structure.is_complex and bool(layers)
             weights = block[:-1].reshape(len(block) - 1, -1, parts if is_complex else 1).swapaxes(0, 1)

@@ -13,7 +13,7 @@ from plant2c.data.signals import Signal, Span
 from plant2c.fit.form import Form
 from plant2c.graph import ops
 from plant2c.models.fuzzy.grid import Grid
-from plant2c.models.polynomial import Equations, Factor, LaggedGraph, Term, equation_text, spell
+from plant2c.models.polynomial import Equations, Factor, LaggedStep, Term, equation_text, spell
 
 MAX_CELLS = 1 << 24
 MAX_SETS = 255
@@ -102,18 +102,13 @@ class Cascades(msgspec.Struct, Form, frozen=True, tag="cascades", tag_field="for
     def with_parameters(self, parameters: Floats) -> "Cascades":
         """In the graph's order: for each output, the linear terms and then each system's cells."""
         sizes = [size for c in self.outputs for size in (len(c.linear), *(s.grid.size for s in c.systems))]
-        parts, outputs = iter(np.split(parameters, np.cumsum(sizes))), []
+        parts = iter(np.split(parameters, np.cumsum(sizes)))
+        outputs = []
         for cascade in self.outputs:
-            linear = tuple(
-                Term(value, term.factors)
-                for value, term in zip(next(parts).tolist(), cascade.linear, strict=True)
-            )
-            outputs.append(
-                Cascade(
-                    linear,
-                    tuple(system.with_cells(next(parts).reshape(system.sets)) for system in cascade.systems),
-                )
-            )
+            coefficients = zip(next(parts).tolist(), cascade.linear, strict=True)
+            linear = tuple(Term(value, term.factors) for value, term in coefficients)
+            systems = tuple(system.with_cells(next(parts).reshape(system.sets)) for system in cascade.systems)
+            outputs.append(Cascade(linear, systems))
         return Cascades(self.regressors, tuple(outputs))
 
     def check(self, inputs: int, outputs: int) -> None:
@@ -124,30 +119,26 @@ class Cascades(msgspec.Struct, Form, frozen=True, tag="cascades", tag_field="for
             raise ValueError("its tables are too large, or their regressors have origins")
         for cascade in self.outputs:
             for earlier, system in enumerate(cascade.systems, start=len(self.regressors)):
-                size, covered = math.prod(system.sets), system.covered
-                if max(system.operands) >= earlier or not len(system.operands) == len(system.axes) == len(
-                    system.sets
-                ):
+                size = math.prod(system.sets)
+                covered = system.covered
+                counts_match = len(system.operands) == len(system.axes) == len(system.sets)
+                if max(system.operands) >= earlier or not counts_match:
                     raise ValueError("a table's operands do not match its axes, or come after it")
                 if not covered or max(covered) >= size or len(system.values) not in (size, len(covered)):
                     raise ValueError("a table's values do not match its shape")
 
     def graph(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> ops.Graph:
-        build = LaggedGraph(inputs, outputs)
+        step = LaggedStep(inputs, outputs)
         for channel, cascade in enumerate(self.outputs):
-            added = [build.polynomial(cascade.linear)] if cascade.linear else []
-            nodes = list(map(build.sample, self.regressors))
+            linear = [step.polynomial(cascade.linear)] if cascade.linear else []
+            values = list(map(step.sample, self.regressors))
             for index, system in enumerate(cascade.systems):
-                operands = tuple(nodes[operand] for operand in system.operands)
+                operands = [values[operand] for operand in system.operands]
                 name = self.system_name(channel, index)
-                nodes.append(
-                    build.add(
-                        ops.Table(name, operands, system.axes, system.cells, trainable=bool(cascade.linear))
-                    )
-                )
-            added += [nodes[len(self.regressors) + index] for index in self.last_systems(cascade)]
-            build.set_output(channel, build.total(added))
-        return build.completed(self.memory)
+                values.append(step.table(name, operands, system.axes, system.cells, trainable=bool(linear)))
+            last = [values[len(self.regressors) + index] for index in self.last_systems(cascade)]
+            step.output(channel, step.stack(linear + last).sum())
+        return step.completed(self.memory)
 
     def text(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:
         lines = []

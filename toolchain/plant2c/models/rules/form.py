@@ -15,7 +15,7 @@ from plant2c.learning.program import Tuning
 from plant2c.models.polynomial import (
     Equations,
     Factor,
-    LaggedGraph,
+    LaggedStep,
     Monomial,
     Term,
     equation_text,
@@ -90,21 +90,24 @@ class Rules(msgspec.Struct, Form, frozen=True, tag="rules", tag_field="form"):
             raise ValueError("its rules do not match its premises and terms")
 
     def graph(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> ops.Graph:
-        build = LaggedGraph(inputs, outputs)
-        premises, centres = tuple(map(build.sample, self.premises)), tuple(rule.centre for rule in self.rules)
-        local = [[build.polynomial(row) for row in self._terms(rule)] for rule in self.rules]
-        for channel, values in enumerate(zip(*local, strict=True)):
+        step = LaggedStep(inputs, outputs)
+        premises = tuple(step.sample(factor).node for factor in self.premises)
+        centres = tuple(rule.centre for rule in self.rules)
+        consequents = [[step.polynomial(row).node for row in self._terms(rule)] for rule in self.rules]
+        for channel, values in enumerate(zip(*consequents, strict=True)):
             blends = []
             for spread in self.spreads:
+                # A Blend's exponent has no half in it.
                 widths = tuple(
                     tuple(math.sqrt(2) * spread * width for width in rule.width) for rule in self.rules
                 )
-                blends.append(build.add(ops.Blend(premises, centres, widths, values)))
-            build.set_output(channel, build.total(blends, 1 / len(blends)))
-        return build.completed(self.memory)
+                blends.append(step.value(ops.Blend(premises, centres, widths, values)))
+            step.output(channel, step.stack(blends).sum() / len(blends))
+        return step.completed(self.memory)
 
     def text(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:
-        names, lines = [spell((factor,), inputs, outputs) for factor in self.premises], []
+        names = [spell((factor,), inputs, outputs) for factor in self.premises]
+        lines = []
         for number, rule in enumerate(self.rules, start=1):
             sets = (
                 f"{name} is {c:.4g} +- {w:.3g}"
