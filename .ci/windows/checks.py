@@ -65,7 +65,18 @@ passed("HostBuild and the FMU agree, and a compiler's path may have spaces")
 
 before = contents()
 with (OUT / "report.html").open("rb"):
-    refusal = python("-m", "plant2c", "export", OUT / "model.json", "--bits", "32", "-o", OUT, status=2)
+    refusal = python(
+        "-m",
+        "plant2c",
+        "export",
+        OUT / "model.json",
+        "--name",
+        "other",
+        "--new-interface",
+        "-o",
+        OUT,
+        status=2,
+    )
 assert "report.html" in refusal.stderr and contents() == before, refusal.stderr
 passed("with the report open in another program, an export changes nothing")
 
