@@ -70,6 +70,19 @@ def test_two_devices_are_never_mixed(names, first):
         read_logs(frame.drop(columns="dev"), "u", "y")
 
 
+def test_a_fraction_of_a_second_is_no_tag():
+    frame = pd.DataFrame({"secs": 100 + K // 10, "nsecs": K % 10 * 10**8, "u": U, "y": Y})
+    assert_is_the_log(read_logs(frame, "u", "y"), 0.1)
+    dated = pd.DataFrame({"when": pd.to_datetime(K // 10, unit="s"), "ms": K % 10 * 100, "u": U, "y": Y})
+    assert_is_the_log(read_logs(dated, "u", "y"), 0.1)
+
+
+def test_each_signal_may_have_its_own_time_column():
+    changes = pd.DataFrame({"time u": CHANGES, "u": U[CHANGES]})
+    frame = pd.concat([pd.DataFrame({"time y": K, "y": Y}), changes], axis=1)
+    assert_is_the_log(read_logs(frame, "u", "y"), 1)
+
+
 def test_repeated_rows_count_once():
     frame = pd.DataFrame({"time": K / 10, "u": U, "y": Y}).loc[np.repeat(K, 2)]
     assert_is_the_log(read_logs(frame, "u", "y"), 0.1)

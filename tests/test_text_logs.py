@@ -72,6 +72,8 @@ FORMS = {
     "serial monitor": "".join(f"10:00:00.1{k}0 -> {line}\n" for k, line in enumerate(PLAIN.splitlines())),
     "serial plotter": rows("u:{u},y:{y}"),
     "labelled numbers": rows("t={t} u={u} y = {y}"),
+    "a label on each line": rows("u: {u}\ny: {y}"),
+    "padded signs": "time,u,y\n" + rows("{t},{u:=+7},{y:=+11}"),
     "labels and units": rows("Time: {t} s  u: {u} W  y: {y} C"),
     "labels and a tail": rows(" sec: {t}  u: {u}  y: {y} \u2197"),
     "spaces and a blank last line": "time u y\n" + rows("{t} {u} {y}") + "\n",

@@ -27,7 +27,9 @@ _MATLAB_DAYS = (730486, 760000)
 _SECONDS_SINCE_1970 = (1e9, 5e9)  # from the year 2001
 _ROUND_STEPS = (0.25, 1.5, 2.5, 15, 120, 900, 1800, 3600)  # besides those with one digit
 _LONGEST_ODD_STEP = 120  # seconds; slower loggers run at a round number of minutes
+_SHORTEST_IN_MILLIS = 10  # a smaller whole step is as likely to be seconds
 _LONGEST_STEP = 31 * DAY
+_MOST_RESTARTS = 2
 _FEWEST_UNEVEN_STEPS = 20  # fewer could climb by chance
 
 
@@ -37,10 +39,11 @@ class _Evidence(IntEnum):
     NAME = 0
     NAMED_STAMPS = 1
     STAMPS = 2
-    UNIT = 3
-    CLIMBS_EVENLY = 4
-    CLIMBS = 5
-    NAMED_TEXT = 6
+    NAMED_BUT_RESTARTS = 3
+    UNIT = 4
+    CLIMBS_EVENLY = 5
+    CLIMBS = 6
+    NAMED_TEXT = 7
 
 
 def _unit_in_name(column: Column) -> str | None:
@@ -75,6 +78,11 @@ def find_time(table: LogTable, taken: Collection[int], rows: int | None) -> int 
     return min(ranked)[2] if ranked else None
 
 
+def is_time(column: Column) -> bool:
+    """Whether it would be taken for the time wherever it stood."""
+    return _evidence(column, is_first=False) not in (None, _Evidence.NAMED_TEXT)
+
+
 def _evidence(column: Column, is_first: bool) -> _Evidence | None:
     has_time_unit = letters_of(column.unit) in SECONDS_IN
     # T is as often a temperature.
@@ -99,7 +107,8 @@ def _evidence(column: Column, is_first: bool) -> _Evidence | None:
     if not rising + falling or min(rising, falling) > max(len(steps) // 10, 1):
         return None
     if is_named:
-        return _Evidence.NAME
+        # Milliseconds beside a date, or a cycler's time within each step, start again and again.
+        return _Evidence.NAME if min(rising, falling) <= _MOST_RESTARTS else _Evidence.NAMED_BUT_RESTARTS
     if has_time_unit and is_first:
         return _Evidence.UNIT
     # Under any other name it has to climb, and be more than a count of the rows.
@@ -164,7 +173,7 @@ def _assumed_unit(table: LogTable, index: int, sample_time: float | None) -> str
         return next((unit for unit in units if period and same_rate(step * SECONDS_IN[unit], period)), None)
 
     known = unit_that_gives(stated_sample_time(table)) or _unit_of_dates(values[0], step)
-    if known or _is_plausible_in_seconds(tick):
+    if known or (_is_plausible_in_seconds(tick) and not _are_like_millis(values, tick)):
         return known or "seconds"
     if given := unit_that_gives(sample_time):
         return given
@@ -185,6 +194,16 @@ def _unit_of_dates(first: float, step: float) -> str | None:
 
 def _is_round(step: float) -> bool:
     return any(abs(step / near - 1) < 0.005 for near in (float(f"{step:.0e}"), *_ROUND_STEPS))
+
+
+def _are_like_millis(values: Floats, step: float) -> bool:
+    """Firmware's millis() gives whole numbers that begin anywhere, and whose steps waver."""
+    low, high = _SECONDS_SINCE_1970
+    is_odd_in_seconds = step >= _SHORTEST_IN_MILLIS and step % 30 != 0
+    if not is_odd_in_seconds or low < values[0] < high or (values != np.round(values)).any():
+        return False
+    wavers = np.mean(np.abs(np.abs(np.diff(values)) - step) == 1) > 0.2
+    return bool(wavers or (60 % step != 0 and values[0] % step != 0))
 
 
 def _is_plausible_in_seconds(step: float) -> bool:

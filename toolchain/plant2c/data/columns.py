@@ -72,7 +72,9 @@ def _index(table: LogTable, want: Wanted) -> int:
     if len(found) > 1:
         names = [table.columns[index].name for index in found]
         if len(set(names)) == len(names) and want not in names:
-            raise InputError(f"in {table.label}, {want!r} could be {' or '.join(map(repr, names))}: name one")
+            raise InputError(
+                f"in {table.label}, {want!r} could be {' or '.join(map(repr, names[:8]))}: name one"
+            )
         positions = " or ".join(str(index + 1) for index in found)
         raise InputError(
             f"{table.label} has {len(found)} columns named {want!r}: give a position, {positions}"

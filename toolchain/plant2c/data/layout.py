@@ -9,6 +9,7 @@ from unicodedata import normalize
 
 import numpy as np
 
+from plant2c.data.clock import is_time
 from plant2c.data.findings import Finding
 from plant2c.data.formats.lines import left_out, require_few_lost
 from plant2c.data.reading import Reading
@@ -33,6 +34,8 @@ _ROWS_TO_JUDGE = 5000
 
 def arranged(table: LogTable, reading: Reading) -> LogTable:
     """With no row repeated, and with a column for each signal if they came one below the other."""
+    if reading.time is None and (paired := _with_paired_times(table, reading)):
+        return paired
     rows = max(map(len, table.columns))
     try:
         clock = Clock.of_table(table, reading, (), rows)
@@ -54,6 +57,34 @@ def arranged(table: LogTable, reading: Reading) -> LogTable:
         if wide := _unstacked(table, index, times, clock):
             return wide
     return _without_repeats(table, times)
+
+
+def _with_paired_times(table: LogTable, reading: Reading) -> LogTable | None:
+    """None unless the columns come in like groups, each beginning with its own, different, times."""
+    filled = [index for index, column in enumerate(table.columns) if column.known.size or column.has_stamps]
+    if not filled or not is_time(table.columns[filled[0]]):
+        return None
+    places = [place for place, index in enumerate(filled) if is_time(table.columns[index])]
+    width = len(filled) // len(places)
+    if len(places) < 2 or width < 2 or places != list(range(0, len(filled), width)):
+        return None
+    groups = [filled[place : place + width] for place in places]
+    # A cycler also has a date and several elapsed times, but they differ in their kind or their unit.
+    firsts = [table.columns[group[0]] for group in groups]
+    if len({(first.has_stamps, first.unit, len(first)) for first in firsts}) > 1:
+        return None
+    clocks = [Clock.of_table(table, reading.updated(time=first + 1), group, None) for first, *group in groups]
+    timed = [clock for clock in clocks if clock]
+    if all(np.array_equal(clock.times, timed[0].times) for clock in timed):
+        return None
+    for clock, (_, *signals) in zip(timed, groups, strict=True):
+        for index in signals:
+            column = table.columns[index].at(clock.rows)
+            table = table.with_column(index, values=column.values, words=column.words, times=clock.times)
+        table = table.noting(*clock.findings)
+    text = f"{table.label}: each signal is timed by the time column before it."
+    finding = Finding("rates", None, text, "If that is wrong, name one column with --time.")
+    return replace(table, row_numbers=None).noting(finding)
 
 
 def _possible_tags(table: LogTable, clock: Clock) -> Iterator[int]:
@@ -146,7 +177,8 @@ def _are_mixed(
         goes_back = np.mean(direction * steps[changes] < 0) > 0.5
         return bool(goes_back and is_tag_like and len(signals) == 1)
     if np.mean(steps[changes] == 0) > _INTERLEAVED and np.mean(steps_within == 0) < 1 - _MOSTLY:
-        return True
+        # Other numbers that go round, such as milliseconds beside whole seconds, leave the signals smooth.
+        return is_tag_like or any(_is_smoother_apart(column, groups) for column in signals)
     return is_tag_like and any(_is_smoother_apart(column, groups) for column in signals)
 
 

@@ -18,21 +18,19 @@ _BEFORE_FRACTION = re.compile(r"(?<=:\d\d:\d\d)[,:](?=\d)")
 _ZONE = re.compile(r" (?![AP]M)[A-Z]{2,5}$")
 _ISO = "ISO8601"
 # Those that pandas does not guess.
-_FORMATS = [
-    f"{date}{clock}"
-    for date in (
-        "%m/%d/%Y ",
-        "%d/%m/%Y ",
-        "%m/%d/%y ",
-        "%d/%m/%y ",
-        "%d.%m.%y ",
-        "%y/%m/%d ",
-        "%y-%m-%d ",
-        "",
-    )
-    for clock in ("%I:%M:%S %p", "%I:%M:%S.%f %p", "%I:%M %p", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M")
+_DATES = [
+    "%m/%d/%Y",
+    "%d/%m/%Y",
+    "%m/%d/%y",
+    "%d/%m/%y",
+    "%d.%m.%y",
+    "%y/%m/%d",
+    "%y-%m-%d",
+    "%d-%m-%y",
+    "%d-%b-%y",
 ]
-_DATE_FORMATS = ["%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%y/%m/%d"]
+_CLOCKS = ["%I:%M:%S %p", "%I:%M:%S.%f %p", "%I:%M %p", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M"]
+_FORMATS = [*(f"{date} {clock}" for date in _DATES for clock in _CLOCKS), *_CLOCKS, *_DATES]
 _CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 _CELLS_TO_JUDGE = 100
 _LONGEST_MISSING_WORD = 4
@@ -154,7 +152,7 @@ def _dates(cells: list[str]) -> Floats:
     with warnings.catch_warnings(action="ignore"):
         guess = pandas.tseries.api.guess_datetime_format
         guesses = filter(None, (guess(example, dayfirst=is_first) for is_first in (False, True)))
-        forms = [form for form in (*guesses, *_FORMATS, *_DATE_FORMATS) if _fits(example, form)]
+        forms = [form for form in (*guesses, *_FORMATS) if _fits(example, form)]
         best = min(forms or [_ISO], key=misfit)
         date_form, _, clock_form = best.partition(" ")
         if not clock_form.startswith("%H:%M") or " " in clock_form or "%z" in clock_form:

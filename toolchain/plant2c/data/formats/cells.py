@@ -48,6 +48,8 @@ def number(cell: str, mark: str) -> float | None:
     if value is not None:
         return value
     text = cell.strip().replace("\u2212", "-")
+    if text.startswith(("+ ", "- ")):  # a logger may pad between the sign and the digits
+        text = text[0] + text[1:].lstrip()
     if len(text) > 1:
         text = text.removesuffix("%").rstrip()
     if text.lower() in _VALUES:

@@ -57,8 +57,28 @@ def labelled_lines(lines: Sequence[str]) -> list[str]:
     usual = {heading for heading, count in counts.items() if count >= least}
     rows = [pairs if usual & pairs.keys() else {} for pairs in rows]
     headings = list(dict.fromkeys(heading for pairs in rows for heading in pairs))
+    merged = _merge_lines_of_one_sample(rows, len(headings))
+    lines = ["" if place in merged else line for place, line in enumerate(lines)]
     cells = (
         CELL_SEPARATOR.join(pairs.get(heading, "") for heading in headings) if pairs else line
         for line, pairs in zip(lines, rows, strict=True)
     )
     return [CELL_SEPARATOR.join(headings), *cells]
+
+
+def _merge_lines_of_one_sample(rows: list[dict[str, str]], labels: int) -> set[int]:
+    """If no line has every label, a sample goes on until a label comes again. Returns the emptied places."""
+    merged: set[int] = set()
+    if any(len(pairs) == labels for pairs in rows):
+        return merged
+    sample: dict[str, str] = {}
+    for place, pairs in enumerate(rows):
+        if not pairs:
+            continue
+        if sample and sample.keys().isdisjoint(pairs):
+            sample |= pairs
+            rows[place] = {}
+            merged.add(place)
+        else:
+            sample = pairs
+    return merged
