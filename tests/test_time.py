@@ -64,6 +64,7 @@ def stamps(form, start=datetime.datetime(2025, 3, 1, 23, 58), step=2.0):
         ("time", K + noise(400, 0.08), 1),
         ("ms_today", 32_400_000 + K * 50, 0.05),
         ("time", K * 3600, 3600),
+        ("when", stamps("%d-%b-%y %H:%M:%S"), 2),
         ("time", np.floor(K * 1.05), 1.05),
         ("time", np.floor(K * 0.93), 0.93),
         ("when", [cell.removesuffix(" 00:00:00") for cell in stamps("%m/%d/%Y %H:%M:%S")], 2),
@@ -90,6 +91,11 @@ def test_an_implausible_step_needs_its_unit(step):
         timed(times, "timestamp")
     for options in ({"time": "timestamp [us]"}, {"time": "1 [µs]"}, {"sample_time": step / 1e6}):
         assert timed(times, "timestamp", **options).origin.sample_time == step / 1e6
+
+
+def test_what_looks_like_millis_needs_its_unit():
+    with pytest.raises(InputError, match="Give the unit"):
+        timed(1312 + 50 * K + K % 3)
 
 
 def test_rostopic_counts_nanoseconds():

@@ -10,7 +10,7 @@ import numpy as np
 from plant2c.data.formats import header
 from plant2c.data.formats.cells import TextColumn, is_word, with_numbers, with_stamps
 from plant2c.data.formats.header import Cells, Shape
-from plant2c.data.formats.lines import Ledger, split
+from plant2c.data.formats.lines import Ledger, encoded, split
 from plant2c.data.reading import Reading
 from plant2c.data.record import Integers
 from plant2c.data.table import Column, LogTable, require_few_columns
@@ -87,12 +87,31 @@ def _after_interruptions(samples: Integers, interruptions: Integers) -> Integers
     return following[(following > 0) & (following < len(samples))]
 
 
+class _Stream(io.RawIOBase):
+    """Lines as a file, without a second copy of them all."""
+
+    def __init__(self, lines: Sequence[str]) -> None:
+        self._pieces = encoded(lines)
+        self._unread = b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._unread and (piece := next(self._pieces, None)) is not None:
+            self._unread = piece + b"\n"
+        size = min(len(buffer), len(self._unread))
+        buffer[:size] = self._unread[:size]
+        self._unread = self._unread[size:]
+        return size
+
+
 class _Block:
     """Lines that are all samples, for pandas to read."""
 
     def __init__(self, lines: Sequence[str], separator: str, width: int) -> None:
         # pandas takes the number of columns from the first line, so that is a full and empty one.
-        self._content = "\n".join([separator * width, *lines, ""]).encode(errors="replace")
+        self._lines = [separator * width, *lines]
         self._separator = separator
 
     def read(
@@ -128,7 +147,7 @@ class _Block:
             return "."
         if len(shape.marks) == 1:
             return next(iter(shape.marks))
-        has_marks = b"." in self._content or b"," in self._content
+        has_marks = any(b"." in piece or b"," in piece for piece in encoded(self._lines))
         return None if has_marks else "."
 
     def _parsed(self, places: Collection[int], as_text: Collection[int], mark: str) -> dict[int, Any]:
@@ -137,7 +156,7 @@ class _Block:
         # It warns of a column with both words and numbers, which is then read again as text.
         with warnings.catch_warnings(action="ignore", category=pandas.errors.DtypeWarning):
             frame = pandas.read_csv(
-                io.BytesIO(self._content),
+                io.BufferedReader(_Stream(self._lines)),
                 sep=self._separator,
                 decimal=mark,
                 header=None,

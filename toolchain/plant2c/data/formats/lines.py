@@ -4,9 +4,9 @@ import csv
 import io
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from plant2c.data.record import Integers
 from plant2c.data.table import Column, counted, plain, rows_in_words, split_unit
 from plant2c.errors import InputError
 
+_LINES_IN_A_PIECE = 1000
 _FEW_LINES = 10
 _LONGEST_BANNER = 20  # more messages in a row, all with numbers, are samples in another form
 _LEAST_SHORT_LINES = 5  # fewer were cut short; so many show a column that is not always written
@@ -47,6 +48,17 @@ def split(line: str, separator: str) -> Cells:
     if '"' not in line or len(line) >= csv.field_size_limit():
         return line.split(separator)
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+
+
+def encoded(lines: Sequence[str]) -> Iterator[bytes]:
+    """In pieces that stay in the cache: a copy of a whole long file costs as much as parsing it."""
+    for first in range(0, len(lines), _LINES_IN_A_PIECE):
+        yield "\n".join(lines[first : first + _LINES_IN_A_PIECE]).encode(errors="replace")
+
+
+def without(characters: bytes, lines: Sequence[str]) -> Iterator[bytes]:
+    """What is left of each line."""
+    return chain.from_iterable(piece.translate(None, characters).split(b"\n") for piece in encoded(lines))
 
 
 def _joined(cells: Cells, separator: str) -> str:
@@ -141,10 +153,9 @@ class Ledger:
     def _sort_lines(self) -> None:
         """Lines that differ only in their numbers are of one kind, so a long file has few to look at."""
         in_numbers = b"0123456789+-.eE " if self._separator == "," else b"0123456789+-.eE ,"
-        below = "\n".join(self._lines[self._start :]).encode(errors="replace")
         patterns_of_samples = set()
         padded_patterns = set()  # with a separator at the end, which a number too many would follow
-        for place, pattern in enumerate(below.translate(None, in_numbers).split(b"\n"), self._start):
+        for place, pattern in enumerate(without(in_numbers, self._lines[self._start :]), self._start):
             if pattern in patterns_of_samples:
                 continue
             if pattern in padded_patterns and self._lines[place].endswith(self._separator):

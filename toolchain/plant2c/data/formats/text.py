@@ -11,7 +11,7 @@ from plant2c.data.formats.block import CELL_SEPARATOR, HEAD_ROWS, read_block
 from plant2c.data.formats.cells import is_number
 from plant2c.data.formats.header import Cells
 from plant2c.data.formats.json_lines import is_json, read_json
-from plant2c.data.formats.lines import split
+from plant2c.data.formats.lines import split, without
 from plant2c.data.reading import Reading
 from plant2c.data.record import Integers
 from plant2c.data.table import LogTable
@@ -103,7 +103,7 @@ def _separator(head: Sequence[str]) -> str:
 def _parted_at_spaces(lines: Sequence[str]) -> list[str]:
     samples = [line for line in lines[:HEAD_ROWS][-_LINES_TO_JUDGE:] if re.match(r"\s*[-+.\d]", line)]
     width = max((len(_words(line)) for line in samples), default=0)
-    letters = "\n".join(lines).encode(errors="replace").translate(None, _IN_NUMBERS).split(b"\n")
+    letters = without(_IN_NUMBERS, lines)
     return [
         CELL_SEPARATOR.join(_words(line, width) if has_letters else line.split())
         for line, has_letters in zip(lines, letters, strict=True)
