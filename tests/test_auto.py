@@ -11,7 +11,7 @@ from distributed import Client
 from msgspec.structs import replace
 from plant2c import Auto, InputError
 from plant2c.report.race import race_pictures
-from plant2c.workflow import auto
+from plant2c.workflow import race
 from plants import first_order, noise, simulate, steps, write_csv
 from sklearn.base import clone
 
@@ -70,20 +70,20 @@ def test_a_budget_holds_for_the_compiled_code(cli, tmp_path, raced):
     assert json.loads((tmp_path / "out/manifest.json").read_text())["cost"]["flash"] < best
     said = cli("fit", *options, "--max-instructions", 10, "-o", "m.json", status=1).output
     assert (
-        re.search(r"The smallest \(narx.*\) takes \d+ bytes of flash", said)
+        re.search(r"The smallest \(narx.*\) takes [\d,]+ bytes of flash", said)
         and not (tmp_path / "m.json").exists()
     )
 
 
 def test_ctrl_c_keeps_the_best_so_far(monkeypatch):
-    run = auto.run
+    run = race.run
 
     def interrupted(entry, *others):
         if entry.kind != "arx":
             raise KeyboardInterrupt
         return run(entry, *others)
 
-    monkeypatch.setattr(auto, "run", interrupted)
+    monkeypatch.setattr(race, "run", interrupted)
     fitted = Auto(jobs=1, **SMALL).fit(*bent()).fitted_
     assert fitted.kind == "arx" and "interrupted" in fitted.notes[-1]
 

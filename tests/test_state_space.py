@@ -7,8 +7,10 @@ import plant2c
 import pytest
 import scipy.signal
 from plant2c import InputError, StateSpace
+from plant2c.data.record import Record
+from plant2c.fit.search import Search
+from plant2c.models.states.estimator import form_of
 from plant2c.models.states.system import Samples, System
-from plant2c.models.states.training import passes_gate
 from plants import first_order, noise, simulate, steps
 
 pytestmark = pytest.mark.usefixtures("_quick_exports")
@@ -124,8 +126,15 @@ def test_the_gate_finds_an_unstable_mode_that_the_first_state_hides():
         np.array([[0.008, 0.01, 0], [1e-3, 1, 0]]), np.ones(1), np.zeros((0, 9)), np.array([[hidden]])
     )
     samples = Samples(u, u, (slice(0, 900),), np.ones(900, bool))
-    assert np.abs(system.run(u, samples.stretches).v[:, 0]).max() < 0.2 and not passes_gate(system, samples)
-    assert passes_gate(replace(system, rows=system.rows - [[0.1, 0, 0], [0, 0, 0]]), samples)
+    run = system.run(u, samples.stretches)
+    assert np.abs(run.v[:, 0]).max() < 0.2
+    study = StateSpace().study_of(Record.from_arrays(u / u.std(), run.y))
+
+    def diverges(system):
+        return Search(study).diverges(form_of(system, samples, (0,), study, study.record, is_final=True))
+
+    assert diverges(system)
+    assert not diverges(replace(system, rows=system.rows - [[0.1, 0, 0], [0, 0, 0]]))
 
 
 def test_several_signals_and_a_long_dead_time():

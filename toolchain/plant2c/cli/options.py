@@ -8,17 +8,13 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from plant2c.cli.settings import options_of
 from plant2c.data.reading import ReadingOptions
 from plant2c.data.table import plain
 from plant2c.data.units import SECONDS_IN
-from plant2c.models.cnn.family import POOLINGS
 from plant2c.models.families import FAMILIES
-from plant2c.models.fuzzy.family import TRAININGS
-from plant2c.models.fuzzy.layout import STRUCTURES
-from plant2c.models.rules.sonfin import COVARIANCES
-from plant2c.models.rules.tsk import LEARNERS
 from plant2c.targets.cores import CORES, DEFAULT_CORE
-from plant2c.workflow.auto import EFFORTS, Auto
+from plant2c.workflow.auto import Auto
 from plant2c.workflow.destination import DEAD_ZONE, ExportOptions
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -121,63 +117,8 @@ fitting = _together(
     click.option(
         "--model", "kind", type=click.Choice([Auto.KIND, *FAMILIES]), default=Auto.KIND, show_default=True
     ),
-    click.option("--effort", type=click.Choice(EFFORTS), help="How much auto searches.  [default: normal]"),
-    click.option(
-        "--jobs", type=int, metavar="N", help="Workers for auto.  [default: one for each processor]"
-    ),
     budget,
-    click.option("--y-lags", type=Numbers(int), help="Use y(k-1) to y(k-N)."),
-    click.option("--u-lags", type=Numbers(int), help="Use N samples of the input, from u(k-D) back."),
-    click.option("--delay", type=Numbers(int), help="The dead time D, in samples."),
-    click.option("--degree", type=int, metavar="N", help="The highest degree of a term."),
-    click.option("--terms", type=int, metavar="N", help="Terms for each output, besides the constant."),
-    click.option("--equation", help="The model itself, such as 'y[k] = 0.5*y[k-1] + a*u[k]'."),
-    click.option("--structure", type=click.Choice(STRUCTURES), help="How a dcfs arranges its systems."),
-    click.option("--sets", type=Numbers(int), help="Fuzzy sets on each axis, or for each regressor."),
-    click.option("--window", type=int, metavar="N", help="Signals that each system of a dcfs reads."),
-    click.option("--stride", type=int, metavar="N", help="How far that window moves."),
-    click.option(
-        "--training", type=click.Choice(TRAININGS), help=f"For wm and dcfs.  [default: {TRAININGS[0]}]"
-    ),
-    click.option("--rules", type=int, metavar="N", help="The most rules of a tsk or an observer."),
-    click.option(
-        "--clustering", type=click.Choice(LEARNERS), help=f"How a tsk finds them.  [default: {LEARNERS[0]}]"
-    ),
-    click.option(
-        "--covariance", type=click.Choice(COVARIANCES), help=f"SONFIN's RLS.  [default: {COVARIANCES[0]}]"
-    ),
-    click.option("--forgetting", type=float, metavar="V", help="The forgetting factor of RLS in the fit."),
-    click.option("--robust", is_flag=True, default=None, help="Fit a tsk's consequents despite outliers."),
-    click.option(
-        "--feedback", type=int, metavar="N", help="Add a tsk's own last N outputs to its consequents."
-    ),
-    click.option(
-        "--recursive", is_flag=True, default=None, help="Keep what one recursive pass gives an observer."
-    ),
-    click.option(
-        "--instruments", is_flag=True, default=None, help="Make that pass with instrumental variables."
-    ),
-    click.option("--coverage", type=float, metavar="V", help="Of an observer's interval.  [default: 0.9]"),
-    click.option("--layers", type=int, metavar="N", help="Convolutional layers of a cvcnn."),
-    click.option("--filters", type=int, metavar="N", help="Filters in each."),
-    click.option("--kernel", type=int, metavar="N", help="Their length."),
-    click.option(
-        "--pooling", type=click.Choice(POOLINGS), help=f"After each layer.  [default: {POOLINGS[0]}]"
-    ),
-    click.option("--real", is_flag=True, default=None, help="Give a cvcnn real weights."),
-    click.option(
-        "--skip/--no-skip", default=None, help="A linear path beside the network.  [default: chosen]"
-    ),
-    click.option(
-        "--draws", type=int, metavar="N", help="Structures in a cvcnn's random search.  [default: 4]"
-    ),
-    click.option("--order", type=int, metavar="N", help="The states of a state-space model."),
-    click.option("--tables", type=int, metavar="N", help="Its lookup tables: 0, 1 or 2."),
-    click.option(
-        "--open-loop", is_flag=True, default=None, help="No controller moved the inputs, though it seems so."
-    ),
-    click.option("--ahead", type=int, metavar="N", help="Fit for N-step prediction instead of free run."),
-    click.option("--seed", type=int, metavar="N", help="For the random parts of the search.  [default: 0]"),
+    *options_of([Auto, *FAMILIES.values()], Numbers(int)),
 )
 
 exporting = _together(

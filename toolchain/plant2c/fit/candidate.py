@@ -33,9 +33,9 @@ class Proposal(Generic[AnyForm]):
         """The form fitted to `data` and to nothing else. `start` is its parent's form for the same rows."""
         raise NotImplementedError
 
-    def refit(self, search: "Search", data: TrainingSet, forms: tuple[AnyForm, ...]) -> AnyForm:
-        """The final model, for all the rows. It may start from any of the folds' forms."""
-        return self.fit(search, data, forms[0])
+    def refit(self, search: "Search", data: TrainingSet, judged: AnyForm) -> AnyForm:
+        """The final model, for all the rows, given the form that was judged."""
+        return self.fit(search, data, judged)
 
     def finish(self, search: "Search", form: AnyForm) -> AnyForm:
         """The form as it is returned. This must not change its predictions."""
@@ -86,6 +86,7 @@ class Choice:
     validation: Validation
     """What is claimed for it."""
     held_out: Errors
+    """On the study's common fold. Likewise the score."""
     on_logs: Errors
     """Pooled over the training logs, primed as on the device."""
     on_each_log: dict[int, Floats]

@@ -1,7 +1,7 @@
 """Choosing among candidates, fitting the winner to all the rows, and checking what is then returned."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -19,7 +19,6 @@ from plant2c.fit.score import Errors, Validation, in_order_of_preference, prefer
 from plant2c.fit.search import Search
 
 _MOST_REFITS = 12
-_MOST_BATCHES = 3
 
 _SECOND_THOUGHTS_WORK = 3e9
 """Once there is a model to return, further candidates are refitted only within this work."""
@@ -29,98 +28,15 @@ _CLEARLY_WORSE = math.log(1.1)
 _MUCH_WORSE = math.log(1.5)
 """A model may give up some accuracy on one log for the sake of the others, but not this much."""
 
+_FRAGILE_TIES = 10
+_MOST_FRAGILE_HANDICAP = math.log(2)
+"""A model that more rows make unstable is stable partly by luck. It is handicapped by so many ties."""
+
 _REAL_PART = 0.1
 """A stretch with this share of the rows counts as a log of its own. Shorter ones are only pooled."""
 
 _SPARE_SHARE = 0.1
 """The final fit leaves out the rows that primed the folds, unless they are over this share of the record."""
-
-
-def choose(search: Search, candidates: Sequence[Candidate], baseline: Choice | None) -> Choice:
-    """The preferred candidate that is as good on the training logs as it promised, or else the best tried.
-
-    `baseline` is None only in the search for it.
-    """
-    for batch in islice(finalists(search, candidates), _MOST_BATCHES):
-        if choices := _refitted(search, batch, baseline):
-            unbeaten = [choice for choice in choices if not choice.loses_to_baseline]
-            return preferred(unbeaten or choices, size=lambda choice: choice.form.size)
-    raise no_stable_model(candidates)
-
-
-def finalists(search: Search, candidates: Sequence[Candidate]) -> Iterator[list[Candidate]]:
-    """Batches of stable candidates, each judged on all the folds. The later ones are in reserve."""
-    stable = [candidate for candidate in candidates if not candidate.fault]
-    if len(search.training_sets) == len(search.study.folds):
-        yield stable
-        return
-    queue = in_order_of_preference(stable, size=lambda candidate: candidate.form.size)
-    while batch := list(islice(queue, search.scope.finalists)):
-        yield [finalist for finalist in map(search.on_all_folds, batch) if not finalist.fault]
-
-
-def no_stable_model(candidates: Sequence[Candidate]) -> CheckError:
-    fault = min(candidates, key=lambda candidate: candidate.score).fault or "a free run over all the data"
-    return CheckError(
-        f"no stable model was found: the best of {len(candidates)} diverges in {fault}. "
-        "Leave more of the structure to the search, or ask for a smaller model"
-    )
-
-
-def _refitted(search: Search, candidates: Sequence[Candidate], baseline: Choice | None) -> list[Choice]:
-    choices: list[Choice] = []
-    deadline = search.work + _SECOND_THOUGHTS_WORK
-    queue = in_order_of_preference(candidates, size=lambda candidate: candidate.form.size)
-    for candidate in islice(queue, _MOST_REFITS):
-        if choices and search.work > deadline:
-            break
-        if any(not choice.loses_to_baseline and choice.score <= candidate.score for choice in choices):
-            continue
-        choice = _final_model(search, candidate, baseline)
-        if choice is None:
-            continue
-        choices.append(choice)
-        promised_to_win = baseline is not None and candidate.score < baseline.score
-        lost_after_all = promised_to_win and choice.loses_to_baseline
-        if choice.score <= candidate.score + _CLEARLY_WORSE and not lost_after_all:
-            break
-    return choices
-
-
-def _final_model(search: Search, candidate: Candidate, baseline: Choice | None) -> Choice | None:
-    """The candidate fitted to all the rows or, if that is unstable or worse, as it was scored."""
-    study = search.study
-    proposal = candidate.proposal
-    # A log's first samples are its least reliable.
-    init = study.init
-    if np.count_nonzero(study.record.age < init) >= _SPARE_SHARE * len(study.record):
-        init = min(init, candidate.form.memory)
-    refit = proposal.refit(search, TrainingSet(study.record, init, study.ahead, None), candidate.forms)
-
-    choice = _checked(search, candidate, refit, baseline)
-    excess = _excess(search, choice, candidate)
-    if excess > _CLEARLY_WORSE and proposal.gate is not Gate.OPEN:
-        as_scored = _checked(search, candidate, candidate.form, baseline)
-        if _excess(search, as_scored, candidate) < excess - _CLEARLY_WORSE:
-            choice = as_scored
-    if choice is None:
-        return None
-    notes = tuple(proposal.notes(search, choice.form))
-    return replace(choice, form=proposal.finish(search, choice.form), notes=notes)
-
-
-def _log_ratio(errors: Floats, reference: Floats, floor: Floats) -> float:
-    return float(np.log((errors + floor) / (reference + floor)).mean())
-
-
-def _excess(search: Search, choice: Choice | None, candidate: Candidate) -> float:
-    """The logarithm of its error on its worst training log over the held-out error."""
-    if choice is None:
-        return math.inf
-    return max(
-        _log_ratio(errors, candidate.held_out.rmse, search.study.floor)
-        for errors in (choice.on_logs.rmse, *choice.on_each_log.values())
-    )
 
 
 @dataclass(frozen=True)
@@ -154,9 +70,130 @@ class _Replay:
         return np.max([self.pooled.rmse, *self.by_stretch.values()], axis=0)
 
 
-def _checked(search: Search, candidate: Candidate, form: Form, baseline: Choice | None) -> Choice | None:
-    """None if it fails the gate."""
+@dataclass(frozen=True)
+class _Finalist:
+    """A form that has passed the gate, with its runs over the training logs."""
+
+    candidate: Candidate
+    form: Form
+    free_run: _Replay
+    judged: _Replay
+    """In free run, or at the user's horizon."""
+    score: float
+    """The candidate's, but from the larger of its held-out error and that of these runs."""
+    loses_to_baseline: bool
+
+    @property
+    def held_out(self) -> Errors:
+        return self.candidate.held_out
+
+
+def best_as_judged(search: Search, candidates: Sequence[Candidate]) -> Candidate:
+    """The preferred candidate on the common fold, with no refit."""
+    return search.on_common_fold(preferred(_stable(candidates), size=_size))
+
+
+def choose(search: Search, candidates: Sequence[Candidate], baseline: Choice | None) -> Choice:
+    """The preferred candidate that is as good on the training logs as it promised, or else the best tried.
+
+    `baseline` is None only in the search for it.
+    """
+    finalists = _finalists(search, _stable(candidates), baseline)
+    if not finalists:
+        raise _no_stable_model(candidates)
+    unbeaten = [finalist for finalist in finalists if not finalist.loses_to_baseline]
+    best = preferred(unbeaten or finalists, size=_size)
+
+    proposal = best.candidate.proposal
+    common = search.on_common_fold(best.candidate)
+    return Choice(
+        form=proposal.finish(search, best.form),
+        validation=_claim(common.validation, best.free_run, best.judged),
+        held_out=common.held_out,
+        on_logs=best.judged.pooled,
+        on_each_log=best.judged.by_stretch,
+        score=search.score(proposal, best.form, common.held_out, best.judged.pooled),
+        loses_to_baseline=best.loses_to_baseline,
+        notes=tuple(proposal.notes(search, best.form)),
+    )
+
+
+def _size(rival: Candidate | _Finalist) -> int:
+    return rival.form.size
+
+
+def _stable(candidates: Sequence[Candidate]) -> list[Candidate]:
+    stable = [candidate for candidate in candidates if not candidate.fault]
+    if not stable:
+        raise _no_stable_model(candidates)
+    return stable
+
+
+def _no_stable_model(candidates: Sequence[Candidate]) -> CheckError:
+    advice = "Leave more of the structure to the search, or ask for a smaller model"
+    if not candidates:
+        return CheckError(f"no stable model was found. {advice}")
+    fault = min(candidates, key=lambda candidate: candidate.score).fault or "a free run over all the data"
+    return CheckError(
+        f"no stable model was found: the best of {len(candidates)} diverges in {fault}. {advice}"
+    )
+
+
+def _finalists(search: Search, candidates: Sequence[Candidate], baseline: Choice | None) -> list[_Finalist]:
+    """Refit one candidate after another, until one keeps its promise."""
+    finalists: list[_Finalist] = []
+    deadline = search.work + _SECOND_THOUGHTS_WORK
+    for candidate in islice(in_order_of_preference(candidates, size=_size), _MOST_REFITS):
+        if finalists and search.work > deadline:
+            break
+        if any(not other.loses_to_baseline and other.score <= candidate.score for other in finalists):
+            continue
+        finalist = _refitted(search, candidate, baseline)
+        if finalist is None:
+            continue
+        finalists.append(finalist)
+        promised_to_win = baseline and _log_ratio(candidate.held_out.rmse, baseline.on_logs.rmse, search) < 0
+        lost_after_all = promised_to_win and finalist.loses_to_baseline
+        if finalist.score < candidate.score + _CLEARLY_WORSE and not lost_after_all:
+            break
+    return finalists
+
+
+def _refitted(search: Search, candidate: Candidate, baseline: Choice | None) -> _Finalist | None:
+    """The candidate fitted to all the rows or, if that is unstable or worse, as it was scored."""
     study = search.study
+    # A log's first samples are its least reliable.
+    init = study.init
+    if np.count_nonzero(study.record.age < init) >= _SPARE_SHARE * len(study.record):
+        init = min(init, candidate.form.memory)
+    form = candidate.proposal.refit(
+        search, TrainingSet(study.record, init, study.ahead, None), candidate.form
+    )
+
+    refit = _checked(search, candidate, form, baseline)
+    excess = _excess(search, refit)
+    if excess <= _CLEARLY_WORSE or candidate.proposal.gate is Gate.OPEN:
+        return refit
+    as_scored = _checked(search, candidate, candidate.form, baseline)
+    if as_scored and not refit:
+        handicap = min(_FRAGILE_TIES * candidate.held_out.tie, _MOST_FRAGILE_HANDICAP)
+        return replace(as_scored, score=as_scored.score + handicap)
+    return as_scored if _excess(search, as_scored) < excess - _CLEARLY_WORSE else refit
+
+
+def _log_ratio(errors: Floats, reference: Floats, search: Search) -> float:
+    floor = search.study.floor
+    return float(np.log((errors + floor) / (reference + floor)).mean())
+
+
+def _excess(search: Search, finalist: _Finalist | None) -> float:
+    """The logarithm of its error on its worst training log over its held-out error."""
+    return _log_ratio(finalist.judged.worst, finalist.held_out.rmse, search) if finalist else math.inf
+
+
+def _checked(search: Search, candidate: Candidate, form: Form, baseline: Choice | None) -> _Finalist | None:
+    """None if it fails the gate."""
+    ahead = search.study.ahead
     gate = candidate.proposal.gate
     free_run = _Replay.of(search, form, None)
     if gate is not Gate.OPEN and free_run.pooled.is_clamped:
@@ -164,17 +201,11 @@ def _checked(search: Search, candidate: Candidate, form: Form, baseline: Choice 
     was_probed = form is candidate.form and candidate.is_probed
     if gate is Gate.PROBES and not was_probed and search.failed_probe(form):
         return None
-
-    judged = _Replay.of(search, form, study.ahead) if study.ahead else free_run
-    return Choice(
-        form=form,
-        validation=_claim(candidate.validation, free_run, judged),
-        held_out=candidate.held_out,
-        on_logs=judged.pooled,
-        on_each_log=judged.by_stretch,
-        score=search.score(candidate.proposal, form, candidate.held_out, judged.pooled),
-        loses_to_baseline=baseline is not None and _loses(judged, baseline, study.floor),
-    )
+    judged = _Replay.of(search, form, ahead) if ahead else free_run
+    claimed = replace(candidate.held_out, rmse=np.maximum(candidate.held_out.rmse, judged.pooled.rmse))
+    score = search.score(candidate.proposal, form, claimed, judged.pooled)
+    loses = baseline is not None and _loses(search, judged, baseline)
+    return _Finalist(candidate, form, free_run, judged, score, loses)
 
 
 def _claim(held_out: Validation, free_run: _Replay, judged: _Replay) -> Validation:
@@ -189,11 +220,11 @@ def _claim(held_out: Validation, free_run: _Replay, judged: _Replay) -> Validati
     )
 
 
-def _loses(replay: _Replay, baseline: Choice, floor: Floats) -> bool:
-    if _log_ratio(replay.pooled.rmse, baseline.on_logs.rmse, floor) > _CLEARLY_WORSE:
+def _loses(search: Search, replay: _Replay, baseline: Choice) -> bool:
+    if _log_ratio(replay.pooled.rmse, baseline.on_logs.rmse, search) > _CLEARLY_WORSE:
         return True
     return any(
-        _log_ratio(errors, baseline.on_each_log[number], floor) > _MUCH_WORSE
+        _log_ratio(errors, baseline.on_each_log[number], search) > _MUCH_WORSE
         for number, errors in replay.by_stretch.items()
         if number in baseline.on_each_log
     )

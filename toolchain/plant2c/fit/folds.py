@@ -17,11 +17,13 @@ FEWEST_SAMPLES = 16
 _STEP_TEST_BLOCKS = 64
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fold:
-    """In each of the two records, the other's rows are left out, or else marked as not measured."""
+    """In each record, the rows that are not its own are left out, or else marked as not measured."""
 
     training: Record
+    unbroken_training: Record
+    """The same rows, for a run that goes on through the held-out blocks instead of starting again."""
     validation: Record
 
 
@@ -34,7 +36,7 @@ class TrainingSet:
     init: int
     """How many samples of each stretch set the state."""
     ahead: int | None
-    fold: int | None
+    fold: Fold | None
     """None for all the rows."""
 
     @cached_property
@@ -69,21 +71,31 @@ def usable_rows(record: Record, init: int, ahead: int | None) -> Integers:
     raise InputError(message)
 
 
-def by_quarters(record: Record, init: int, lead: int, ahead: int | None) -> list[Fold]:
-    """Each quarter held out in turn, the last one first. `lead` samples come before a held-out quarter."""
+def by_blocks(record: Record, init: int, lead: int, ahead: int | None, blocks_per_fold: int) -> list[Fold]:
+    """Each fold holds out every fourth block, and the first fold has the last one.
+
+    A held-out block is run by itself, from the `lead` samples before it.
+    """
     horizon = (ahead or 1) - 1
+    blocks = np.array_split(usable_rows(record, init, ahead), QUARTERS * blocks_per_fold)
     folds = []
-    for block in np.array_split(usable_rows(record, init, ahead), QUARTERS)[::-1]:
-        start = int(block[0])
-        stop = int(block[-1]) + 1
+    for first in reversed(range(QUARTERS)):
+        spans = [(int(block[0]), int(block[-1]) + 1) for block in blocks[first::QUARTERS]]
         is_held_out = np.zeros(len(record), dtype=bool)
-        is_held_out[start:stop] = True
-        # The rows after the block take their history from it, but none of its outputs is a target.
-        spans = [(0, start)]
-        if stop < len(record):
-            spans.append((stop - init - horizon, len(record)))
-        training = _scoring_only(record, ~is_held_out).part(*spans)
-        folds.append(Fold(training, record.part((start - lead - horizon, stop))))
+        for start, stop in spans:
+            is_held_out[start:stop] = True
+        masked = _scoring_only(record, ~is_held_out)
+        # The rows after a block take their history from it, but none of its outputs is a target.
+        resumptions = [0, *(stop - init - horizon for _, stop in spans if stop < len(record))]
+        interruptions = [*(start for start, _ in spans), len(record)]
+        last_target = int(np.flatnonzero(~is_held_out)[-1])
+        folds.append(
+            Fold(
+                training=masked.part(*zip(resumptions, interruptions, strict=False)),
+                unbroken_training=masked.part((0, last_target + 1)),
+                validation=record.part(*((start - lead - horizon, stop) for start, stop in spans)),
+            )
+        )
     return folds
 
 
@@ -97,10 +109,11 @@ def interleaved(record: Record, init: int, ahead: int | None, first_move: int) -
     turn = np.full(len(record), -1)
     turn[usable] = np.arange(len(usable)) // block_rows % QUARTERS
     turn[: first_move + 2] = -1  # the few samples of rest may be all that fixes the gain
-    return [
-        Fold(_scoring_only(record, turn != fold), _scoring_only(record, turn == fold))
-        for fold in range(QUARTERS)
-    ]
+    folds = []
+    for fold in range(QUARTERS):
+        training = _scoring_only(record, turn != fold)
+        folds.append(Fold(training, training, _scoring_only(record, turn == fold)))
+    return folds
 
 
 def _scoring_only(record: Record, wanted: Mask) -> Record:

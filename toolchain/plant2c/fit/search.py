@@ -10,12 +10,13 @@ import numpy as np
 from plant2c.data.metrics import rmse
 from plant2c.data.record import Record
 from plant2c.fit.candidate import AnyForm, Candidate, Proposal
-from plant2c.fit.folds import QUARTERS, TrainingSet
+from plant2c.fit.folds import QUARTERS, Fold, TrainingSet
 from plant2c.fit.form import Form
 from plant2c.fit.gate import PROBES, Gate, failed_probe
 from plant2c.fit.objective import Objective, Regulariser, refine
 from plant2c.fit.score import Errors, Validation, score
 from plant2c.fit.study import SEARCH_ROWS, Study
+from plant2c.graph.ops import LIMITED
 from plant2c.graph.simulate import Simulator
 
 
@@ -25,12 +26,15 @@ class Scope:
 
     rows: int = SEARCH_ROWS
     """A fold is trained on at most three quarters of this many rows."""
-    screens: bool = False
-    """Proposals are compared on the first fold alone, and only the finalists are judged on all."""
-    finalists: int = 1
+    cross_validates: bool = True
+    """On a short record its search fits every proposal four times. If not, it uses the common fold alone."""
+    runs_through: bool = False
+    """Its training runs go on through held-out blocks, since a fresh start would cost it a first state."""
     probed_rows: int = SEARCH_ROWS
     refinement_work: float = 60e9
     """The most that one refinement may take, in the units of `Search.work`."""
+    fewest_iterations: int = 0
+    """It makes these whatever they take."""
 
 
 class Search:
@@ -44,26 +48,28 @@ class Search:
         self._objectives: dict[Hashable, Objective] = {}
         self._last_simulator: tuple[Hashable, Simulator] | None = None
 
-    @property
+    @cached_property
     def training_sets(self) -> list[TrainingSet]:
         """Those that `judge` fits a proposal to."""
-        return self._all_sets[:1] if self.scope.screens else self._all_sets
+        if self.scope.cross_validates and self.study.cross_folds:
+            return [self._training_set(fold) for fold in self.study.cross_folds]
+        return [self._common_set]
 
     @cached_property
-    def _all_sets(self) -> list[TrainingSet]:
-        return [self._training_set(number) for number in range(len(self.study.folds))]
+    def _common_set(self) -> TrainingSet:
+        return self._training_set(self.study.common_fold)
 
     @cached_property
     def _probed_record(self) -> Record:
         rows = self.scope.probed_rows + QUARTERS * self.study.memory
         return self.study.record.thinned(min(self.scope.rows, rows))
 
-    def _training_set(self, number: int) -> TrainingSet:
+    def _training_set(self, fold: Fold) -> TrainingSet:
         study = self.study
-        record = study.folds[number].training
+        record = fold.unbroken_training if self.scope.runs_through else fold.training
         if len(study.sample) > self.scope.rows:
             record = record.thinned(self.scope.rows * (QUARTERS - 1) // QUARTERS, pieces=QUARTERS - 1)
-        return TrainingSet(record, study.init, study.ahead, number)
+        return TrainingSet(record, study.init, study.ahead, fold)
 
     def simulator(self, form: Form) -> Simulator:
         """It is good until the next call."""
@@ -82,8 +88,8 @@ class Search:
         """The form after at most so many iterations of Levenberg-Marquardt on its simulation error."""
         simulator = self.simulator(form)
         work = objective.iteration_work(len(simulator.parameters))
-        affordable = min(iterations, int(self.scope.refinement_work / work))
-        self.work += work * (1 + refine(simulator, objective, affordable, regulariser))
+        affordable = max(int(self.scope.refinement_work / work), self.scope.fewest_iterations)
+        self.work += work * (1 + refine(simulator, objective, min(iterations, affordable), regulariser))
         return form.with_parameters(simulator.parameters)
 
     def judge(self, proposal: Proposal[Any], parent: Candidate | None = None) -> Candidate:
@@ -93,7 +99,7 @@ class Search:
     def assess(self, proposal: Proposal[Any], parent: Candidate | None = None) -> Candidate:
         """Like `judge`, but the probes are left to `best_of`, which spares the losers."""
         forms = tuple(self._fitted(proposal, parent, data) for data in self.training_sets)
-        return self._scored(proposal, parent, forms)
+        return self._scored(proposal, parent, forms, self.training_sets)
 
     def best_of(self, candidates: Iterable[Candidate]) -> Candidate:
         """The best that passes the gate or, if none does, the best with its fault."""
@@ -105,13 +111,18 @@ class Search:
             faulty.append(probed)
         return faulty[0]
 
-    def on_all_folds(self, candidate: Candidate) -> Candidate:
-        """A candidate that was screened on the first fold, judged on the others too."""
-        if len(candidate.forms) == len(self._all_sets):
+    def on_common_fold(self, candidate: Candidate) -> Candidate:
+        """The same proposal, judged as every other family's is."""
+        if self._common_set in self.training_sets:
             return candidate
-        forms = tuple(self._form_of(candidate, data) for data in self._all_sets)
-        scored = self._scored(candidate.proposal, candidate.parent, forms)
-        return replace(scored, fault=candidate.fault or scored.fault, is_probed=candidate.is_probed)
+        form = self.form_of(candidate, self._common_set)
+        return self._scored(candidate.proposal, candidate.parent, [form], [self._common_set])
+
+    def form_of(self, candidate: Candidate, data: TrainingSet) -> Any:
+        """Its form for these rows, which has seen no others."""
+        if data in self.training_sets:
+            return candidate.forms[self.training_sets.index(data)]
+        return self._fitted(candidate.proposal, candidate.parent, data)
 
     def score(self, proposal: Proposal[Any], form: Form, held_out: Errors, trained: Errors) -> float:
         value = score(held_out, trained, self.study.floor, proposal.free_parameters(form)) + proposal.handicap
@@ -122,24 +133,30 @@ class Search:
         self.work += PROBES * len(self._probed_record) * (20 + 2 * len(simulator.parameters))
         return failed_probe(simulator, self._probed_record)
 
+    def diverges(self, form: Form) -> bool:
+        """Whether it would fail the whole gate."""
+        run = Objective.of(self.study.record, form.memory)
+        status = self.simulator(form).run(run.record, run.schedule).status
+        return bool((status & LIMITED).any()) or self.failed_probe(form) is not None
+
     def _fitted(self, proposal: Proposal[Any], parent: Candidate | None, data: TrainingSet) -> Form:
         # A start comes from the same fold, so no fold starts from a model that has seen its held-out rows.
-        return proposal.fit(self, data, self._form_of(parent, data) if parent else None)
-
-    def _form_of(self, candidate: Candidate, data: TrainingSet) -> Form:
-        assert data.fold is not None
-        if data.fold < len(candidate.forms):
-            return candidate.forms[data.fold]
-        return self._fitted(candidate.proposal, candidate.parent, data)
+        return proposal.fit(self, data, self.form_of(parent, data) if parent else None)
 
     def _probed(self, candidate: Candidate) -> Candidate:
         if candidate.is_probed or candidate.fault or candidate.proposal.gate is not Gate.PROBES:
             return candidate
         return replace(candidate, fault=self.failed_probe(candidate.form), is_probed=True)
 
-    def _scored(self, proposal: Proposal[Any], parent: Candidate | None, forms: Sequence[Form]) -> Candidate:
+    def _scored(
+        self,
+        proposal: Proposal[Any],
+        parent: Candidate | None,
+        forms: Sequence[Form],
+        sets: Sequence[TrainingSet],
+    ) -> Candidate:
         ahead = self.study.ahead
-        objectives = [self._objectives_for(fold, form.memory) for fold, form in enumerate(forms)]
+        objectives = [self._objectives_for(data, form.memory) for data, form in zip(sets, forms, strict=True)]
         predictions = []
         for form, row in zip(forms, objectives, strict=True):
             simulator = self.simulator(form)
@@ -167,17 +184,17 @@ class Search:
         value = self.score(proposal, forms[0], held_out, trained)
         return Candidate(proposal, parent, tuple(forms), held_out, validation, value, fault)
 
-    def _objectives_for(self, fold: int, memory: int) -> list[Objective]:
+    def _objectives_for(self, data: TrainingSet, memory: int) -> list[Objective]:
         """The training rows; the held-out rows; and, if those are at a horizon, the same in free run."""
         study = self.study
-        data = self._all_sets[fold]
+        assert data.fold
         trained = data.objective
         if study.priming(memory) > data.init:
             trained = Objective.of(data.record, study.priming(memory), study.ahead)
         objectives = [trained]
         for ahead in dict.fromkeys([study.ahead, None]):
-            key = (fold, memory, ahead)
+            key = (data.fold, memory, ahead)
             if key not in self._objectives:
-                self._objectives[key] = study.held_out(study.folds[fold], memory, ahead)
+                self._objectives[key] = study.held_out(data.fold, memory, ahead)
             objectives.append(self._objectives[key])
         return objectives

@@ -12,7 +12,7 @@ from plant2c.data.signals import FEWEST_ROWS, Signal, describe
 from plant2c.data.symptoms import rare_moves
 from plant2c.fit.candidate import Candidate, Choice
 from plant2c.fit.dead_time import estimate_dead_times, typical_stretch
-from plant2c.fit.folds import FEWEST_SAMPLES, Fold, by_quarters, interleaved
+from plant2c.fit.folds import FEWEST_SAMPLES, QUARTERS, Fold, by_blocks, interleaved
 from plant2c.fit.lags import Delays, LagRequest, Lags
 from plant2c.fit.least_squares import solve, triangular_factor
 from plant2c.fit.objective import Objective, noise_floor
@@ -23,7 +23,11 @@ SEARCH_ROWS = 1 << 15
 _FEW_VALUES = 8192
 """With fewer output samples one split misleads, and four are cheap."""
 
-_FEW_ROWS = 2000
+_VERY_FEW_VALUES = 2000
+
+_MOST_BLOCKS = 3
+_SHORTEST_BLOCK = 16
+"""Of held-out rows. A shorter one would mostly show the measurements that primed it."""
 
 _LONGEST_WINDOW = 14
 """The most lags of one signal that a search may try by itself."""
@@ -69,9 +73,12 @@ class Study:
         search_linear: Callable[["Study"], LinearFit],
         *,
         least_memory: int = 0,
-        last_quarter_only: bool = False,
+        in_time_order: bool = False,
     ) -> None:
-        """`lags` are those that the user fixed. `least_memory` is for a structure that the user gave."""
+        """`lags` are those that the user fixed, and `least_memory` is for a structure that the user gave.
+
+        A fit that runs `in_time_order` can only be judged on what comes after its rows: the last quarter.
+        """
         self.record = record
         self.lags = lags
         self.ahead = ahead
@@ -80,7 +87,7 @@ class Study:
         self.sample = record.thinned(SEARCH_ROWS)
         self._search_linear = search_linear
         self._least_memory = least_memory
-        self._last_quarter_only = last_quarter_only
+        self._in_time_order = in_time_order
 
     @property
     def signals(self) -> tuple[tuple[Signal, ...], tuple[Signal, ...]]:
@@ -94,8 +101,8 @@ class Study:
 
     @property
     def is_short(self) -> bool:
-        """Whether it has so few rows that a search can afford more, and must regularise more."""
-        return len(self.record) < _FEW_ROWS
+        """Whether it has so few samples that a search can afford more, and must regularise more."""
+        return self.record.y.size < _VERY_FEW_VALUES
 
     @cached_property
     def _rare_moves(self) -> list[int]:
@@ -211,14 +218,31 @@ class Study:
 
     # Folds
 
+    @property
+    def _is_one_split_enough(self) -> bool:
+        return self._in_time_order or self.sample.y.size >= _FEW_VALUES
+
+    def _folds(self, blocks_per_fold: int) -> list[Fold]:
+        if self.is_step_test and not self._in_time_order:
+            return interleaved(self.sample, self._lead, self.ahead, self._rare_moves[0])
+        return by_blocks(self.sample, self.init, self._lead, self.ahead, blocks_per_fold)
+
     @cached_property
-    def folds(self) -> list[Fold]:
-        if self.is_step_test:
-            folds = interleaved(self.sample, self._lead, self.ahead, self._rare_moves[0])
-        else:
-            folds = by_quarters(self.sample, self.init, self._lead, self.ahead)
-        needs_all = self.sample.y.size < _FEW_VALUES and not self._last_quarter_only
-        return folds if needs_all else folds[:1]
+    def common_fold(self) -> Fold:
+        """Every family's model, and the baseline, is judged on this, and its error is what is claimed.
+
+        A long record holds out its last quarter. In a short one a single quarter is often unlike the rest,
+        so the held-out rows are spread over it.
+        """
+        if self._is_one_split_enough:
+            return self._folds(blocks_per_fold=1)[0]
+        affordable = len(self.sample.rows_after(self.init)) // (QUARTERS * _SHORTEST_BLOCK)
+        return self._folds(min(max(affordable, 1), _MOST_BLOCKS))[0]
+
+    @cached_property
+    def cross_folds(self) -> list[Fold]:
+        """Each quarter of a short record in turn, for the searches that can afford to fit all four."""
+        return [] if self._is_one_split_enough else self._folds(blocks_per_fold=1)
 
     def held_out(self, fold: Fold, memory: int, ahead: int | None) -> Objective:
         """Every model is scored on the same rows, and primed as on the device: with its own memory."""

@@ -1,7 +1,7 @@
 """What every family shares: scikit-learn's habits, prediction, and the steps around a fit."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
 import msgspec
@@ -16,10 +16,9 @@ from plant2c.data.schedule import Schedule
 from plant2c.errors import InputError
 from plant2c.files import PathLike
 from plant2c.fit.candidate import Candidate, Choice
-from plant2c.fit.choice import choose
+from plant2c.fit.choice import best_as_judged, choose
 from plant2c.fit.form import Form
-from plant2c.fit.lags import DelaySetting, LagRequest, LagSetting
-from plant2c.fit.score import Errors, Validation
+from plant2c.fit.lags import DelaySetting, LagRequest, LagSetting, sooner
 from plant2c.fit.search import Scope, Search
 from plant2c.fit.settings import setting, settings_of, whole_number
 from plant2c.fit.study import Study
@@ -30,18 +29,13 @@ from plant2c.targets.cores import Core, core_named
 
 Settings = dict[str, Any]
 
+DELAY_HELP = "The dead time D, in samples."
+
+_TRIAL_ROWS = 4096
+_QUICK_ORDER = 3
+
 MAX_AHEAD = 10_000
 _MOST_PREDICTION_STEPS = 2_000_000_000
-
-
-@dataclass(frozen=True)
-class Identified:
-    """What a family's fit returns."""
-
-    form: Form
-    validation: Validation
-    baseline: Baseline | None
-    notes: tuple[str, ...] = ()
 
 
 @dataclass(kw_only=True, eq=False)
@@ -52,7 +46,6 @@ class Model:
     """
 
     KIND: ClassVar[str]
-    DOUBTS_ITSELF: ClassVar[bool] = False
     CAN_LEARN: ClassVar[bool] = False
     """Whether a learner on the device can update its form."""
     IS_FAVOURITE: ClassVar[bool] = False
@@ -83,6 +76,13 @@ class Model:
         """The settings that make its search that quick or thorough. `window` is a few likely lags."""
         return window if effort == "quick" else {}
 
+    def settings_for_effort(self, effort: str, study: Study) -> Settings:
+        return {} if effort == "normal" else self.at_effort(effort, self.likely_lags(study, _QUICK_ORDER))
+
+    def likely_lags(self, study: Study, order: int) -> Settings:
+        """The settings for that many lags at the likeliest dead time, if it has lags and they are free."""
+        return {}
+
     @property
     def has_fixed_structure(self) -> bool:
         """Whether its settings leave `auto` nothing to narrow or to shrink."""
@@ -99,13 +99,15 @@ class Model:
         return Study(record, self.lag_request(record), self.ahead, search_linear)
 
     def choose(self, study: Study, core: Core | None) -> Choice:
-        if hasattr(self, "_identify"):  # a family that still has a search of its own
-            found = self._identify(study, core)
-            errors = Errors(np.array(found.validation.rmse), False, 0, 0)
-            return Choice(found.form, found.validation, errors, errors, {}, 0, False, found.notes)
         search = Search(study, self.scope(study))
         candidates = self.propose(search, core)
         return choose(search, candidates, study.linear.baseline)
+
+    def try_out(self, study: Study, core: Core | None) -> Candidate:
+        """Its best candidate when it is trained on few rows, and not refitted."""
+        scope = self.scope(study)
+        search = Search(study, replace(scope, rows=min(scope.rows, _TRIAL_ROWS)))
+        return best_as_judged(search, self.propose(search, core))
 
     def fit(self, u: Any, y: Any, *, hold_missing: bool = False, missing: Missing = None) -> Self:
         """Fit to arrays or data frames with one row per sample, or to lists of them, one per log.
@@ -238,7 +240,14 @@ class LaggedModel(Model):
 
     y_lags: LagSetting = setting(list, help="Use y(k-1) to y(k-N).")  # noqa: RUF009
     u_lags: LagSetting = setting(list, help="Use N samples of the input, from u(k-D) back.")  # noqa: RUF009
-    delay: DelaySetting = setting(list, help="The dead time D, in samples.")  # noqa: RUF009
+    delay: DelaySetting = setting(list, help=DELAY_HELP)  # noqa: RUF009
+
+    def likely_lags(self, study: Study, order: int) -> Settings:
+        if self.has_fixed_structure or any(
+            given is not None for given in (self.y_lags, self.u_lags, self.delay)
+        ):
+            return {}
+        return {"y_lags": order, "u_lags": order + 1, "delay": list(sooner(study.linear.dead_times[0]))}
 
     def lag_request(self, record: Record) -> LagRequest:
         return LagRequest.parse(self.y_lags, self.u_lags, self.delay, record.u.shape[1], record.y.shape[1])

@@ -182,6 +182,10 @@ class LaggedStep(Step):
         return self.finish(memory)
 
 
+def signal_of(factor: Factor, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> Signal:
+    return (inputs if factor.kind == "u" else outputs)[factor.channel]
+
+
 def spell(monomial: Monomial, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:
     u_names, y_names = symbols(inputs, outputs)
     parts = []

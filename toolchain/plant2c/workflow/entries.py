@@ -1,95 +1,117 @@
 """One entry in the race of families: fitted, judged and priced. Workers run this, so it all pickles."""
 
-import math
 import multiprocessing
 import signal
 import threading
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from enum import Enum
 
-import numpy as np
+from threadpoolctl import threadpool_limits
 
-from plant2c.data.record import Record
+from plant2c.data.findings import Finding
 from plant2c.emit.manifest import Cost
-from plant2c.errors import Plant2cError
-from plant2c.fit.study import SEARCH_ROWS
-from plant2c.graph.simulate import Simulator
-from plant2c.models.families import model_named
+from plant2c.errors import CheckError, Plant2cError
+from plant2c.fit.score import Errors, Validation
+from plant2c.fit.study import Study
+from plant2c.models.base import Model, Settings
 from plant2c.models.fitted import Fitted
-from plant2c.models.holdout import Goal, HeldOut, priming
-from plant2c.models.refine import noise_floor
 from plant2c.targets.compilers import compilers_for
 from plant2c.verification.compiled import compiled, drafted
 from plant2c.workflow.destination import Destination
 from plant2c.workflow.export import code_for
 
-_TRIAL_ROWS = 4096
+_IMPLIED_BY_THE_ORDER = ("u_lags", "delay")
 
 
 @dataclass(frozen=True)
 class Entry:
-    kind: str
-    settings: dict[str, Any] = field(default_factory=dict)
-    """What the race fixes, beyond what the user gave."""
+    model: Model
+    """Unfitted, with the user's settings."""
+    settings: Settings = field(default_factory=dict)
+    """What the race fixes besides."""
     is_trial: bool = False
-    """A small model of a part of the log, which shows whether its family is worth a search."""
+    """A small model of a part of the training rows, which shows whether its family is worth a search."""
+
+    @property
+    def kind(self) -> str:
+        return self.model.KIND
+
+    def configured(self) -> Model:
+        return replace(self.model, **self.settings)
 
     def __str__(self) -> str:
-        shown = (
-            f"{name} {value}"
+        if self.is_trial:
+            return f"{self.kind}, trial"
+        shown = [
+            f"{name.replace('_', ' ')} {value}"
             for name, value in self.settings.items()
-            if name in ("terms", "order", "tables", "y_lags")
-        )
-        return f"{self.kind}, trial" if self.is_trial else ", ".join([self.kind, *shown]).replace("_", " ")
+            if name not in _IMPLIED_BY_THE_ORDER
+        ]
+        return ", ".join([self.kind, *shown])
 
 
 @dataclass(frozen=True)
 class Result:
+    """A trial has only the first four."""
+
     entry: Entry
+    score: float
+    held_out: Errors
+    validation: Validation
+    on_logs: Errors | None = None
+    loses_to_baseline: bool = False
     fitted: Fitted | None = None
-    score: float = math.inf
-    """The mean logarithm of its errors."""
-    evidence: float = 1
-    """How many independent samples its errors are worth."""
-    is_noise: bool = False
-    """Its residuals are white, so that little is left to find."""
     cost: Cost | None = None
-    fault: Plant2cError | None = None
 
 
-def run(entry: Entry, given: dict[str, Any], record: Record, destination: Destination) -> Result:
+class Obstacle(Enum):
+    """Why an entry is out of the race, as the leaderboard says it."""
+
+    UNSUITED = "does not suit this log or these settings"
+    UNSTABLE = "no stable model was found"
+    NOT_EXPORTED = "could not be exported"
+
+
+@dataclass(frozen=True)
+class Failure:
+    entry: Entry
+    obstacle: Obstacle
+    error: Plant2cError
+    validation: Validation | None = None
+
+
+def run(
+    entry: Entry, study: Study, findings: tuple[Finding, ...], destination: Destination
+) -> Result | Failure:
     if multiprocessing.parent_process() and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then stops its workers
-    record = record.thinned(_TRIAL_ROWS) if entry.is_trial else record
+    model = entry.configured()
     try:
-        fitted = (
-            model_named(entry.kind, **entry.settings | given)
-            .fit_record(record, destination.core.name)
-            .fitted_
+        model.check_settings()
+        with threadpool_limits(1):
+            if entry.is_trial:
+                best = model.try_out(study, destination.core)
+                return Result(entry, best.score, best.held_out, best.validation)
+            choice = model.choose(study, destination.core)
+            fitted = model.as_fitted(study, choice, findings)
+    except Plant2cError as error:
+        return Failure(
+            entry, Obstacle.UNSTABLE if isinstance(error, CheckError) else Obstacle.UNSUITED, error
         )
-    except Plant2cError as error:
-        return Result(entry, fault=error)
-    sample, simulator = record.thinned(SEARCH_ROWS), Simulator(fitted.graph())
-    whole = Goal(fitted.ahead).judging(sample, priming(sample, fitted.form.memory))
-    trained, held_out = (
-        HeldOut.measure(lambda _: simulator, [whole]),
-        np.array(fitted.validation.ahead_rmse or fitted.validation.rmse),
-    )
-    # As within a family: doing better on held-out data than on all the data is largely luck.
-    score = float(
-        np.log(np.sqrt(held_out * np.maximum(held_out, trained.errors)) + 100 * noise_floor(simulator)).mean()
-    )
-    judged = (
-        entry,
-        fitted,
-        score,
-        trained.independent_samples,
-        trained.independent_samples > 0.8 * len(whole.measured),
-    )
     try:
-        return Result(*judged, None if entry.is_trial else _cost(fitted, destination))
+        cost = _cost(fitted, destination)
     except Plant2cError as error:
-        return Result(*judged, fault=error)
+        return Failure(entry, Obstacle.NOT_EXPORTED, error, choice.validation)
+    return Result(
+        entry,
+        choice.score,
+        choice.held_out,
+        choice.validation,
+        choice.on_logs,
+        choice.loses_to_baseline,
+        fitted,
+        cost,
+    )
 
 
 def _cost(fitted: Fitted, destination: Destination) -> Cost | None:

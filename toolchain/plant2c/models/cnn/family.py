@@ -1,79 +1,113 @@
 """The convolutional family, and its random search."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
-from plant2c.data.signals import describe
-from plant2c.errors import CheckError, InputError
+from plant2c.errors import InputError
+from plant2c.fit.candidate import Candidate, Proposal
+from plant2c.fit.folds import TrainingSet
+from plant2c.fit.lags import Delays, Factor, sooner
+from plant2c.fit.search import Scope, Search
+from plant2c.fit.settings import setting
 from plant2c.fit.study import Study
 from plant2c.graph.layers import MAX_ACTIVATIONS, MAX_WEIGHTS
-from plant2c.graph.simulate import Simulator
-from plant2c.models.base import Identified, LaggedModel, Settings
+from plant2c.models.base import LaggedModel, Settings
 from plant2c.models.cnn.form import Convolutions
 from plant2c.models.cnn.network import Structure
 from plant2c.models.cnn.training import Training
-from plant2c.models.holdout import Assessment, Goal, assess, near_ties_first, priming, split
-from plant2c.models.lags import whole_number
-from plant2c.models.polynomial import Factor
-from plant2c.models.refine import Objective
-from plant2c.models.stability import failed_probe, is_stable
 from plant2c.progress import track
 from plant2c.targets.cores import Core
 
-POOLINGS = ("none", "magnitude")
+NO_POOLING = "none"
+POOLINGS = (NO_POOLING, "magnitude")
 
 _SEARCH_ROWS = 1 << 14
 _PROBED_ROWS = 2048
+
+_Y_LAGS = 4
+_U_LAGS = 6
+_ROWS_PER_LAG = 8
+_STEPS_PER_ROW = 8
+
+_STEP_WORK = 1e6
+"""About what one step of Adam takes, in the units of `Search.work`."""
+
+# For training on the network's own predictions.
 _LONGEST_RUN = 20
-
-
-@dataclass(frozen=True)
-class _Candidate(Assessment):
-    structure: Structure
-    skip: bool
-    is_parallel: bool
-    form: Convolutions
+_RUNS_PER_BATCH = 16
+_GENTLE_RATE = 0.001
 
 
 @dataclass(kw_only=True, eq=False)
 class Cvcnn(LaggedModel):
-    """Complex convolutions along the regressors, with CReLU. The output is a dense layer's real part."""
+    """Complex convolutions along the regressors x, with CReLU.
+
+        y(k) = linear(x) + the real part of dense(convolutions(x))
+
+    The lags are set as for `Arx`. `layers`, `filters` and `kernel` that are left out are drawn at random,
+    `draws` times in all. `skip` is the linear path. With `parallel`, training goes on with the network's own
+    predictions as its regressors. `steps` is for Adam, which makes at most eight for each row.
+
+        model = Cvcnn(layers=2, filters=8, kernel=3).fit(u, y)
+    """
 
     KIND: ClassVar[str] = "cvcnn"
-    CAN_LEARN: ClassVar[bool] = False
     TRIAL: ClassVar[Settings] = {"draws": 1, "filters": 4, "steps": 800}
 
-    layers: int | None = None
-    filters: int | None = None
-    kernel: int | None = None
-    pooling: str = POOLINGS[0]
-    real: bool = False
-    skip: bool | None = None
-    """A linear path beside the network."""
-    parallel: bool | None = None
-    """Go on to train it on its own predictions."""
-    draws: int = 4
-    """Structures in the random search."""
-    steps: int = 3000
-    """Of Adam; at most eight for each row."""
+    layers: int | None = setting(int, within=(1, 8), help="Convolutional layers of a cvcnn.")
+    filters: int | None = setting(int, within=(1, 256), help="Filters in each.")
+    kernel: int | None = setting(int, within=(1, 64), help="Their length.")
+    pooling: str = setting(str, NO_POOLING, choices=POOLINGS, help="After each layer.")
+    real: bool = setting(bool, False, help="Give a cvcnn real weights.")
+    skip: bool | None = setting(bool, help="A linear path beside the network.")
+    parallel: bool | None = setting(bool)
+    draws: int = setting(int, 4, within=(1, 1000), help="Structures in a cvcnn's random search.")
+    steps: int = setting(int, 3000, within=(1, 10**7))
+
+    @classmethod
+    def at_effort(cls, effort: str, window: Settings) -> Settings:
+        return window | {"draws": 1} if effort == "quick" else {}
+
+    def scope(self, study: Study) -> Scope:
+        return Scope(_SEARCH_ROWS, cross_validates=False, probed_rows=_PROBED_ROWS)
+
+    def propose(self, search: Search, core: Core | None) -> list[Candidate]:
+        study = search.study
+        length = len(self._regressors(study, (0,) * len(study.inputs)))
+        usual, *drawn = self._structures(length, len(study.outputs))
+        regressors = self._regressors(study, sooner(study.linear.dead_times[0]))
+        horizon = min(self.ahead or _LONGEST_RUN, _LONGEST_RUN)
+        if self.parallel is False or all(factor.kind == "u" for factor in regressors):
+            horizon = 1
+        modes = [False]
+        if horizon > 1:
+            modes = [True] if self.parallel else [False, True]
+        skips = [True, False] if self.skip is None else [bool(self.skip)]
+
+        def judged(structure: Structure, skip: bool) -> list[Candidate]:
+            network = _Network(structure, skip, regressors, horizon, self.steps, self.seed)
+            return [search.judge(_Stage(network, is_parallel)) for is_parallel in modes]
+
+        candidates = [candidate for skip in skips for candidate in judged(usual, skip)]
+        leader = min(candidates, key=lambda candidate: candidate.rank)
+        for structure in track(drawn, "Structures"):
+            candidates += judged(structure, leader.proposal.network.skip)
+        return candidates
+
+    def _regressors(self, study: Study, delays: Delays) -> list[Factor]:
+        affordable = max(int(study.record.lengths.max()) // _ROWS_PER_LAG, 1)
+        request = self.lag_request(study.record)
+        return request.fill(min(_Y_LAGS, affordable), min(_U_LAGS, affordable), delays).regressors
 
     def _structures(self, length: int, outputs: int) -> list[Structure]:
         """The usual one first."""
-        if self.pooling not in POOLINGS:
-            raise InputError(f"unknown pooling {self.pooling!r}: choose from {', '.join(POOLINGS)}")
-        limits = {"layers": 8, "filters": 256, "kernel": 64}
-        given = {
-            name: whole_number(name, getattr(self, name), 1, most)
-            for name, most in limits.items()
-            if getattr(self, name) is not None
-        }
-        usual, rng = (
-            Structure(2, 8, 3, self.pooling != POOLINGS[0], not self.real),
-            np.random.default_rng(self.seed),
+        usual = Structure(
+            layers=2, filters=8, kernel=3, pooling=self.pooling != NO_POOLING, is_complex=not self.real
         )
+        rng = np.random.default_rng(self.seed)
         drawn = [
             replace(
                 usual,
@@ -81,84 +115,75 @@ class Cvcnn(LaggedModel):
                 filters=round(2 ** rng.uniform(1, 4)),
                 kernel=int(rng.integers(3, 7)),
             )
-            for _ in range(whole_number("draws", self.draws, 1, 1000) - 1)
+            for _ in range(self.draws - 1)
         ]
-        structures = list(dict.fromkeys(replace(structure, **given) for structure in (usual, *drawn)))  # type: ignore[arg-type]
-        fitting = [
-            s
-            for s in structures
-            if s.size(length, outputs) <= MAX_WEIGHTS and 2 * s.filters * length <= MAX_ACTIVATIONS
+        sizes = {"layers": self.layers, "filters": self.filters, "kernel": self.kernel}
+        given: dict[str, Any] = {name: int(size) for name, size in sizes.items() if size is not None}
+        structures = list(dict.fromkeys(replace(structure, **given) for structure in (usual, *drawn)))
+        within_limits = [
+            structure
+            for structure in structures
+            if structure.size(length, outputs) <= MAX_WEIGHTS
+            and 2 * structure.filters * length <= MAX_ACTIVATIONS
         ]
-        if not (fitting and length):
+        if not (within_limits and length):
             raise InputError(
                 f"a network of {length} regressors would have {structures[0].size(length, outputs):,} "
                 "weights. It needs a regressor, and "
                 f"the limits are {MAX_WEIGHTS:,} weights and {MAX_ACTIVATIONS:,} numbers in a layer"
             )
-        return fitting
+        return within_limits
 
-    def _identify(self, study: Study, core: Core | None) -> Identified:
-        record = study.record
-        request, signals, goal = self.lag_request(record), describe(record), Goal(self.ahead)
-        most_steps = whole_number("steps", self.steps, 1, 10**7)
-        longest = max(min(6, int(record.lengths.max()) // 8), 1)
-        lags = request.fill(min(longest, 4), longest, [0] * len(request.delays))
-        structures = self._structures(sum(map(len, (*lags.y, *lags.u))), len(lags.y))
-        linear = study.linear
-        baseline = None
-        lags = request.fill(min(longest, 4), longest, [max(delay - 1, 0) for delay in linear.dead_times[0]])
-        factors = [Factor("y", channel, lag) for channel, row in enumerate(lags.y) for lag in row]
-        horizon = (
-            min(self.ahead or _LONGEST_RUN, _LONGEST_RUN) if factors and self.parallel is not False else 1
-        )
-        factors += [Factor("u", channel, lag) for channel, row in enumerate(lags.u) for lag in row]
-        init, probed = priming(record, lags.memory), record.thinned(_PROBED_ROWS + 4 * lags.memory)
-        folds = split(record.thinned(_SEARCH_ROWS + 8 * lags.memory), init, goal, short_record=0)
 
-        def trained(
-            structure: Structure, skip: bool, samples: Objective
-        ) -> Iterator[tuple[Convolutions, bool]]:
-            training = Training(structure, skip, factors, signals, samples.record, samples.rows, self.seed)
-            steps = min(most_steps, 8 * len(samples.rows))
-            training.run(steps)
-            if horizon == 1 or not self.parallel:
-                yield training.form(), False
-            if horizon > 1:
-                training.run(max(steps // horizon, 1), horizon, batch=16, rate=0.001)
-                yield training.form(), True
+@dataclass(eq=False)
+class _Network:
+    """One structure's training: first on measured outputs, and then on its own predictions."""
 
-        def judged(structure: Structure, skip: bool) -> Iterator[_Candidate]:
-            for form, is_parallel in trained(structure, skip, folds[0].one_step):
-                simulator = Simulator(form.graph(*signals))
-                found = assess(lambda _, simulator=simulator: simulator, folds, 0)  # type: ignore[misc]
-                found = replace(found, fault=found.fault or failed_probe(simulator, probed))
-                yield _Candidate(
-                    **vars(found), structure=structure, skip=skip, is_parallel=is_parallel, form=form
-                )
+    structure: Structure
+    skip: bool
+    regressors: list[Factor]
+    horizon: int
+    steps: int
+    seed: int
+    _stages: dict[TrainingSet, tuple[Convolutions, Iterator[Convolutions]]] = field(default_factory=dict)
 
-        skips = (True, False) if self.skip is None else (bool(self.skip),)
-        candidates = [candidate for skip in skips for candidate in judged(structures[0], skip)]
-        leader = min(candidates, key=lambda candidate: candidate.score + bool(candidate.fault))
-        for structure in track(structures[1:], "Structures"):
-            candidates += judged(structure, leader.skip)
+    def form(self, search: Search, data: TrainingSet, is_parallel: bool) -> Convolutions:
+        if data not in self._stages:
+            stages = self._train(search, data)
+            self._stages[data] = (next(stages), stages)
+        on_measurements, later = self._stages[data]
+        return next(later) if is_parallel else on_measurements
 
-        for best in near_ties_first(candidates, lambda candidate: candidate.form.size)[:2]:
-            again = trained(best.structure, best.skip, Objective.of(record, init, 1))
-            for form in (
-                next(form for form, is_parallel in again if is_parallel == best.is_parallel),
-                best.form,
-            ):
-                if is_stable(Simulator(form.graph(*signals)), probed):
-                    s, mode = (
-                        best.structure,
-                        "its own predictions" if best.is_parallel else "measured outputs",
-                    )
-                    note = (
-                        f"The network has {s.layers} layers of {s.filters} "
-                        f"{'real' if self.real else 'complex'} filters, and was trained on {mode}."
-                    )
-                    return Identified(form, best.validation, baseline, (note,))
-        raise CheckError(
-            "no stable model was found: "
-            f"the best of {len(candidates)} diverges in {leader.fault or 'a free run over all the data'}"
-        )
+    def _train(self, search: Search, data: TrainingSet) -> Iterator[Convolutions]:
+        rows = data.one_step.rows
+        steps = min(self.steps, _STEPS_PER_ROW * len(rows))
+        signals = search.study.signals
+        training = Training(self.structure, self.skip, self.regressors, signals, data.record, rows, self.seed)
+        training.run(steps)
+        search.work += _STEP_WORK * steps
+        yield training.form()
+        training.run(max(steps // self.horizon, 1), self.horizon, batch=_RUNS_PER_BATCH, rate=_GENTLE_RATE)
+        search.work += _STEP_WORK * steps
+        yield training.form()
+
+
+@dataclass(eq=False)
+class _Stage(Proposal[Convolutions]):
+    network: _Network
+    is_parallel: bool
+
+    def fit(self, search: Search, data: TrainingSet, start: Convolutions | None) -> Convolutions:
+        return self.network.form(search, data, self.is_parallel)
+
+    def free_parameters(self, form: Convolutions) -> int:
+        """The linear path's. A short training restrains the weights."""
+        return len(form.linear.parameters)
+
+    def notes(self, search: Search, form: Convolutions) -> list[str]:
+        structure = self.network.structure
+        weights = "complex" if structure.is_complex else "real"
+        regressors = "its own predictions" if self.is_parallel else "measured outputs"
+        return [
+            f"The network has {structure.layers} layers of {structure.filters} {weights} filters, "
+            f"and was trained on {regressors}."
+        ]

@@ -1,98 +1,102 @@
 """The fuzzy families: one flat Wang-Mendel system, and deep convolutional fuzzy systems."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
+from plant2c.data.record import Record
 from plant2c.errors import InputError
+from plant2c.fit.candidate import Candidate
+from plant2c.fit.search import Scope, Search
+from plant2c.fit.settings import setting, whole_number
 from plant2c.fit.study import Study
 from plant2c.graph.ops import MAX_AXES
-from plant2c.models.base import Identified, LaggedModel, Settings
+from plant2c.models.base import LaggedModel, Settings
 from plant2c.models.fuzzy.cascade import MAX_SETS
-from plant2c.models.fuzzy.layout import FLAT, STRUCTURES, WINDOWED
+from plant2c.models.fuzzy.layout import FLAT, STRUCTURES, USUAL_WINDOW, WINDOWED
 from plant2c.models.fuzzy.search import CascadeSearch, Request
-from plant2c.models.lags import whole_number
 from plant2c.targets.cores import Core
 
-TRAININGS = ("gauss-newton", "wang-mendel")
+GAUSS_NEWTON = "gauss-newton"
+WANG_MENDEL = "wang-mendel"
+TRAININGS = (GAUSS_NEWTON, WANG_MENDEL)
+
+_SEARCH_ROWS = 1 << 14
+_REFINEMENT_WORK = 20e9
 
 
 @dataclass(kw_only=True, eq=False)
 class Wm(LaggedModel):
-    """One fuzzy system of all the regressors."""
+    """One fuzzy system of all the regressors, beside a linear path.
+
+        y(k) = linear(x) + table(x), where x holds the lagged outputs and inputs
+
+    The table has a cell for each combination of triangular sets, and interpolates between them. The lags
+    are set as for `Arx`. `sets` is one number, or one for each regressor. With `training="wang-mendel"` the
+    table is filled in one pass by Algorithm 1, and there is no linear path.
+
+        model = Wm(y_lags=1, u_lags=1, sets=5).fit(u, y)
+    """
 
     KIND: ClassVar[str] = "wm"
-    CAN_LEARN: ClassVar[bool] = False
     TRIAL: ClassVar[Settings] = {"sets": 3}
     SMALLER: ClassVar[Sequence[Settings]] = [{"sets": 4, "y_lags": 1}]
 
-    sets: int | Sequence[int] | None = None
-    """Fuzzy sets on each axis: one number, or one for each regressor."""
-    training: str = TRAININGS[0]
-    """The other, "wang-mendel", is Algorithm 1 with no linear path."""
+    sets: int | Sequence[int] | None = setting(list, help="Fuzzy sets on each axis, or for each regressor.")
+    training: str = setting(str, GAUSS_NEWTON, choices=TRAININGS, help="For wm and dcfs.")
 
-    def _arrangement(self) -> tuple[tuple[str, ...], int | None, int]:
-        """The structures to try, the window and the stride."""
-        return (FLAT,), None, 1
-
-    def _identify(self, study: Study, core: Core | None) -> Identified:
-        record = study.record
-        if self.training not in TRAININGS:
-            raise InputError(f"unknown training {self.training!r}: choose from {', '.join(TRAININGS)}")
-        counts = [] if self.sets is None else np.atleast_1d(self.sets).tolist()
-        sets, lags = (
-            tuple(whole_number("sets", count, 2, MAX_SETS) for count in counts),
-            self.lag_request(record),
+    def scope(self, study: Study) -> Scope:
+        if self.training == WANG_MENDEL:
+            return Scope(cross_validates=study.is_short)
+        return Scope(
+            _SEARCH_ROWS,
+            cross_validates=study.is_short,
+            refinement_work=_REFINEMENT_WORK,
+            fewest_iterations=2,
         )
+
+    def propose(self, search: Search, core: Core | None) -> list[Candidate]:
+        return CascadeSearch(search, self._request(search.study.record), core).candidates()
+
+    def _request(self, record: Record) -> Request:
+        counts = [] if self.sets is None else np.atleast_1d(self.sets).tolist()
+        sets = tuple(whole_number("sets", count, 2, MAX_SETS) for count in counts)
+        lags = self.lag_request(record)
         if len(sets) > 1 and None in (*lags.y, *lags.u):
             raise InputError("with sets for each regressor, give the y lags and the u lags too")
-        structures, window, stride = self._arrangement()
-        search = CascadeSearch(
-            record,
-            Request(lags, structures, sets, window, stride, self.training == "wang-mendel"),
-            self.ahead,
-            core,
-        )
-        linear = study.linear
-        baseline = None
-        form, chosen = search.run(linear.dead_times)
-
-        notes = [f"The structure is {chosen.choice.structure}, with {form.size:,} cells."]
-        if chosen.form and chosen.form.size != form.size:
-            sets = chosen.form.outputs[0].systems[-1].sets
-            notes.append(
-                "So many cells cannot be trained together: "
-                f"they were interpolated from tables of {max(sets)} sets."
-            )
-        return Identified(form, chosen.validation, baseline, tuple(notes))
+        return Request(lags, (FLAT,), sets, window=None, stride=1, algorithm_1=self.training == WANG_MENDEL)
 
 
 @dataclass(kw_only=True, eq=False)
 class Dcfs(Wm):
-    """Small fuzzy systems on a moving window of the regressors, feeding further ones."""
+    """A deep convolutional fuzzy system: small tables on a moving window of the regressors, feeding others.
+
+    It has the settings of `Wm`. `structure` says which signals each table reads, `window` how many, and
+    `stride` how far the window moves.
+
+        model = Dcfs(structure="additive", sets=9).fit(u, y)
+    """
 
     KIND: ClassVar[str] = "dcfs"
     TRIAL: ClassVar[Settings] = {"structure": "additive-pairs", "sets": 4}
     SMALLER: ClassVar[Sequence[Settings]] = [{"structure": "additive", "sets": 7}]
 
-    structure: str | None = None
-    window: int | None = None
-    stride: int | None = None
+    structure: str | None = setting(str, choices=STRUCTURES, help="How a dcfs arranges its systems.")
+    window: int | None = setting(int, within=(2, MAX_AXES), help="Signals that each system of a dcfs reads.")
+    stride: int | None = setting(int, help="How far that window moves.")
 
-    def _arrangement(self) -> tuple[tuple[str, ...], int | None, int]:
-        if self.structure not in (None, *STRUCTURES):
-            raise InputError(f"unknown structure {self.structure!r}: choose from {', '.join(STRUCTURES)}")
-        window = None if self.window is None else whole_number("window", self.window, 2, MAX_AXES)
-        stride = 1 if self.stride is None else whole_number("stride", self.stride, 1, window or 3)
-        needs_windows = self.window is not None or self.stride is not None or self.training == "wang-mendel"
+    def _request(self, record: Record) -> Request:
+        stride = (
+            1 if self.stride is None else whole_number("stride", self.stride, 1, self.window or USUAL_WINDOW)
+        )
+        needs_windows = self.window is not None or self.stride is not None or self.training == WANG_MENDEL
         if needs_windows and self.structure not in (None, *WINDOWED):
             raise InputError(
                 f"the {self.structure} structure has no window or stride, and Algorithm 1 cannot train a sum"
             )
-        return (
-            (self.structure,) if self.structure else WINDOWED if needs_windows else STRUCTURES,
-            window,
-            stride,
-        )
+        structures = WINDOWED if needs_windows else STRUCTURES
+        if self.structure:
+            structures = (self.structure,)
+        return replace(super()._request(record), structures=structures, window=self.window, stride=stride)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, groupby
 
-from plant2c.models.lags import Lags
-from plant2c.models.polynomial import Factor
+from plant2c.fit.lags import Factor, Lags
 
 FLAT = "flat"
 STRUCTURES = ("general", "input-output", "sub-model", "additive", "additive-pairs")
 WINDOWED = STRUCTURES[:3]
+USUAL_WINDOW = 3
 
 Operands = tuple[int, ...]
 
@@ -25,13 +25,12 @@ class Layout:
 
     @classmethod
     def of(cls, lags: Lags, structure: str, sets: Sequence[int], window: int | None, stride: int) -> "Layout":
-        regressors = [Factor("y", channel, lag) for channel, row in enumerate(lags.y) for lag in row]
-        regressors += [Factor("u", channel, lag) for channel, row in enumerate(lags.u) for lag in row]
+        regressors = lags.regressors
         every = range(len(regressors))
         signals = [
             list(same) for _, same in groupby(every, lambda i: (regressors[i].kind, regressors[i].channel))
         ]
-        upper_window = window or (2 if structure == "sub-model" else 3)
+        upper_window = window or (2 if structure == "sub-model" else USUAL_WINDOW)
 
         systems: list[Operands]
         if structure == FLAT:
@@ -53,10 +52,11 @@ class Layout:
         while structure in WINDOWED and level > 1:
             end = len(regressors) + len(systems)
             above = _windows(range(end - level, end), upper_window, stride)
-            systems, level = systems + above, len(above)
-        return cls(
-            tuple(regressors), tuple(systems), tuple(sets) * (len(regressors) if len(sets) == 1 else 1)
-        )
+            systems += above
+            level = len(above)
+        if len(sets) == 1:
+            sets = [sets[0]] * len(regressors)
+        return cls(tuple(regressors), tuple(systems), tuple(sets))
 
     def shape(self, operands: Operands) -> tuple[int, ...]:
         return tuple(
@@ -67,6 +67,11 @@ class Layout:
     def cells(self) -> int:
         """For one output."""
         return sum(math.prod(self.shape(operands)) for operands in self.systems)
+
+    @property
+    def axes(self) -> int:
+        """Of the system that has the most."""
+        return max(map(len, self.systems))
 
     @property
     def memory(self) -> int:

@@ -9,14 +9,17 @@ import scipy.sparse
 
 from plant2c.data.record import Floats, Integers, Record
 from plant2c.data.signals import Signal
+from plant2c.fit.lags import Factor
+from plant2c.fit.objective import Regulariser
 from plant2c.models.fuzzy.cascade import Cascade, Cascades, System
 from plant2c.models.fuzzy.grid import Grid
 from plant2c.models.fuzzy.layout import Layout
 from plant2c.models.least_squares import Template
-from plant2c.models.polynomial import Equations, Factor, monomial_values
-from plant2c.models.refine import Restraint
+from plant2c.models.polynomial import Equations, monomial_values, signal_of
 
-_SLOWEST_POLE = 0.999
+_LONGEST_TIME_CONSTANT = 1000
+"""In samples, of the linear path; or else the length of the record, if that is more."""
+
 _FIRST_SMOOTHING = 1e-5
 
 _Rule = Callable[[Grid, Floats], tuple[Integers, Floats]]
@@ -24,16 +27,19 @@ _Rule = Callable[[Grid, Floats], tuple[Integers, Floats]]
 
 
 def _level_by_level(layout: Layout, record: Record, rows: Integers, rule: _Rule) -> tuple[System, ...]:
-    signals, systems = [factor.values(record, rows) for factor in layout.regressors], []
+    signals = [factor.values(record, rows) for factor in layout.regressors]
     read = {operand for operands in layout.systems for operand in operands}
+    systems = []
     for operands in layout.systems:
         samples = np.array([signals[operand] for operand in operands])
         grid = Grid.spanning(samples, layout.shape(operands))
         covered, values = rule(grid, samples)
-        systems.append(
-            System(operands, grid.axes, grid.shape, tuple(covered.tolist()), tuple(values.ravel().tolist()))
+        system = System(
+            operands, grid.axes, grid.shape, tuple(covered.tolist()), tuple(values.ravel().tolist())
         )
-        signals.append(grid.values(systems[-1].cells, samples) if len(signals) in read else samples[0])
+        systems.append(system)
+        # Filling a table is costly, so one that nothing reads gets a stand-in.
+        signals.append(grid.values(system.cells, samples) if len(signals) in read else samples[0])
     return tuple(systems)
 
 
@@ -41,9 +47,10 @@ def wang_mendel(layout: Layout, record: Record, rows: Integers) -> Cascades:
     """Algorithm 1: every system, at every level, is made in one pass to predict the output itself."""
 
     def cascade(target: Floats) -> Cascade:
-        return Cascade(
-            (), _level_by_level(layout, record, rows, lambda grid, samples: grid.wang_mendel(samples, target))
+        systems = _level_by_level(
+            layout, record, rows, lambda grid, samples: grid.wang_mendel(samples, target)
         )
+        return Cascade((), systems)
 
     return Cascades(layout.regressors, tuple(map(cascade, record.y[rows].T)))
 
@@ -56,41 +63,39 @@ def least_squares_start(
     smoothing: float,
 ) -> Cascades:
     """A stable linear model, and smooth tables of what it leaves. Tables that are added up start at zero."""
-    inputs, outputs = signals
-    centred = (
-        Factor(f.kind, f.channel, f.lag, (inputs if f.kind == "u" else outputs)[f.channel].centre)
-        for f in layout.regressors
-    )
-    monomials = (((), *((factor,) for factor in centred)),) * len(outputs)
-    size = len(monomials[0]) * len(outputs)
-    coefficients = (
-        Template(monomials, np.zeros(size), np.eye(size)).fit(record, rows).reshape(len(outputs), -1)
-    )
-    if (radius := spectral_radius(layout.regressors, coefficients[:, 1:])) > (
-        slowest := 1 - 1 / max(len(record), 1000)
-    ):
-        coefficients[:, 1:] *= [
-            (slowest / radius) ** f.lag if f.kind == "y" else 1 for f in layout.regressors
-        ]
+    outputs = len(signals[1])
+    centred = [
+        msgspec.structs.replace(factor, origin=signal_of(factor, *signals).centre)
+        for factor in layout.regressors
+    ]
+    terms = ((), *((factor,) for factor in centred))
+    coefficients = Template.free((terms,) * outputs).fit(record, rows).reshape(outputs, -1)
+    radius = spectral_radius(layout.regressors, coefficients[:, 1:])
+    slowest = 1 - 1 / max(len(record), _LONGEST_TIME_CONSTANT)
+    if radius > slowest:
+        shrinkage = slowest / radius
+        coefficients[:, 1:] *= [shrinkage**factor.lag if factor.kind == "y" else 1 for factor in centred]
 
-    residuals = record.y[rows].T - coefficients @ monomial_values(monomials[0], record, rows)
+    residuals = record.y[rows].T - coefficients @ monomial_values(terms, record, rows)
     is_sum = len(layout.systems) > 1 and max(map(max, layout.systems)) < len(layout.regressors)
 
     def systems(target: Floats) -> tuple[System, ...]:
         def rule(grid: Grid, samples: Floats) -> tuple[Integers, Floats]:
-            return np.array([0]), np.zeros(grid.size) if is_sum else grid.smooth_fit(
-                samples, target, max(smoothing, _FIRST_SMOOTHING)
-            )
+            covered = np.array([0])  # until `with_coverage`
+            if is_sum:
+                return covered, np.zeros(grid.size)
+            return covered, grid.smooth_fit(samples, target, max(smoothing, _FIRST_SMOOTHING))
 
         return _level_by_level(layout, record, rows, rule)
 
-    linear = Equations.of(monomials, coefficients.ravel()).terms
+    linear = Equations.of((terms,) * outputs, coefficients.ravel()).terms
     return Cascades(layout.regressors, tuple(map(Cascade, linear, map(systems, residuals))))
 
 
 def spectral_radius(regressors: Sequence[Factor], weights: Floats) -> float:
     """Of the linear path alone. `weights` has a row for each output and a column for each regressor."""
-    outputs, order = len(weights), max((factor.lag for factor in regressors if factor.kind == "y"), default=1)
+    outputs = len(weights)
+    order = max((factor.lag for factor in regressors if factor.kind == "y"), default=1)
     companion = np.eye(outputs * order, k=-outputs)
     for factor, column in zip(regressors, weights.T, strict=True):
         if factor.kind == "y":
@@ -98,40 +103,30 @@ def spectral_radius(regressors: Sequence[Factor], weights: Floats) -> float:
     return float(np.abs(np.linalg.eigvals(companion)).max())
 
 
-def restraint(
+def regulariser(
     form: Cascades, smoothing: float, inputs: Sequence[Signal], outputs: Sequence[Signal]
-) -> Restraint:
+) -> Regulariser:
     """Smooth tables, and a stable linear path: beyond the tables' ends nothing else responds."""
-    blocks = [
-        scipy.sparse.block_diag(
-            [np.zeros((len(cascade.linear),) * 2), *(system.grid.roughness() for system in cascade.systems)],
-            "csr",
-        )
-        for cascade in form.outputs
-    ]
+    first = form.outputs[0]  # every output has the same layout
+    unpenalised = np.zeros((len(first.linear),) * 2)
+    roughness = scipy.sparse.block_diag([unpenalised, *(system.grid.roughness() for system in first.systems)])
     penalties = [
-        scipy.sparse.block_diag(
-            [block * smoothing * (other == channel) for other, block in enumerate(blocks)], "csr"
-        )
-        for channel in range(len(blocks))
+        scipy.sparse.kron(scipy.sparse.diags_array(selector), smoothing * roughness, "csr")
+        for selector in np.eye(len(outputs))
     ]
-    count = len(form.regressors)
-    limit = max(
-        _SLOWEST_POLE,
-        1e-12 + spectral_radius(form.regressors, form.skip.parameters.reshape(len(outputs), -1)[:, 1:]),
-    )
 
-    def allows(parameters: Floats) -> bool:
-        weights = parameters.reshape(len(outputs), -1)[:, 1 : 1 + count]
+    slopes = slice(1, 1 + len(form.regressors))
+    radius = spectral_radius(form.regressors, form.skip.parameters.reshape(len(outputs), -1)[:, slopes])
+    limit = max(1 - 1 / _LONGEST_TIME_CONSTANT, radius + 1e-12)
+
+    def is_stable(parameters: Floats) -> bool:
+        weights = parameters.reshape(len(outputs), -1)[:, slopes]
         return bool(np.isfinite(weights).all()) and spectral_radius(form.regressors, weights) < limit
 
-    per_output = np.ones(blocks[0].shape[0])
-    per_output[1 : 1 + count] /= [
-        (inputs if f.kind == "u" else outputs)[f.channel].deviation for f in form.regressors
-    ]
-    return Restraint(
-        penalties, allows, np.outer([signal.deviation for signal in outputs], per_output).ravel()
-    )
+    per_deviation = np.ones(roughness.shape[0])
+    per_deviation[slopes] /= [signal_of(factor, inputs, outputs).deviation for factor in form.regressors]
+    scales = np.outer([signal.deviation for signal in outputs], per_deviation).ravel()
+    return Regulariser(penalties, is_stable, scales)
 
 
 def resampled(form: Cascades, layout: Layout) -> Cascades:
@@ -140,25 +135,21 @@ def resampled(form: Cascades, layout: Layout) -> Cascades:
     def system(old: System) -> System:
         grid = replace(old.grid, shape=layout.shape(old.operands))
         knots = np.meshgrid(*map(grid.knots, range(len(grid.shape))), indexing="ij")
-        return old.with_cells(
-            old.grid.values(old.cells, np.reshape(knots, (len(knots), -1))).reshape(grid.shape)
-        )
+        cells = old.grid.values(old.cells, np.reshape(knots, (len(knots), -1)))
+        return old.with_cells(cells.reshape(grid.shape))
 
-    return Cascades(
-        form.regressors, tuple(Cascade(c.linear, tuple(map(system, c.systems))) for c in form.outputs)
-    )
+    cascades = (Cascade(cascade.linear, tuple(map(system, cascade.systems))) for cascade in form.outputs)
+    return Cascades(form.regressors, tuple(cascades))
 
 
 def with_coverage(form: Cascades, record: Record) -> Cascades:
-    outputs = []
+    """With each system's record of the cells that the data reach."""
+    cascades = []
     for channel, cascade in enumerate(form.outputs):
         signals = form.signals(channel, record)
-        covered = (
-            np.unique(system.grid.nearest(signals[list(system.operands)])[0]) for system in cascade.systems
-        )
-        systems = (
-            msgspec.structs.replace(s, covered=tuple(c.tolist()))
-            for s, c in zip(cascade.systems, covered, strict=True)
-        )
-        outputs.append(Cascade(cascade.linear, tuple(systems)))
-    return Cascades(form.regressors, tuple(outputs))
+        systems = []
+        for system in cascade.systems:
+            nearest, _ = system.grid.nearest(signals[list(system.operands)])
+            systems.append(msgspec.structs.replace(system, covered=tuple(np.unique(nearest).tolist())))
+        cascades.append(Cascade(cascade.linear, tuple(systems)))
+    return Cascades(form.regressors, tuple(cascades))

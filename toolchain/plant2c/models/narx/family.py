@@ -39,7 +39,6 @@ class Arx(LaggedModel):
     """
 
     KIND: ClassVar[str] = "arx"
-    DOUBTS_ITSELF: ClassVar[bool] = True
     CAN_LEARN: ClassVar[bool] = True
     SMALLER: ClassVar[Sequence[Settings]] = [{"y_lags": order} for order in (1, 2, 3)]
 
@@ -48,10 +47,6 @@ class Arx(LaggedModel):
         """For each output, its terms."""
         assert isinstance(self.fitted_.form, Equations)
         return self.fitted_.form.terms
-
-    @classmethod
-    def at_effort(cls, effort: str, window: Settings) -> Settings:
-        return {}  # its search is the one that every fit makes, for the baseline
 
     def propose(self, search: Search, core: Core | None) -> list[Candidate]:
         linear = LinearSearch(search, self.lag_request(search.study.record))
@@ -93,10 +88,6 @@ class Narx(Arx):
         int, within=(1, MAX_TERMS), help="Terms for each output, besides the constant."
     )
     equation: str | None = setting(str, help="The model itself, such as 'y[k] = 0.5*y[k-1] + a*u[k]'.")
-
-    @classmethod
-    def at_effort(cls, effort: str, window: Settings) -> Settings:
-        return window if effort == "quick" else {}
 
     @property
     def has_fixed_structure(self) -> bool:

@@ -62,8 +62,8 @@ class Hint:
 
     first_fold: Equations
     """With the very terms, as the step fitted them to the first fold."""
-    neighbours: tuple[Equations, ...]
-    """For each fold, its model from before the step."""
+    previous: Candidate
+    """The model from before the step, which has a form for every fold."""
 
 
 @dataclass(eq=False)
@@ -78,22 +78,22 @@ class Refinement(LeastSquares):
     def fit(self, search: Search, data: TrainingSet, start: Equations | None) -> Equations:
         assert start
         objective = self._objective(data)
-        if self.hint and data.fold is not None:
+        if self.hint:
             hinted = start.with_parameters(self._hinted(search, data, self.hint))
             start = min((hinted, start), key=lambda equations: _cost(search, equations, objective))
         return refined(search, start, self.template, objective, self.iterations)
 
-    def refit(self, search: Search, data: TrainingSet, forms: tuple[Equations, ...]) -> Equations:
-        return refined(search, forms[0], self.template, self._objective(data), _FINAL_ITERATIONS)
+    def refit(self, search: Search, data: TrainingSet, judged: Equations) -> Equations:
+        return refined(search, judged, self.template, self._objective(data), _FINAL_ITERATIONS)
 
     def _objective(self, data: TrainingSet) -> Objective:
         return data.in_runs_of(self.run_length) if self.run_length else data.objective
 
     def _hinted(self, search: Search, data: TrainingSet, hint: Hint) -> Floats:
         """Coefficients that come from no other fold than this."""
-        if not data.fold:
+        if data is search.training_sets[0]:
             return hint.first_fold.parameters
-        neighbour = hint.neighbours[data.fold]
+        neighbour: Equations = search.form_of(hint.previous, data)
         known = neighbour.by_term
         slots = list(hint.first_fold.by_term)
         if known.keys() <= set(slots):

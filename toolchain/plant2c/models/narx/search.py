@@ -137,7 +137,7 @@ class TermSearch(LinearSearch):
         if not counts or not self._can_afford(library, rows, counts[-1]):
             return
         records = [data.record]
-        if len(self.study.folds) > 1:
+        if self.study.cross_folds:
             # A short record cannot spare a quarter: what happens only there may be what shows a term.
             records.append(self.study.sample)
         for record in records:
@@ -218,7 +218,7 @@ class TermSearch(LinearSearch):
         lowest = start.rank
         setbacks = 0
         for equations in steps:
-            last = self.judge(equations.monomials, _STEP_ITERATIONS, Hint(equations, last.forms))
+            last = self.judge(equations.monomials, _STEP_ITERATIONS, Hint(equations, last))
             setbacks = 0 if last.rank < lowest + margin else setbacks + 1
             lowest = min(lowest, last.rank)
             if setbacks == patience or self.search.work > deadline:

@@ -10,13 +10,35 @@ from plant2c.data.record import Floats
 from plant2c.models.rules.sonfin import Premises
 
 _LEAST_WIDTH = 0.05
+
+# The usual constants, in deviations: each is 95% efficient for Gaussian noise.
+_HUBER = 1.345
 _TUKEY = 4.685
+
+_DEVIATIONS_PER_MEDIAN = 1.4826
+"""For the sizes of Gaussian residuals."""
+
+_ENDLESS_WIDTH = 10
+"""A set this wide is nearly flat over the samples."""
+
+_KOHONEN_DRAWS_PER_SAMPLE = 10
+_MOST_KOHONEN_DRAWS = 20_000
+_C_MEANS_ITERATIONS = 60
+_REGRESSION_ITERATIONS = 40
+
+# The competition between clusters peaks early, and then fades.
+_COMPETITION_PEAK = 5
+_COMPETITION_DECAY = 10
 
 Rng = np.random.Generator
 
 
 def robust_scale(residuals: Floats) -> float:
-    return float(1.4826 * np.median(np.abs(residuals))) + 1e-12
+    return float(_DEVIATIONS_PER_MEDIAN * np.median(np.abs(residuals))) + 1e-12
+
+
+def huber_weights(residuals: Floats, scale: float) -> Floats:
+    return 1 / np.maximum(np.abs(residuals) / (_HUBER * scale), 1)
 
 
 def tukey_weights(residuals: Floats, scale: float) -> Floats:
@@ -29,17 +51,17 @@ def _grid(x: Floats, _y: Floats, rules: int, _rng: Rng) -> Premises:
     while counts.prod() // counts.min() * (counts.min() + 1) <= rules:
         counts[counts.argmin()] += 1
     centres = np.array(list(product(*(np.linspace(-1, 1, count) if count > 1 else [0] for count in counts))))
-    widths = [1 / (count - 1) / math.sqrt(math.log(2)) if count > 1 else 10 for count in counts]
+    widths = [1 / (count - 1) / math.sqrt(math.log(2)) if count > 1 else _ENDLESS_WIDTH for count in counts]
     return Premises(centres, np.tile(widths, (len(centres), 1)))
 
 
 def _kohonen(x: Floats, _y: Floats, rules: int, rng: Rng) -> Premises:
     centres = x[rng.choice(len(x), rules, replace=False)]
-    draws = min(10 * len(x), 20_000)
+    draws = min(_KOHONEN_DRAWS_PER_SAMPLE * len(x), _MOST_KOHONEN_DRAWS)
     for sample, rate in zip(x[rng.integers(len(x), size=draws)], np.linspace(0.5, 0, draws), strict=True):
         winner = np.square(centres - sample).sum(axis=1).argmin()
         centres[winner] += rate * (sample - centres[winner])
-    gaps = np.sqrt(_squared_distances(centres, centres)) + 10 * np.eye(rules)
+    gaps = np.sqrt(_squared_distances(centres, centres)) + _ENDLESS_WIDTH * np.eye(rules)
     return Premises(centres, np.outer(np.maximum(gaps.min(axis=1), _LEAST_WIDTH), np.ones(x.shape[1])))
 
 
@@ -58,10 +80,9 @@ def _means(points: Floats, memberships: Floats) -> Floats:
 
 def c_means(points: Floats, clusters: int, rng: Rng) -> Floats:
     """Memberships, by cluster and sample."""
-    centres = points[rng.choice(len(points), clusters, replace=False)] + rng.normal(
-        0, 1e-3, (clusters, points.shape[1])
-    )
-    for _ in range(60):
+    centres = points[rng.choice(len(points), clusters, replace=False)]
+    centres += rng.normal(0, 1e-3, centres.shape)  # equal samples must not give equal centres
+    for _ in range(_C_MEANS_ITERATIONS):
         memberships = _inversely(_squared_distances(points, centres))
         centres = _means(points, memberships)
     return memberships
@@ -83,7 +104,7 @@ def _local_misfits(x: Floats, y: Floats, weights: Floats) -> Floats:
 
 def _c_regression(x: Floats, y: Floats, rules: int, rng: Rng) -> Premises:
     memberships = c_means(x, rules, rng)
-    for _ in range(40):
+    for _ in range(_REGRESSION_ITERATIONS):
         memberships = _inversely(np.square(_local_misfits(x, y, np.square(memberships))))
     return _from_memberships(x, memberships)
 
@@ -91,23 +112,29 @@ def _c_regression(x: Floats, y: Floats, rules: int, rng: Rng) -> Premises:
 def _agglomeration(x: Floats, y: Floats, rules: int, rng: Rng) -> Premises:
     """From twice as many clusters, which compete for samples. Outliers have no say in their fits."""
     memberships = c_means(x, min(2 * rules, len(x)), rng)
-    trust, (samples, inputs) = np.ones_like(memberships), x.shape
-    for turn in range(40):
-        misfits = _local_misfits(x, y, np.square(memberships) * trust)
-        trust = tukey_weights(misfits, robust_scale(misfits[memberships.argmax(axis=0), np.arange(samples)]))
+    weights = np.ones_like(memberships)
+    samples, inputs = x.shape
+    fewest_samples = max(2 * (inputs + 1), samples / (8 * rules))
+    for turn in range(_REGRESSION_ITERATIONS):
+        misfits = _local_misfits(x, y, np.square(memberships) * weights)
+        own_misfits = misfits[memberships.argmax(axis=0), np.arange(samples)]
+        weights = tukey_weights(misfits, robust_scale(own_misfits))
         spread = (2 * rules) ** (2 / inputs) * _squared_distances(x, _means(x, memberships)) / inputs
-        distances = (1 - trust**1.5) / 3 + spread + 1e-9
-        sizes, plain = (memberships * trust).sum(axis=1), _inversely(distances)
-        zeal = (
-            math.exp(-abs(turn - 5) / 10)
-            * (np.square(memberships) * distances).sum()
-            / np.square(sizes).sum()
-        )
-        memberships = np.clip(plain + zeal * (sizes[:, None] - sizes @ plain) / distances, 1e-12, 1)
-        # One goes at a time, since its neighbours may live on its samples.
-        is_starved = len(sizes) > 1 and sizes.min() <= max(2 * (inputs + 1), samples / (8 * rules))
-        kept = np.argsort(-sizes)[: min(len(sizes) - is_starved, rules if turn >= 20 else len(sizes))]
-        memberships, trust = memberships[kept] / memberships[kept].sum(axis=0), trust[kept]
+        distances = (1 - weights**1.5) / 3 + spread + 1e-9  # the first part is Tukey's loss
+        sizes = (memberships * weights).sum(axis=1)
+        plain = _inversely(distances)
+        competition = math.exp(-abs(turn - _COMPETITION_PEAK) / _COMPETITION_DECAY)
+        competition *= (np.square(memberships) * distances).sum() / np.square(sizes).sum()
+        memberships = np.clip(plain + competition * (sizes[:, None] - sizes @ plain) / distances, 1e-12, 1)
+
+        count = len(sizes)
+        if count > 1 and sizes.min() <= fewest_samples:
+            count -= 1  # one goes at a time, since its neighbours may live on its samples
+        if turn >= _REGRESSION_ITERATIONS // 2:
+            count = min(count, rules)
+        kept = np.argsort(-sizes)[:count]
+        memberships = memberships[kept] / memberships[kept].sum(axis=0)
+        weights = weights[kept]
     return _from_memberships(x, memberships)
 
 

@@ -5,12 +5,16 @@ import scipy.linalg
 import scipy.sparse
 
 from plant2c.data.record import Floats
+from plant2c.fit.objective import Objective, Regulariser
 from plant2c.models.polynomial import monomial_values
-from plant2c.models.refine import Objective, Restraint
-from plant2c.models.rules.clustering import robust_scale, tukey_weights
+from plant2c.models.rules.clustering import huber_weights, robust_scale, tukey_weights
 from plant2c.models.rules.form import Rules
 
 _BLOCK_ROWS = 4096
+_RANK_TOLERANCE = 1e-10
+
+_ROBUST_WEIGHTS = (huber_weights,) * 10 + (tukey_weights,) * 10
+"""One for each round of reweighting. Huber's find the basin, and Tukey's then ignore the outliers."""
 
 
 def _disagreement(form: Rules, terms: Floats) -> Floats:
@@ -24,47 +28,42 @@ def least_squares(form: Rules, one_step: Objective, agreement: float, robust: bo
 
     The model's own past outputs start with no weight: only a simulation gives them.
     """
-    record, rows = one_step.record, one_step.rows
-    terms, weights = monomial_values(form.terms, record, rows), form.weights(record, rows)
+    rows = one_step.rows
+    shares = form.weights(one_step.record, rows)
+    terms = monomial_values(form.terms, one_step.record, rows)
     terms[[any(factor.kind == "predicted" for factor in term) for term in form.terms]] = 0
     # In an orthonormal basis, lags that are nearly collinear cost the normal equations no digits.
-    sizes = np.linalg.norm(terms, axis=1) + 1e-300
+    sizes = np.linalg.norm(terms, axis=1) + np.finfo(float).tiny
     left, singular, right = np.linalg.svd(terms / sizes[:, None], full_matrices=False)
-    kept = singular > 1e-10 * singular[0]
-    basis, back = right[kept], (left[:, kept] / singular[kept]) / sizes[:, None]
+    kept = singular > _RANK_TOLERANCE * singular[0]
+    basis = right[kept]
+    to_terms = (left[:, kept] / singular[kept]) / np.where(terms.any(axis=1), sizes, np.inf)[:, None]
     penalty = len(rows) * agreement * _disagreement(form, basis)
 
-    def solved(target: Floats, trust: Floats) -> Floats:
-        normal, products = penalty + 1e-14 * np.eye(len(penalty)), np.zeros(len(penalty))
-        for block in (slice(start, start + _BLOCK_ROWS) for start in range(0, len(rows), _BLOCK_ROWS)):
-            regressors = (weights[:, None, block] * basis[:, block]).reshape(len(penalty), -1)
-            normal, products = (
-                normal + (regressors * trust[block]) @ regressors.T,
-                products + regressors @ (trust * target)[block],
-            )
-        return scipy.linalg.lu_solve(scipy.linalg.lu_factor(normal), products).reshape(len(weights), -1)
+    def solved(target: Floats, weights: Floats) -> Floats:
+        matrix = penalty + 1e-14 * np.eye(len(penalty))
+        products = np.zeros(len(penalty))
+        for start in range(0, len(rows), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            regressors = (shares[:, None, block] * basis[:, block]).reshape(len(penalty), -1)
+            matrix += (regressors * weights[block]) @ regressors.T
+            products += regressors @ (weights * target)[block]
+        return scipy.linalg.lu_solve(scipy.linalg.lu_factor(matrix), products).reshape(len(shares), -1)
 
     coefficients = []
     for target in one_step.measured.T:
         fit = solved(target, np.ones(len(rows)))
-        for turn in range(
-            20 if robust else 0
-        ):  # Huber's weights find the basin, and Tukey's then ignore outliers
-            residuals = target - (weights * (fit @ basis)).sum(axis=0)
-            scale = robust_scale(residuals)
-            fit = solved(
-                target,
-                1 / np.maximum(np.abs(residuals) / (1.345 * scale), 1)
-                if turn < 10
-                else tukey_weights(residuals, scale),
-            )
-        coefficients.append(fit @ back.T)
+        for weights_of in _ROBUST_WEIGHTS if robust else ():
+            residuals = target - (shares * (fit @ basis)).sum(axis=0)
+            fit = solved(target, weights_of(residuals, robust_scale(residuals)))
+        coefficients.append(fit @ to_terms.T)
     return form.with_parameters(np.stack(coefficients, axis=1))
 
 
-def restraint(form: Rules, one_step: Objective, agreement: float) -> Restraint:
-    penalty = agreement * _disagreement(form, monomial_values(form.terms, one_step.record, one_step.rows))
-    places = np.arange(form.coefficients.size).reshape(form.coefficients.shape)
+def regulariser(form: Rules, one_step: Objective, agreement: float) -> Regulariser:
+    terms = monomial_values(form.terms, one_step.record, one_step.rows)
+    penalty = scipy.sparse.csr_array(agreement * _disagreement(form, terms))
+    places = np.arange(form.size).reshape(form.coefficients.shape)
     everything = scipy.sparse.eye_array(places.size, format="csr")
-    chosen = (everything[places[:, output].ravel()] for output in range(len(places[0])))
-    return Restraint([rows.T @ scipy.sparse.csr_array(penalty) @ rows for rows in chosen])
+    selectors = (everything[places[:, output].ravel()] for output in range(places.shape[1]))
+    return Regulariser([selector.T @ penalty @ selector for selector in selectors])

@@ -59,6 +59,10 @@ class Rules(msgspec.Struct, Form, frozen=True, tag="rules", tag_field="form"):
         return np.array([rule.coefficients for rule in self.rules])
 
     @property
+    def size(self) -> int:
+        return self.coefficients.size
+
+    @property
     def spreads(self) -> tuple[float, ...]:
         """A type-2 model is the mean of two blends, with wider and narrower memberships."""
         uncertainty = self.observer.uncertainty if self.observer else 0

@@ -1,39 +1,39 @@
-"""Choosing lags and rules on held-out data, for any way of making rules."""
+"""Searching lags and rules, for any way of placing rules."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from plant2c.data.record import Record
-from plant2c.data.signals import describe
-from plant2c.errors import CheckError, InputError
-from plant2c.graph.simulate import Simulator
+from plant2c.errors import InputError
+from plant2c.fit.candidate import Candidate, Proposal
+from plant2c.fit.folds import TrainingSet
+from plant2c.fit.lags import LagRequest, Lags
+from plant2c.fit.search import Scope, Search
+from plant2c.fit.study import Study
 from plant2c.learning.program import MAX_TERMS
-from plant2c.models.holdout import Assessment, Goal, assess, near_ties_first, priming, split
-from plant2c.models.lags import LagRequest, Lags
-from plant2c.models.refine import Objective, iteration_work, refine
 from plant2c.models.rules import consequents
 from plant2c.models.rules.form import Rules
-from plant2c.models.stability import failed_probe, is_stable
 from plant2c.progress import track
 
 MOST_PARAMETERS = 2500
 
 _SEARCH_ROWS = 1 << 13
-_SHORT_RECORD = 2000
-_SEARCH_WORK = 12e9
+_STAGE_WORK = 12e9
 _REFINEMENT_WORK = 10e9
-_AGREEMENTS = (1e-7, 1e-4, 1e-2, 1.0)
+_ROWS_PER_LAG = 8
+_SEARCH_ITERATIONS = 12
+_FINAL_ITERATIONS = 30
 
-Maker = Callable[[Lags, Any, Objective], Rules]
-"""Rules from lags, a level of detail, and the samples to learn from."""
+_AGREEMENTS = (1e-7, 1e-4, 1e-2, 1.0)
+"""Weights of the penalty that draws the rules' consequents together, each tried while the last one helped."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    make: Maker
+    make: Callable[[Lags, Any, TrainingSet], Rules]
+    """Rules from lags, a level of detail, and the rows to learn from."""
     orders: Sequence[int]
-    levels: Sequence[Hashable]
+    levels: Sequence[Any]
     """The usual one first."""
     capacity: int
     keeps_consequents: bool = False
@@ -41,136 +41,112 @@ class Plan:
     robust: bool = False
 
 
-@dataclass(frozen=True)
-class Candidate(Assessment):
-    lags: Lags
-    level: Hashable
-    form: Rules
-    """As fitted without the last quarter of the record."""
-    agreement: float
-    is_refined: bool
+def scope_of(study: Study) -> Scope:
+    return Scope(
+        _SEARCH_ROWS, cross_validates=study.is_short, refinement_work=_REFINEMENT_WORK, fewest_iterations=2
+    )
 
-    @property
-    def rank(self) -> float:
-        return self.score + bool(self.fault)
+
+def _parameters(lags: Lags, rules: int) -> int:
+    return rules * (1 + len(lags.regressors)) * len(lags.y)
 
 
 def refuse_if_too_large(lags: Lags, rules: int) -> None:
-    terms = 1 + sum(map(len, (*lags.y, *lags.u)))
-    if not 1 < terms <= MAX_TERMS or rules * terms * len(lags.y) > MOST_PARAMETERS:
+    terms = 1 + len(lags.regressors)
+    if not 1 < terms <= MAX_TERMS or _parameters(lags, rules) > MOST_PARAMETERS:
         raise InputError(
             f"{rules} rules of {terms} terms for {len(lags.y)} outputs are "
-            f"{rules * terms * len(lags.y):,} parameters. "
+            f"{_parameters(lags, rules):,} parameters. "
             f"The limits are 2 to {MAX_TERMS} terms and {MOST_PARAMETERS:,} parameters: "
             "change the lags or the rules"
         )
 
 
-class RuleSearch:
-    def __init__(self, record: Record, request: LagRequest, ahead: int | None, plan: Plan) -> None:
-        self._record, self._request, self._goal, self._plan = record, request, Goal(ahead), plan
-        self._signals, self._sample = describe(record), record.thinned(_SEARCH_ROWS)
-        self._judged: dict[tuple[Lags, Hashable], Candidate] = {}
-        self._work = 0.0
+class RuleProposal(Proposal[Rules]):
+    def free_parameters(self, form: Rules) -> int:
+        """One rule's. The others are drawn towards it."""
+        return form.coefficients[0].size
 
-    def run(self, dead_times: Sequence[tuple[int, ...]]) -> tuple[Rules, Candidate]:
-        plan, outputs = self._plan, len(self._signals[1])
-        orders = [order for order in plan.orders if 8 * order <= self._sample.lengths.max()] or [1]
-        choices = list(
-            dict.fromkeys(
-                self._request.fill(order, order, delays) for order in orders for delays in dead_times
-            )
-        )
-        sizes = [plan.capacity * outputs * (1 + sum(map(len, (*lags.y, *lags.u)))) for lags in choices]
-        choices = [
-            lags
-            for lags, size in zip(choices, sizes, strict=True)
-            if size <= max(MOST_PARAMETERS, min(sizes))
-        ]
-        self._init = priming(self._record, max(lags.memory for lags in choices))
-        self._folds = split(self._sample, self._init, self._goal, _SHORT_RECORD * outputs)
 
-        for lags in track(choices, "Lags"):
-            if self._work < _SEARCH_WORK:
-                self._judge(lags, plan.levels[0])
-        best, self._work = min(self._judged.values(), key=lambda candidate: candidate.rank), 0
-        for level in track(plan.levels[1:], "Rules"):
-            if self._work < _SEARCH_WORK:
-                self._judge(best.lags, level)
-        return self._chosen()
+@dataclass(eq=False)
+class _Placed(RuleProposal):
+    """The rules as their maker leaves them."""
 
-    def _judge(self, lags: Lags, level: Hashable) -> None:
-        made = [self._plan.make(lags, level, fold.one_step) for fold in self._folds]
-        found = []
+    plan: Plan
+    lags: Lags
+    level: Any
+    _made: dict[TrainingSet, Rules] = field(default_factory=dict)
 
-        def consider(forms: Sequence[Rules], agreement: float, is_refined: bool) -> None:
-            simulators = [Simulator(form.graph(*self._signals)) for form in forms]
-            result = assess(simulators.__getitem__, self._folds, forms[0].coefficients[0].size)
-            result = replace(result, fault=result.fault or failed_probe(simulators[0], self._sample))
-            found.append(
-                Candidate(
-                    **vars(result),
-                    lags=lags,
-                    level=level,
-                    form=forms[0],
-                    agreement=agreement,
-                    is_refined=is_refined,
-                )
-            )
+    def fit(self, search: Search, data: TrainingSet, start: Rules | None) -> Rules:
+        if data not in self._made:
+            self._made[data] = self.plan.make(self.lags, self.level, data)
+        return self._made[data]
 
-        if self._plan.keeps_consequents:
-            consider(made, 0, False)
-        for agreement in () if self._plan.keeps_consequents else _AGREEMENTS:
-            pairs = [
-                (consequents.least_squares(form, fold.one_step, agreement, self._plan.robust), fold)
-                for form, fold in zip(made, self._folds, strict=True)
-            ]
-            consider([form for form, _ in pairs], agreement, False)
-            # Squared errors would give the outliers their say again.
-            if not self._plan.robust and (
-                self._goal.ahead != 1 or any(f.kind == "predicted" for f in made[0].factors)
-            ):
-                consider(
-                    [self._refined(form, fold.fitting, fold.one_step, agreement, 12) for form, fold in pairs],
-                    agreement,
-                    True,
-                )
-            leader = min(found, key=lambda candidate: candidate.rank)
-            if leader.agreement != agreement and not leader.fault:
-                break
-        self._judged[lags, level] = min(found, key=lambda candidate: candidate.rank)
 
-    def _refined(
-        self, form: Rules, objective: Objective, one_step: Objective, agreement: float, iterations: int
-    ) -> Rules:
-        simulator = Simulator(form.graph(*self._signals))
-        work = iteration_work(simulator, objective)
-        affordable = max(min(iterations, int(_REFINEMENT_WORK / work)), 2)
-        self._work += work * refine(
-            simulator, objective, affordable, restraint=consequents.restraint(form, one_step, agreement)
-        )
-        return form.with_parameters(simulator.parameters)
+@dataclass(eq=False)
+class _LeastSquares(RuleProposal):
+    """In the final model the rules stay as they were judged, and only their consequents are fitted again."""
 
-    def _chosen(self) -> tuple[Rules, Candidate]:
-        """The rules stay as they were judged, and their consequents are fitted to every row."""
-        plan, record = self._plan, self._record
-        one_step = Objective.of(record, self._init, 1)
-        for best in near_ties_first(
-            self._judged.values(), lambda candidate: candidate.form.coefficients.size
-        )[:4]:
-            if plan.keeps_consequents:
-                refitted = plan.make(best.lags, best.level, one_step)
-            elif best.is_refined:
-                refitted = self._refined(
-                    best.form, self._goal.fitting(record, self._init), one_step, best.agreement, 30
-                )
-            else:
-                refitted = consequents.least_squares(best.form, one_step, best.agreement, plan.robust)
-            for form in (refitted, best.form):
-                if is_stable(Simulator(form.graph(*self._signals)), record):
-                    return form, best
-        fault = (
-            min(self._judged.values(), key=lambda candidate: candidate.rank).fault
-            or "a free run over all the data"
-        )
-        raise CheckError(f"no stable model was found: the best of {len(self._judged)} diverges in {fault}")
+    placed: _Placed
+    agreement: float
+
+    def fit(self, search: Search, data: TrainingSet, start: Rules | None) -> Rules:
+        rules = start or self.placed.fit(search, data, None)
+        return consequents.least_squares(rules, data.one_step, self.agreement, self.placed.plan.robust)
+
+
+@dataclass(eq=False)
+class _Refinement(RuleProposal):
+    """Of its parent's consequents, on the simulation error."""
+
+    agreement: float
+
+    def fit(self, search: Search, data: TrainingSet, start: Rules | None) -> Rules:
+        assert start
+        iterations = _FINAL_ITERATIONS if data.fold is None else _SEARCH_ITERATIONS
+        regulariser = consequents.regulariser(start, data.one_step, self.agreement)
+        return search.refine(start, data.objective, iterations, regulariser)
+
+
+def search_rules(search: Search, request: LagRequest, plan: Plan) -> list[Candidate]:
+    """Lags at the usual level of detail, and then the other levels with the best lags."""
+    by_lags = {}
+    deadline = search.work + _STAGE_WORK
+    for lags in track(_lag_choices(search.study, request, plan), "Lags"):
+        if search.work < deadline:
+            by_lags[lags] = _best_consequents(search, _Placed(plan, lags, plan.levels[0]))
+
+    best_lags = min(by_lags, key=lambda lags: by_lags[lags].rank)
+    candidates = list(by_lags.values())
+    deadline = search.work + _STAGE_WORK
+    for level in track(plan.levels[1:], "Rules"):
+        if search.work < deadline:
+            candidates.append(_best_consequents(search, _Placed(plan, best_lags, level)))
+    return candidates
+
+
+def _lag_choices(study: Study, request: LagRequest, plan: Plan) -> list[Lags]:
+    orders = [order for order in plan.orders if _ROWS_PER_LAG * order <= study.sample.lengths.max()] or [1]
+    choices = (request.fill(order, order, delays) for order in orders for delays in study.linear.dead_times)
+    sizes = {lags: _parameters(lags, plan.capacity) for lags in choices}
+    most = max(MOST_PARAMETERS, min(sizes.values()))
+    return [lags for lags, size in sizes.items() if size <= most]
+
+
+def _best_consequents(search: Search, placed: _Placed) -> Candidate:
+    if placed.plan.keeps_consequents:
+        return search.judge(placed)
+    rivals: list[Candidate] = []
+    for agreement in _AGREEMENTS:
+        plain = search.assess(_LeastSquares(placed, agreement))
+        rivals.append(plain)
+        has_feedback = any(factor.kind == "predicted" for factor in plain.form.factors)
+        is_optimal = search.study.ahead == 1 and not has_feedback
+        # Refining robust consequents on squared errors would give the outliers their say again.
+        if not is_optimal and not placed.plan.robust:
+            rivals.append(search.assess(_Refinement(agreement), parent=plain))
+        leader = search.best_of(rivals)
+        if leader.proposal.agreement != agreement and not leader.fault:
+            break
+        rivals = [leader]
+    return leader

@@ -10,11 +10,21 @@ from plant2c.data.record import Floats
 from plant2c.targets.compilers import bundled_compiler
 from plant2c.targets.library import Library
 
-COVARIANCES = ("reduced-reset-full", "reduced", "full")
+RESET_TO_FULL = "reduced-reset-full"
+REDUCED = "reduced"
+FULL = "full"
+COVARIANCES = (RESET_TO_FULL, REDUCED, FULL)
 
 _RATE = 0.02
+"""Of the gradient steps on the premises."""
+
+_UNKNOWN = 1e4
+"""The variance of a consequent before any sample."""
+
+_FEWEST_EPOCHS = 2
 _MOST_EPOCHS = 99
 _MOST_WORK = 1e9
+_MEMBERSHIP_WORK = 40
 
 
 @cache
@@ -47,32 +57,45 @@ class Sonfin:
 
         Consequents are by rule, term and output, constant last.
         """
-        (samples, inputs), outputs = x.shape, y.shape[1]
-        x, y, size = np.ascontiguousarray(x), np.ascontiguousarray(y), capacity * (inputs + 1)
-        centres, widths = np.zeros((capacity, inputs)), np.ones((capacity, inputs))
-        consequents, rules = np.zeros((capacity, inputs + 1, outputs)), 0
+        x = np.ascontiguousarray(x)
+        y = np.ascontiguousarray(y)
+        samples, inputs = x.shape
+        outputs = y.shape[1]
+        size = capacity * (inputs + 1)
+        centres = np.zeros((capacity, inputs))
+        widths = np.ones((capacity, inputs))
+        consequents = np.zeros((capacity, inputs + 1, outputs))
+        rules = 0
 
         def epoch(covariance: Floats, threshold: float, rate: float, forgetting: float, is_full: bool) -> int:
+            """Returns the number of rules."""
             width = 0 if isinstance(start, Premises) else start
             settings = np.array(
-                [inputs, outputs, capacity, threshold, width, rate, forgetting, 1e4, is_full], dtype=float
+                [inputs, outputs, capacity, threshold, width, rate, forgetting, _UNKNOWN, is_full],
+                dtype=float,
             )
-            arrays = centres, widths, consequents, covariance, np.zeros(2 * size)
-            return _library().call(
-                "p2c_sonfin", settings, x, y, rng.permutation(samples), samples, rules, *arrays
-            )
+            arrays = (centres, widths, consequents, covariance, np.zeros(2 * size))
+            order = rng.permutation(samples)
+            return _library().call("p2c_sonfin", settings, x, y, order, samples, rules, *arrays)
 
-        covariance = 1e4 * np.eye(size)
-        if isinstance(start, Premises):  # consequents first, or their errors would throw the premises about
+        def fit_consequents() -> None:
+            epoch(_UNKNOWN * np.eye(size), threshold=0, rate=0, forgetting=1, is_full=True)
+
+        if isinstance(start, Premises):
             rules = len(start.centres)
-            centres[:rules], widths[:rules] = start.centres, start.widths
-            epoch(covariance, 0, 0, 1, True)
+            centres[:rules] = start.centres
+            widths[:rules] = start.widths
+            fit_consequents()  # first, or their errors would throw the premises about
             covariance = np.eye(size)
-        is_full = self.covariance == "full"
-        work = samples * size * (40 + (size if is_full else inputs + 1))
-        for number in range(int(np.clip(_MOST_WORK / work, 2, _MOST_EPOCHS))):
-            creates = number == 0 and not isinstance(start, Premises)
-            rules = epoch(covariance, self.threshold * creates, _RATE, self.forgetting, is_full)
-        if self.covariance == COVARIANCES[0]:
-            epoch(1e4 * np.eye(size), 0, 0, 1, True)
+            threshold = 0.0
+        else:
+            covariance = _UNKNOWN * np.eye(size)
+            threshold = self.threshold
+        is_full = self.covariance == FULL
+        work = samples * size * (_MEMBERSHIP_WORK + (size if is_full else inputs + 1))
+        for _ in range(int(np.clip(_MOST_WORK / work, _FEWEST_EPOCHS, _MOST_EPOCHS))):
+            rules = epoch(covariance, threshold, _RATE, self.forgetting, is_full)
+            threshold = 0.0  # rules are made in the first epoch alone
+        if self.covariance == RESET_TO_FULL:
+            fit_consequents()
         return Premises(centres[:rules], widths[:rules]), consequents[:rules]

@@ -3,152 +3,150 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
+from msgspec.structs import replace
 
-from plant2c.data.signals import describe
+from plant2c.data.record import Floats
 from plant2c.errors import InputError
+from plant2c.fit.candidate import Candidate
+from plant2c.fit.folds import TrainingSet
+from plant2c.fit.lags import Factor, Lags
+from plant2c.fit.search import Scope, Search
+from plant2c.fit.settings import setting
 from plant2c.fit.study import Study
 from plant2c.graph.ops import MAX_RULES
-from plant2c.models.base import Identified, LaggedModel, Settings
-from plant2c.models.lags import Lags, real_number, whole_number
-from plant2c.models.narx.structure import Basis, lagged_factors
-from plant2c.models.polynomial import Factor, monomial_values
-from plant2c.models.refine import Objective
+from plant2c.models.base import LaggedModel, Settings
+from plant2c.models.polynomial import signal_of
 from plant2c.models.rules.clustering import CLUSTERINGS
 from plant2c.models.rules.form import Rule, Rules
-from plant2c.models.rules.search import Plan, RuleSearch, refuse_if_too_large
-from plant2c.models.rules.sonfin import COVARIANCES, Premises, Sonfin
+from plant2c.models.rules.search import Plan, refuse_if_too_large, scope_of, search_rules
+from plant2c.models.rules.sonfin import COVARIANCES, REDUCED, RESET_TO_FULL, Premises, Sonfin
 from plant2c.targets.cores import Core
 
 SONFIN = "sonfin"
 LEARNERS = (SONFIN, *CLUSTERINGS)
 
+# The likeliest come first, in case the work runs out.
+_ORDERS = (2, 1, 3, 4)
+_WIDTHS = (0.7, 1.2, 2.0, 0.4, 0.2)
+_RULE_COUNTS = (8, 4, 2, 16)
+
 _USUAL_CAPACITY = 16
+_ROWS_PER_RULE = 8
 _MOST_SAMPLES = 1 << 14
+_MOST_FEEDBACK = 16
 
 
 @dataclass(kw_only=True, eq=False)
 class Tsk(LaggedModel):
-    """Gaussian rules on the regressors, each with a linear model of them."""
+    """Gaussian rules on the regressors x, each with a linear model of them.
+
+        y(k) = sum of m_i(x) (a_i . x + b_i) / sum of m_i(x), where m_i is rule i's membership
+
+    The lags are set as for `Arx`. `clustering` finds the rules, of which there are at most `rules`. SONFIN
+    makes a rule where no membership reaches `threshold`, and gives it `width`, in units in which the training
+    range is 2. `feedback` is how many of the model's own past outputs each consequent adds.
+
+        model = Tsk(rules=4, clustering="c-means").fit(u, y)
+    """
 
     KIND: ClassVar[str] = "tsk"
     CAN_LEARN: ClassVar[bool] = True
     TRIAL: ClassVar[Settings] = {"rules": 6, "clustering": "c-means"}
     SMALLER: ClassVar[Sequence[Settings]] = [{"rules": 3, "clustering": "c-means"}]
 
-    rules: int | None = None
-    """For SONFIN, the most that it may make."""
-    clustering: str = SONFIN
-    covariance: str = COVARIANCES[0]
-    forgetting: float = 0.9995
-    width: float | None = None
-    """Of SONFIN's new rules, where the training range is 2."""
-    threshold: float = 0.5
-    """SONFIN makes a rule where no membership reaches this."""
-    robust: bool = False
-    feedback: int = 0
-    """How many of its own past outputs each consequent adds."""
+    rules: int | None = setting(int, within=(1, MAX_RULES), help="The most rules of a tsk or an observer.")
+    clustering: str = setting(str, SONFIN, choices=LEARNERS, help="How a tsk finds them.")
+    covariance: str = setting(str, RESET_TO_FULL, choices=COVARIANCES, help="SONFIN's RLS.")
+    forgetting: float = setting(
+        float, 0.9995, within=(0.9, 1), help="The forgetting factor of RLS in the fit."
+    )
+    width: float | None = setting(float, within=(0.01, 10))
+    threshold: float = setting(float, 0.5, within=(1e-9, 0.99))
+    robust: bool = setting(bool, False, help="Fit a tsk's consequents despite outliers.")
+    feedback: int = setting(
+        int, 0, within=(0, _MOST_FEEDBACK), help="Add a tsk's own last N outputs to its consequents."
+    )
 
-    def _identify(self, study: Study, core: Core | None) -> Identified:
-        record = study.record
-        for name, value, choices in (
-            ("clustering", self.clustering, LEARNERS),
-            ("covariance", self.covariance, COVARIANCES),
-        ):
-            if value not in choices:
-                raise InputError(f"unknown {name} {value!r}: choose from {', '.join(choices)}")
-        sonfin = Sonfin(
-            self.covariance,
-            real_number("forgetting", self.forgetting, 0.9, 1),
-            real_number("threshold", self.threshold, 1e-9, 0.99),
-        )
-        feedback, request, signals = (
-            whole_number("feedback", self.feedback, 0, 16),
-            self.lag_request(record),
-            describe(record),
-        )
-        if feedback and (self.robust or self.covariance != COVARIANCES[0]):
+    def check_settings(self) -> None:
+        super().check_settings()
+        if self.feedback and (self.robust or self.covariance != RESET_TO_FULL):
             raise InputError(
                 "feedback is fitted by simulation, "
                 "which rules out robust consequents and the other covariances"
             )
-        capacity = min(
-            whole_number("rules", _USUAL_CAPACITY if self.rules is None else self.rules, 1, MAX_RULES),
-            max(len(record) // 8, 1),
-        )
-        refuse_if_too_large(request.fill(1, 1, [0] * len(request.delays)), capacity)
-        if self.clustering == SONFIN:
-            levels = (
-                [0.7, 1.2, 2.0, 0.4, 0.2]
-                if self.width is None
-                else [real_number("width", self.width, 0.01, 10)]
-            )
-        else:
-            levels = (
-                [capacity]
-                if self.rules
-                else list(dict.fromkeys(min(count, capacity) for count in (8, 4, 2, 16)))
-            )
 
-        def make(lags: Lags, level: float, samples: Objective) -> Rules:
-            rng, regressors = np.random.default_rng(self.seed), lagged_factors(lags, Basis.CENTRED, *signals)
-            rows = samples.rows[:: len(samples.rows) // _MOST_SAMPLES + 1]
-            spans = [signals[factor.kind != "u"][factor.channel].training for factor in regressors] + [
-                s.training for s in signals[1]
-            ]
-            middle, half = np.array([((span.low + span.high) / 2, span.width / 2) for span in spans]).T
-            premises = tuple(Factor(factor.kind, factor.channel, factor.lag) for factor in regressors)
-            table = np.hstack(
-                [
-                    monomial_values([(factor,) for factor in premises], samples.record, rows).T,
-                    samples.record.y[rows],
-                ]
-            )
-            count = len(premises)
-            x, y = np.hsplit((table - middle) / half, [count])
-            start: Premises | float = (
-                level
-                if self.clustering == SONFIN
-                else CLUSTERINGS[self.clustering](x, y, min(int(level), len(x)), rng)
-            )
-            if self.robust:  # tuning would chase the outliers
-                found, weights = Sonfin("reduced", 1, sonfin.threshold).train(x, 0 * y, start, capacity, rng)
-            else:
-                found, weights = sonfin.train(x, y, start, capacity, rng)
+    def scope(self, study: Study) -> Scope:
+        return scope_of(study)
 
-            slopes = weights[:, :count].transpose(0, 2, 1) * half[count:, None] / half[:count]
-            constants = (
-                middle[count:]
-                + half[count:] * weights[:, count]
-                + slopes @ ([f.origin for f in regressors] - middle[:count])
-            )
-            own = [
-                Factor("predicted", c, lag, s.centre)
-                for c, s in enumerate(signals[1])
-                for lag in range(1, feedback + 1)
-            ]
-            coefficients = np.dstack([constants, slopes, np.zeros((*constants.shape, len(own)))]).tolist()
-            centres, widths = (
-                (middle[:count] + half[:count] * found.centres).tolist(),
-                (half[:count] * found.widths / math.sqrt(2)).tolist(),
-            )
-            rules = (
-                Rule(tuple(c), tuple(w), tuple(map(tuple, p)))
-                for c, w, p in zip(centres, widths, coefficients, strict=True)
-            )
-            return Rules(premises, ((), *((factor,) for factor in (*regressors, *own))), tuple(rules))
-
-        linear = study.linear
-        baseline = None
+    def propose(self, search: Search, core: Core | None) -> list[Candidate]:
+        study = search.study
+        request = self.lag_request(study.record)
+        capacity = min(int(self.rules or _USUAL_CAPACITY), max(len(study.record) // _ROWS_PER_RULE, 1))
+        refuse_if_too_large(request.smallest, capacity)
         plan = Plan(
-            make,
-            (2, 1, 3, 4),
-            levels,
-            capacity,
-            self.covariance != COVARIANCES[0] and not self.robust,
-            bool(self.robust),
+            make=partial(self._made, study, capacity),
+            orders=_ORDERS,
+            levels=self._levels(capacity),
+            capacity=capacity,
+            keeps_consequents=self.covariance != RESET_TO_FULL and not self.robust,
+            robust=bool(self.robust),
         )
-        form, chosen = RuleSearch(record, request, self.ahead, plan).run(linear.dead_times)
-        return Identified(form, chosen.validation, baseline)
+        return search_rules(search, request, plan)
+
+    def _levels(self, capacity: int) -> Sequence[float]:
+        """SONFIN's widths, or a clustering's numbers of rules."""
+        if self.clustering == SONFIN:
+            return _WIDTHS if self.width is None else [float(self.width)]
+        if self.rules:
+            return [capacity]
+        return list(dict.fromkeys(min(count, capacity) for count in _RULE_COUNTS))
+
+    def _trained(self, x: Floats, y: Floats, level: float, capacity: int) -> tuple[Premises, Floats]:
+        """From samples that are scaled to -1..1."""
+        rng = np.random.default_rng(self.seed)
+        start: Premises | float = level
+        if self.clustering != SONFIN:
+            start = CLUSTERINGS[self.clustering](x, y, min(int(level), len(x)), rng)
+        if self.robust:  # with no targets the premises are not tuned, which would chase the outliers
+            return Sonfin(REDUCED, 1, self.threshold).train(x, np.zeros_like(y), start, capacity, rng)
+        return Sonfin(self.covariance, self.forgetting, self.threshold).train(x, y, start, capacity, rng)
+
+    def _made(self, study: Study, capacity: int, lags: Lags, level: float, data: TrainingSet) -> Rules:
+        premises = tuple(sorted(lags.regressors))
+        signals = [signal_of(factor, *study.signals) for factor in premises]
+        rows = data.one_step.rows
+        rows = rows[:: len(rows) // _MOST_SAMPLES + 1]
+        x_middle = np.array([(signal.training.low + signal.training.high) / 2 for signal in signals])
+        x_half = np.array([signal.training.width / 2 for signal in signals])
+        y_middle = np.array([(signal.training.low + signal.training.high) / 2 for signal in study.outputs])
+        y_half = np.array([signal.training.width / 2 for signal in study.outputs])
+        x = (np.column_stack([factor.values(data.record, rows) for factor in premises]) - x_middle) / x_half
+        y = (data.record.y[rows] - y_middle) / y_half
+        found, weights = self._trained(x, y, level, capacity)
+
+        # Back in the signals' own units, with each regressor counted from its centre.
+        regressors = [
+            replace(factor, origin=signal.centre) for factor, signal in zip(premises, signals, strict=True)
+        ]
+        slopes = weights[:, :-1].transpose(0, 2, 1) * y_half[:, None] / x_half
+        origins = np.array([factor.origin for factor in regressors])
+        constants = y_middle + y_half * weights[:, -1] + slopes @ (origins - x_middle)
+        own = [
+            Factor("predicted", channel, lag, signal.centre)
+            for channel, signal in enumerate(study.outputs)
+            for lag in range(1, self.feedback + 1)
+        ]
+        coefficients = np.dstack([constants, slopes, np.zeros((*constants.shape, len(own)))])
+        centres = x_middle + x_half * found.centres
+        widths = x_half * found.widths / math.sqrt(2)
+        rules = (
+            Rule(tuple(centre), tuple(width), tuple(map(tuple, block)))
+            for centre, width, block in zip(
+                centres.tolist(), widths.tolist(), coefficients.tolist(), strict=True
+            )
+        )
+        return Rules(premises, ((), *((factor,) for factor in (*regressors, *own))), tuple(rules))

@@ -1,114 +1,136 @@
 """A trained system's fitted form, with the gain and the resting state by which measurements set its state."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 
 from plant2c.data.record import Floats, Record
-from plant2c.data.signals import Signal, Span
+from plant2c.data.signals import Span
+from plant2c.fit.lags import Delays, Factor
+from plant2c.fit.objective import Objective
+from plant2c.fit.study import Study
 from plant2c.graph.ops import LIMITED
 from plant2c.graph.simulate import Simulator
-from plant2c.models.holdout import Goal
-from plant2c.models.polynomial import Factor
-from plant2c.models.refine import Objective, noise_floor
 from plant2c.models.states.form import Matrix, States
 from plant2c.models.states.gains import kalman_gains, responsive, resting_map
-from plant2c.models.states.system import Samples, System
+from plant2c.models.states.system import Samples, System, extended
 
-_WINDOWS, _WINDOW_ROWS = 30, 120
+_STATE_ROOM = 4
+"""Times the largest state in training."""
+
+_WINDOWS = 30
+_WINDOW_ROWS = 120
+_SPARE_MEASUREMENTS = 16
+
+# Beside a weight of 1 for each kind of short run.
+_ONE_STEP_WEIGHT = 0.2
+_HORIZON_WEIGHT = 10
+_CLAMP_PENALTY = 100
 
 
-def settling(longest_stretch: int) -> int:
-    """The measured samples that set the state, after the dead time."""
-    return min(max(longest_stretch // 32, 8), 48)
+def form_of(
+    system: System, samples: Samples, delays: Delays, study: Study, record: Record, is_final: bool
+) -> States:
+    """With the gain that does best on `record`: of a few or, if it `is_final`, of many.
+
+    The system must not run away on the samples.
+    """
+    run = system.run(samples.u, samples.stretches)
+    assert run
+    n = system.order
+    _, increments, outputs = system.blocks
+    linearised = _regression_lines(system, run.v)
+    rises = increments @ linearised
+    reads = outputs @ linearised
+    form = _in_own_units(system, resting_map(rises, reads), float(np.abs(run.v[:, :n]).max()), delays, study)
+
+    transition = np.eye(n) + system.pace[:, None] * rises[:, :n]
+    y_sizes = np.array([signal.deviation for signal in study.outputs])
+    choices = [
+        msgspec.structs.replace(form, gain=_matrix(gain / y_sizes))
+        for gain in kalman_gains(transition, reads[:, :n], system.pace, few=not is_final)
+    ]
+    if record.lengths.max() <= form.memory:  # the held-out blocks leave no stretch to try a gain on
+        record = study.sample
+    return _best(responsive([form, *choices], record, study.signals), record, study)
+
+
+def _regression_lines(system: System, v: Floats) -> Floats:
+    """The matrix that gives v from (x, u, 1), when each table is replaced by its regression line."""
+    one = system.one
+    matrix = np.eye(one + 1)
+    for number, argument in enumerate(system.blocks[0]):
+        slope, offset = np.linalg.lstsq(np.column_stack([v @ argument, v[:, one]]), v[:, one + 1 + number])[0]
+        matrix = np.vstack([matrix, slope * argument[: len(matrix)] @ matrix + offset * matrix[one]])
+    return matrix
+
+
+def _in_own_units(system: System, rest: Floats, peak: float, delays: Delays, study: Study) -> States:
+    """With no gain. `rest` is in standard units, and `peak` is the largest state in training."""
+    n = system.order
+    arguments, increments, outputs = system.blocks
+    inputs = len(study.inputs)
+    u_sizes = np.array([signal.deviation for signal in study.inputs])
+    y_sizes = np.array([signal.deviation for signal in study.outputs])
+    y_means = np.array([signal.mean for signal in study.outputs])
+    per_unit = np.r_[np.ones(n), 1 / u_sizes, np.ones(1 + len(arguments))]
+
+    outputs = outputs * y_sizes[:, None] * per_unit
+    outputs[:, system.one] += y_means
+    rest = rest * np.r_[1 / u_sizes, 1, 1 / y_sizes]
+    rest[:, inputs] -= rest[:, inputs + 1 :] @ y_means
+    limit = _STATE_ROOM * peak + 1
+    return States(
+        inputs=tuple(
+            Factor("u", channel, delay, signal.mean)
+            for channel, (delay, signal) in enumerate(zip(delays, study.inputs, strict=True))
+        ),
+        arguments=_matrix(arguments * per_unit),
+        tables=_matrix(np.array([extended(cells) for cells in system.tables])),
+        increments=_matrix(increments * system.pace[:, None] * per_unit),
+        outputs=_matrix(outputs),
+        gain=_matrix(np.zeros((n, len(y_sizes)))),
+        rest=_matrix(rest),
+        limits=(Span(-limit, limit),) * n,
+        memory=study.settling + max(delays),
+    )
 
 
 def _matrix(values: Floats) -> Matrix:
     return tuple(map(tuple, values.tolist()))
 
 
-def forms(
-    system: System,
-    samples: Samples,
-    delays: Sequence[int],
-    signals: tuple[Sequence[Signal], Sequence[Signal]],
-) -> Iterator[States]:
-    """With no gain, and then with each of a range of Kalman gains.
-
-    The system must not run away on the samples.
-    """
-    run, n, one = system.run(samples.u, samples.stretches), system.order, system.one
-    assert run
-    arguments, increments, outputs = system.blocks
-    # The linear model in which each table is its regression line.
-    through = np.eye(one + 1)
-    for j, argument in enumerate(arguments):
-        slope, offset = np.linalg.lstsq(
-            np.column_stack([run.v @ argument, run.v[:, one]]), run.v[:, one + 1 + j]
-        )[0]
-        through = np.vstack([through, slope * argument[: len(through)] @ through + offset * through[one]])
-    rises, reads = increments @ through, outputs @ through
-    rest = resting_map(rises, reads)
-
-    u_sizes, y_sizes = (np.array([signal.deviation for signal in side]) for side in signals)
-    y_means, per_unit = (
-        np.array([signal.mean for signal in signals[1]]),
-        np.r_[np.ones(n), 1 / u_sizes, np.ones(1 + len(arguments))],
-    )
-    rest *= np.r_[1 / u_sizes, 1, 1 / y_sizes]
-    rest[:, len(u_sizes)] -= rest[:, len(u_sizes) + 1 :] @ y_means
-    reach = np.arange(1, system.tables.shape[1] // 2 + 1)
-    extended = [
-        np.r_[c[0] - (c[1] - c[0]) * reach[::-1], c, c[-1] + (c[-1] - c[-2]) * reach] for c in system.tables
-    ]
-    peak = float(4 * np.abs(run.v[:, :n]).max() + 1)
-    form = States(
-        tuple(
-            Factor("u", channel, delay, signal.mean)
-            for channel, (delay, signal) in enumerate(zip(delays, signals[0], strict=True))
-        ),
-        _matrix(arguments * per_unit),
-        _matrix(np.array(extended)),
-        _matrix(increments * system.pace[:, None] * per_unit),
-        _matrix(outputs * y_sizes[:, None] * per_unit + np.outer(y_means, np.arange(len(per_unit)) == one)),
-        _matrix(np.zeros((n, len(reads)))),
-        _matrix(rest),
-        (Span(-peak, peak),) * n,
-        settling(max(rows.stop - rows.start for rows in samples.stretches)) + max(delays),
-    )
-    yield form
-    transition = np.eye(n) + system.pace[:, None] * rises[:, :n]
-    for gain in kalman_gains(transition, reads[:, :n], system.pace):
-        yield msgspec.structs.replace(form, gain=_matrix(gain / y_sizes))
-
-
-def best_form(
-    choices: Iterator[States], record: Record, goal: Goal, signals: tuple[Sequence[Signal], Sequence[Signal]]
-) -> States:
+def _best(forms: Sequence[States], record: Record, study: Study) -> States:
     """By the error of short runs from few measurements and from many, and a little by the one-step error."""
-    candidates = responsive(list(choices), record, signals)
-    memory, objectives = candidates[0].memory, []
-    for init in (memory - settling(int(record.lengths.max())) // 2, memory + 16):
-        firsts = np.linspace(0, max(len(record) - init - _WINDOW_ROWS // 2, 0), _WINDOWS).astype(int)
-        objectives.append(
-            (
-                1.0,
-                Objective.of(record.part(*((first, first + init + _WINDOW_ROWS) for first in firsts)), init),
-            )
-        )
-    objectives.append((10 if goal.ahead else 0.2, Goal(goal.ahead or 1).judging(record, memory)))
+    if len(forms) == 1:
+        return forms[0]
+    memory = forms[0].memory
+    weighted = [
+        (1.0, _short_runs(record, memory - study.settling // 2)),
+        (1.0, _short_runs(record, memory + _SPARE_MEASUREMENTS)),
+        (
+            _HORIZON_WEIGHT if study.ahead else _ONE_STEP_WEIGHT,
+            Objective.of(record, memory, study.ahead or 1),
+        ),
+    ]
 
-    def score(form: States) -> float:
-        simulator, total = Simulator(form.graph(*signals)), 0.0
-        for weight, objective in objectives:
-            if len(objective.measured):
-                prediction = simulator.run(objective.record, objective.schedule)
-                squares = (
-                    np.mean(np.square(prediction.y - objective.measured), axis=0)
-                    + noise_floor(simulator) ** 2
-                )
-                total += weight * np.log(squares).mean() + 100 * (prediction.status & LIMITED).any()
+    def cost(form: States) -> float:
+        simulator = Simulator(form.graph(*study.signals))
+        total = 0.0
+        for weight, objective in weighted:
+            if not len(objective.measured):
+                continue
+            prediction = simulator.run(objective.record, objective.schedule)
+            squares = np.mean(np.square(prediction.y - objective.measured), axis=0)
+            total += weight * np.log(squares + study.floor**2).mean()
+            if (prediction.status & LIMITED).any():
+                total += _CLAMP_PENALTY
         return total
 
-    return min(candidates, key=score)
+    return min(forms, key=cost)
+
+
+def _short_runs(record: Record, init: int) -> Objective:
+    firsts = np.linspace(0, max(len(record) - init - _WINDOW_ROWS // 2, 0), _WINDOWS).astype(int)
+    return Objective.of(record.part(*((first, first + init + _WINDOW_ROWS) for first in firsts)), init)

@@ -40,6 +40,10 @@ class States(msgspec.Struct, Form, frozen=True, tag="state-space", tag_field="fo
     def factors(self) -> set[Factor]:
         return set(self.inputs)
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, (*self.arguments, *self.tables, *self.increments, *self.outputs)))
+
     def check(self, inputs: int, outputs: int) -> None:
         """Raise ValueError unless this can be a model of a plant of this size."""
         Equations((tuple(Term(1, (factor,)) for factor in self.inputs),) * outputs).check(inputs, outputs)

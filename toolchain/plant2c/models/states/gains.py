@@ -22,6 +22,7 @@ Signals = tuple[Sequence[Signal], Sequence[Signal]]
 
 _PROCESS_NOISES = 10.0 ** np.arange(-3, 8)
 """Beside a measurement noise of 1: from next to no gain, to all that a filter can have."""
+_FEW_PROCESS_NOISES = (1.0, 1e2, 1e4, 1e6)
 _SLOWEST_DAMPED_POLE = 0.98
 _OUTPUT_WEIGHT = 1e4
 _RIDGES = (1e-4, 1e-2, 1e-1, 1.0)
@@ -42,15 +43,17 @@ _DEAF = 0.1
 """An observer that follows less than this share of a disagreement has next to no gain."""
 
 
-def kalman_gains(a: Floats, c: Floats, speeds: Floats) -> Iterator[Floats]:
+def kalman_gains(a: Floats, c: Floats, speeds: Floats, few: bool = False) -> Iterator[Floats]:
     """Steady-state gains for outputs of unit noise. `speeds` are the sizes of the states' increments."""
-    shapes = (np.diag(speeds**2), np.mean(speeds**2) * np.eye(len(a)))
+    shapes = [np.diag(speeds**2)]
+    if not few:
+        shapes.append(np.mean(speeds**2) * np.eye(len(a)))
     dampings = [1.0]
     # A spare mode can be slow and all but hidden, and a filter would need a huge gain to correct it.
     radius = np.abs(np.linalg.eigvals(a)).max()
     if radius > _SLOWEST_DAMPED_POLE:
         dampings.append(_SLOWEST_DAMPED_POLE / radius)
-    for damping, shape, size in product(dampings, shapes, _PROCESS_NOISES):
+    for damping, shape, size in product(dampings, shapes, _FEW_PROCESS_NOISES if few else _PROCESS_NOISES):
         try:
             covariance = scipy.linalg.solve_discrete_are(damping * a.T, c.T, size * shape, np.eye(len(c)))
         except (np.linalg.LinAlgError, ValueError):

@@ -1,154 +1,115 @@
-"""Growing state-space models of one order: linear first, then a table at a time, from many starts."""
+"""Searching the state-space models of one order. All of it is done on the common fold's training rows."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 
-from plant2c.data.record import Floats
-from plant2c.fit.least_squares import solve
+from plant2c.fit.candidate import Candidate, Proposal
+from plant2c.fit.folds import TrainingSet
+from plant2c.fit.lags import Delays
+from plant2c.fit.search import Search
+from plant2c.models.states.estimator import form_of
+from plant2c.models.states.form import States
+from plant2c.models.states.growth import Growth, whitened
 from plant2c.models.states.system import Samples, System
-from plant2c.models.states.training import errors, passes_gate, trained
+from plant2c.models.states.training import samples_of, trained, with_first_states
 
-FIRST_SEGMENTS, MOST_SEGMENTS = 8, 32
+_MOST_SEGMENTS = 32
+_MOST_ROWS = 1 << 17
+_FINAL_ITERATIONS = 25
+_JUDGED_SURVIVORS = 2
+
+_WORTH_A_DELAY = 0.3
+"""The gain in score for which a dead time is taken. States can stand for a short one, and more freely."""
 
 
-@dataclass(frozen=True)
-class Candidate:
+@dataclass(eq=False)
+class Grown(Proposal[States]):
+    """A system that has been trained on `samples`, which are the rows that it is then asked to fit."""
+
     system: System
-    score: float
-    """The mean logarithm of its held-out errors."""
-    is_stable: bool
+    samples: Samples
+    delays: Delays
 
-    @property
-    def rank(self) -> tuple[bool, float]:
-        return not self.is_stable, self.score
+    def __post_init__(self) -> None:
+        self.is_flexible = len(self.system.tables) > 0
+
+    def fit(self, search: Search, data: TrainingSet, start: States | None) -> States:
+        assert search.training_sets == [data] and data.fold
+        record = data.fold.training.thinned(search.scope.rows)
+        system = whitened(self.system, self.samples)
+        return form_of(system, self.samples, self.delays, search.study, record, is_final=False)
+
+    def refit(self, search: Search, data: TrainingSet, judged: States) -> States:
+        samples = samples_of(search.study, data.record.thinned(_MOST_ROWS), self.delays)
+        system = self.system
+        if [rows.start for rows in samples.stretches] != [rows.start for rows in self.samples.stretches]:
+            system = with_first_states(system, samples)
+        fit = trained(system, samples, _FINAL_ITERATIONS)
+        search.work += _FINAL_ITERATIONS * data.objective.iteration_work(system.size)
+        if fit.cost == math.inf:
+            return judged
+        record = data.record.thinned(search.scope.rows)
+        return form_of(
+            whitened(fit.system, samples), samples, self.delays, search.study, record, is_final=True
+        )
+
+    def free_parameters(self, form: States) -> int:
+        """Those of its linear block in a canonical form. The tables are regularised."""
+        inputs = len(form.inputs)
+        outputs = len(form.outputs)
+        return self.system.order * (inputs + outputs) + outputs * (inputs + 1)
 
 
-class Growth:
-    def __init__(self, training: Samples, held_out: Samples, order: int, rng: np.random.Generator) -> None:
-        self._training, self._held_out, self._order, self._rng = training, held_out, order, rng
+class OrderSearch:
+    def __init__(self, search: Search, order: int, seed: Sequence[int]) -> None:
+        self._search = search
+        self._order = order
+        self._seed = seed
 
-    def linear(self) -> list[Candidate]:
-        """The best three, from an ARX model's poles and from random ones."""
-        y = self._training.y
-        pace = float(np.mean(np.diff(y, axis=0).std(axis=0)))
-        fits = [
-            trained(self._with_poles(poles), self._training, 20)
-            for poles in (self._arx_poles(), *(self._random_poles(pace) for _ in range(4)))
-        ]
-        return self._finished(_best(fits, 3), 15)
+    def candidates(self, delays: Sequence[Delays], tables: int, starts: int) -> list[Candidate]:
+        """The linear model at the best of these dead times, and then its best with each further table."""
+        growths = {each: self._growth(each) for each in delays}
+        linear = {each: growth.linear() for each, growth in growths.items()}
+        judged = [self._judge(growths[each], each, systems[0]) for each, systems in linear.items() if systems]
+        if not judged:
+            return []
+        candidates = [min(judged, key=_rank_with_delay)]
+        delay = candidates[0].proposal.delays
+        growth = growths[delay]
+        bases = linear[delay]
+        for _ in range(tables):
+            survivors = growth.with_table(bases, starts)[:_JUDGED_SURVIVORS]
+            if not survivors:
+                break
+            found = [self._judge(growth, delay, system) for system in survivors]
+            best = min(found, key=lambda candidate: candidate.rank)
+            candidates += [*found, *self._finer_while_it_helps(growth, best)]
+            bases = [best.proposal.system]
+            starts = max(2 * starts // 3, 1)  # one base leaves fewer places to try
+        return candidates
 
-    def with_table(self, bases: Sequence[System], starts: int) -> list[Candidate]:
-        """A race: most starts are dropped after a few iterations."""
-        systems = list(self._new_tables(bases, starts))
-        for iterations, kept in ((10, max(starts // 4, 2)), (20, max(starts // 12, 2))):
-            systems = _best([trained(system, self._training, iterations) for system in systems], kept)
-        return self._finished(systems, 50)
+    def _growth(self, delays: Delays) -> Growth:
+        (data,) = self._search.training_sets
+        samples = samples_of(self._search.study, data.record, delays)
+        return Growth(samples, self._order, np.random.default_rng(self._seed))
 
-    def finer(self, candidate: Candidate) -> Iterator[Candidate]:
-        """Double the segments while that helps."""
-        while candidate.system.tables.shape[1] <= MOST_SEGMENTS:
-            (better,) = self._finished([candidate.system.refined_tables()], 20)
-            if not (better.is_stable and better.score < candidate.score):
+    def _judge(self, growth: Growth, delays: Delays, system: System) -> Candidate:
+        return self._search.judge(Grown(system, growth.samples, delays))
+
+    def _finer_while_it_helps(self, growth: Growth, coarser: Candidate) -> Iterator[Candidate]:
+        while coarser.proposal.system.tables.shape[1] <= _MOST_SEGMENTS:
+            found = [
+                self._judge(growth, coarser.proposal.delays, system)
+                for system in growth.finer(coarser.proposal.system)
+            ]
+            if not found or found[0].fault or found[0].score >= coarser.score:
                 return
-            yield (candidate := better)
-
-    def _finished(self, systems: Sequence[System], iterations: int) -> list[Candidate]:
-        """The stable ones first, and then by their cost."""
-        fits = [trained(system.whitened(self._training), self._training, iterations) for system in systems]
-        found = [
-            Candidate(s, float(np.log(errors(s, self._held_out)).mean()), passes_gate(s, self._training))
-            for s in _best(fits, len(fits))
-        ]
-        return sorted(found, key=lambda candidate: not candidate.is_stable)
-
-    def _arx_poles(self) -> np.ndarray:
-        """Of one denominator for all outputs."""
-        u, y, n = self._training.u, self._training.y, self._order
-        rows = np.concatenate(
-            [np.arange(stretch.start + n, stretch.stop) for stretch in self._training.stretches]
-        )
-        driving = np.hstack([np.ones((len(rows), 1)), *(u[rows - lag] for lag in range(n + 1))])
-        lagged = np.stack([y[rows - lag] for lag in range(n + 1)], axis=2).reshape(len(rows), -1)
-        left = (lagged - driving @ np.linalg.lstsq(driving, lagged)[0]).reshape(-1, n + 1)
-        poles = np.roots([1, *-solve(left[:, 1:], left[:, 0])])
-        return poles / np.maximum(np.abs(poles) / 0.9999, 1) ** 2
-
-    def _random_poles(self, pace: float) -> np.ndarray:
-        rng, poles = self._rng, list[complex]()
-        while len(poles) < self._order:
-            frequency = min(pace * rng.lognormal(), 2.5)
-            angle = rng.uniform(0.3, 1.4) if len(poles) + 2 <= self._order and rng.random() < 0.7 else 0
-            pole = np.exp(-frequency * np.exp(1j * angle))
-            poles += [pole, pole.conjugate()] if angle else [pole.real]
-        return np.array(poles)
-
-    def _with_poles(self, poles: np.ndarray) -> System:
-        """In modal form. The output is linear in what is left to find, so one step finds it."""
-        samples, n = self._training, self._order
-        inputs, outputs = samples.u.shape[1], samples.y.shape[1]
-        modes = [
-            [[p.real, p.imag], [-p.imag, p.real]] if p.imag else [[p.real]] for p in poles if p.imag >= 0
-        ]
-        rows = np.zeros((n + outputs, n + inputs + 1))
-        rows[:n, :n], rows[n:, :n] = (
-            scipy.linalg.block_diag(*modes) - np.eye(n),
-            self._rng.normal(size=(outputs, n)),
-        )
-        system = System(
-            rows, np.ones(n), np.zeros((0, FIRST_SEGMENTS + 1)), np.zeros((len(samples.stretches), n))
-        )
-        is_free = np.r_[
-            np.broadcast_to(np.arange(rows.shape[1]) >= n, rows.shape).ravel(),
-            np.ones(system.starts.size, bool),
-        ]
-        curvature, gradient = system.normal_equations(samples, np.ones(outputs))
-        curvature, parameters = curvature[np.ix_(is_free, is_free)], system.parameters
-        # The ridge keeps modes from cancelling one another with huge gains.
-        parameters[is_free] = np.linalg.solve(
-            curvature + np.diag(1e-6 * np.diag(curvature) + 1e-6), gradient[is_free]
-        )
-        return system.with_parameters(parameters).whitened(samples)
-
-    def _new_tables(self, bases: Sequence[System], count: int) -> Iterator[System]:
-        """Each with one more table, of zeros.
-
-        The likely places come first: at an input, in feedback, at an output.
-        """
-        first, rng = bases[0], self._rng
-        (_, increments, outputs), columns = first.blocks, np.eye(first.rows.shape[1])
-        entries = [first.rows[len(first.tables) :, column] for column in range(first.order, first.one)]
-        arguments = [
-            *outputs,
-            *(outputs[:, : first.order] * first.pace @ increments),
-            *columns[: min(first.order, 3)],
-        ]
-        likely = [(columns[first.order + channel], entry) for channel, entry in enumerate(entries)]
-        likely += [
-            (row, np.eye(first.order + len(outputs))[first.order + channel])
-            for channel, row in enumerate(outputs)
-        ]
-        likely += [(argument, entry) for entry in entries for argument in arguments]
-        for number in range(count):
-            base = bases[number % len(bases)] if 3 * number >= 2 * count else first
-            if number < min(len(likely), 2 * count // 3):
-                argument, entry = likely[number]
-            else:
-                argument, entry = rng.normal(size=len(columns)), rng.normal(size=first.order + len(outputs))
-                argument[first.one :], entry = 0, entry / np.linalg.norm(entry)
-            if (run := base.run(self._training.u, self._training.stretches)) is not None:
-                yield _with_table(base, argument, entry, run.v @ argument)
+            coarser = found[0]
+            yield coarser
 
 
-def _with_table(base: System, argument: Floats, entry: Floats, values: Floats) -> System:
-    low, high = np.percentile(values, [0.2, 99.8])
-    scaled = argument - (np.arange(len(argument)) == base.one) * (low + high) / 2
-    rows = np.insert(base.rows, len(base.tables), scaled * 2 / (high - low + 1e-6), axis=0)
-    rows = np.column_stack([rows, np.r_[np.zeros(len(base.tables) + 1), entry]])
-    return replace(base, rows=rows, tables=np.vstack([base.tables, np.zeros(base.tables.shape[1])]))
-
-
-def _best(fits: Sequence[tuple[float, System]], count: int) -> list[System]:
-    return [system for _, system in sorted(fits, key=lambda fit: fit[0])[:count]]
+def _rank_with_delay(candidate: Candidate) -> float:
+    return candidate.rank + _WORTH_A_DELAY if any(candidate.proposal.delays) else candidate.rank

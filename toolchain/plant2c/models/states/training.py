@@ -1,88 +1,131 @@
-"""Fitting a state-space model to its free-run error, and the probes that it must pass."""
+"""Fitting a state-space system to its free-run error."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.linalg
 
-from plant2c.data.record import Floats
+from plant2c.data.record import Floats, Record
+from plant2c.fit.optimise import Damping, levenberg_marquardt
+from plant2c.fit.study import Study
 from plant2c.models.states.system import Samples, System
 
+MOST_STRETCHES = 32
+"""Each costs a first state."""
+
 _FLOOR = 1e-7
-_FIRST_DAMPING = 1.0
-_SMALL_GAIN = 2e-4
-_RUNAWAY = 10
+"""In deviations. Errors below it are rounding."""
+
+_DAMPING = Damping(first=1, rise=4, fall=5, least=1e-9, most=1e8, patience=3, is_absolute=True)
+"""Cautious, since the starts are far from any minimum. Whitening has put all parameters on one scale."""
+
+# The weights of the penalty, which counts as much as this many samples.
+_PRIOR_SAMPLES = 5
+_SIZE_WEIGHT = 0.1
+_TABLE_SIZE_WEIGHT = 0.8
+_BEND_WEIGHT = 20 / 8**2
+
+_FIRST_STATE_ROWS = 200
+_FIRST_STATE_ITERATIONS = 4
+_FIRST_STATE_RIDGE = 1e-6
+_LARGEST_FIRST_STATE = 5
 
 
-def errors(system: System, samples: Samples) -> Floats:
-    """Each output's RMSE on the scored samples."""
-    if (run := system.run(samples.u, samples.stretches)) is None:
-        return np.full(samples.y.shape[1], np.inf)
-    return np.sqrt(samples.scored @ np.square(run.y - samples.y) / np.count_nonzero(samples.scored)) + _FLOOR
+@dataclass(frozen=True)
+class Trained:
+    system: System
+    cost: float
+    """Infinite if it runs away."""
 
 
-def _penalty(system: System, samples: Samples) -> Floats:
-    """M, such that p'Mp is added to the sum of the logarithms of the squared errors."""
-    matrix, segments = 0.1 * np.eye(system.size + system.starts.size), system.tables.shape[1] - 1
-    bends = np.diff(np.eye(segments + 1), 2, axis=0)
-    for first in range(system.rows.size, system.size, segments + 1):
-        cells = slice(first, first + segments + 1)
-        matrix[cells, cells] = (
-            0.8 / segments * np.eye(segments + 1) + 20 * (segments / 8) ** 2 * bends.T @ bends
-        )
-    return matrix * (5 / np.count_nonzero(samples.scored))
+def samples_of(study: Study, record: Record, delays: Sequence[int]) -> Samples:
+    """The longest stretches. Each begins once its delayed inputs are known, and has a row to score."""
+    lead = study.priming(max(delays))
+    scored = np.add.reduceat(record.is_measured & (record.age >= lead), record.starts, dtype=int)
+    kept = np.sort(np.argsort(-scored, kind="stable")[: min(MOST_STRETCHES, np.count_nonzero(scored))])
+    ends = record.starts + record.lengths
+    record = record.part(*zip(record.starts[kept].tolist(), ends[kept].tolist(), strict=True))
 
-
-def trained(system: System, samples: Samples, iterations: int) -> tuple[float, System]:
-    """Levenberg-Marquardt. Returns the cost too."""
-    penalty, scale = _penalty(system, samples), math.sqrt(np.count_nonzero(samples.scored))
-
-    def judged(candidate: System, parameters: Floats) -> tuple[float, Floats]:
-        found = errors(candidate, samples)
-        return float(2 * np.log(found).sum() + parameters @ penalty @ parameters), found
-
-    parameters, damping, small_gains = system.parameters, _FIRST_DAMPING, 0
-    cost, found = judged(system, parameters)
-    for _ in range(iterations if cost < math.inf else 0):
-        with np.errstate(all="ignore"):
-            curvature, gradient = system.normal_equations(samples, 1 / (scale * found))
-            curvature, gradient = curvature + penalty, gradient - penalty @ parameters
-        for _ in range(16):
-            _, step, failed = scipy.linalg.lapack.dposv(curvature + damping * np.eye(len(gradient)), gradient)
-            if not failed and np.isfinite(step).all():
-                trial = system.with_parameters(parameters + step)
-                if (result := judged(trial, parameters + step))[0] < cost:
-                    break
-            damping *= 4
-        else:
-            break
-        small_gains = small_gains + 1 if cost - result[0] < _SMALL_GAIN else 0
-        system, parameters, (cost, found), damping = trial, parameters + step, result, max(damping / 5, 1e-9)
-        if small_gains == 3:
-            break
-    return cost, system
-
-
-def passes_gate(system: System, samples: Samples) -> bool:
-    """The graph's probes, but restarting from the true states, where a slowly unstable mode cannot hide."""
-    if (usual := system.run(samples.u, samples.stretches)) is None:
-        return False
-    states = usual.v[:, : system.order]
-    most_y, most_x = (
-        _RUNAWAY * np.abs(samples.y).max(axis=0),
-        _RUNAWAY * np.abs(states - states.mean(axis=0)).max(axis=0),
+    rows = np.flatnonzero(record.age >= lead)
+    u = np.column_stack(
+        [
+            (record.lagged(column, rows, delay) - signal.mean) / signal.deviation
+            for column, delay, signal in zip(record.u.T, delays, study.inputs, strict=True)
+        ]
     )
-    for u in (gain * manner for gain in (1.5, 1.2, 1) for manner in (samples.u, samples.u[::-1], -samples.u)):
-        if (run := system.run(np.ascontiguousarray(u), samples.stretches)) is None or (
-            np.abs(run.y) > most_y
-        ).any():
-            return False
-    for x in states[np.linspace(0, len(states) - 1, 8).astype(int)]:
-        run = system.run(samples.u, samples.stretches, np.tile(x, (len(samples.stretches), 1)))
-        if (
-            run is None
-            or (np.abs(run.y) > most_y).any()
-            or (np.abs(run.v[:, : system.order] - states.mean(axis=0)) > most_x).any()
-        ):
-            return False
-    return True
+    means = [signal.mean for signal in study.outputs]
+    y = (record.y[rows] - means) / [signal.deviation for signal in study.outputs]
+    edges = [*np.flatnonzero(record.age[rows] == lead).tolist(), len(rows)]
+    return Samples(u, y, tuple(map(slice, edges, edges[1:])), record.is_measured[rows])
+
+
+def _penalty(system: System, scored: int) -> Floats:
+    """M, such that p'Mp is added to the sum of the logarithms of the squared errors."""
+    matrix = _SIZE_WEIGHT * np.eye(system.size + system.starts.size)
+    knots = system.tables.shape[1]
+    segments = knots - 1
+    bends = np.diff(np.eye(knots), 2, axis=0)
+    of_table = _TABLE_SIZE_WEIGHT / segments * np.eye(knots) + _BEND_WEIGHT * segments**2 * bends.T @ bends
+    for first in range(system.rows.size, system.size, knots):
+        matrix[first : first + knots, first : first + knots] = of_table
+    return matrix * (_PRIOR_SAMPLES / scored)
+
+
+class _FreeRunError:
+    least_cost = -math.inf
+
+    def __init__(self, system: System, samples: Samples) -> None:
+        self._system = system
+        self._samples = samples
+        self._scored = np.count_nonzero(samples.scored)
+        self._penalty = _penalty(system, self._scored)
+        self._errors = np.ones(samples.y.shape[1])
+
+    def cost(self, parameters: Floats) -> float:
+        samples = self._samples
+        self._system = self._system.with_parameters(parameters)
+        run = self._system.run(samples.u, samples.stretches)
+        if run is None:
+            return math.inf
+        self._errors = np.sqrt(samples.scored @ np.square(run.y - samples.y) / self._scored) + _FLOOR
+        return float(2 * np.log(self._errors).sum() + parameters @ self._penalty @ parameters)
+
+    def normal_equations(self, parameters: Floats) -> tuple[Floats, Floats]:
+        weights = 1 / (math.sqrt(self._scored) * self._errors)
+        with np.errstate(all="ignore"):  # the optimiser stops at derivatives that overflow
+            matrix, descent = self._system.normal_equations(self._samples, weights)
+            return matrix + self._penalty, descent - self._penalty @ parameters
+
+
+def trained(system: System, samples: Samples, iterations: int) -> Trained:
+    solution = levenberg_marquardt(
+        _FreeRunError(system, samples), system.parameters, iterations, damping=_DAMPING
+    )
+    return Trained(system.with_parameters(solution.parameters), solution.cost)
+
+
+def with_first_states(system: System, samples: Samples) -> System:
+    """For other samples than it was trained on: a first state for each stretch, from its beginning."""
+    starts = [_first_state(system, samples, rows) for rows in samples.stretches]
+    return replace(system, starts=np.array(starts))
+
+
+def _first_state(system: System, samples: Samples, stretch: slice) -> Floats:
+    rows = slice(stretch.start, min(stretch.stop, stretch.start + _FIRST_STATE_ROWS))
+    head = Samples(
+        samples.u[rows], samples.y[rows], (slice(0, rows.stop - rows.start),), samples.scored[rows]
+    )
+    own = slice(system.size, None)
+    state = np.zeros(system.order)
+    for _ in range(_FIRST_STATE_ITERATIONS):
+        with np.errstate(all="ignore"):
+            matrix, descent = replace(system, starts=state[None]).normal_equations(
+                head, np.ones(head.y.shape[1])
+            )
+        if not np.isfinite(matrix[own, own]).all():
+            break
+        ridged = matrix[own, own] + _FIRST_STATE_RIDGE * np.eye(system.order)
+        step = np.linalg.lstsq(ridged, descent[own] - _FIRST_STATE_RIDGE * state)[0]
+        state = np.clip(state + step, -_LARGEST_FIRST_STATE, _LARGEST_FIRST_STATE)
+    return state

@@ -1,0 +1,226 @@
+"""The race of the families on one study, for the most accurate model whose compiled code fits."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from threadpoolctl import threadpool_limits
+
+from plant2c.data.findings import Finding
+from plant2c.errors import CheckError, Plant2cError
+from plant2c.fit.score import Validation, preferred
+from plant2c.fit.study import Study
+from plant2c.models.base import Model, Settings
+from plant2c.models.fitted import Fitted, Leaderboard, Standing
+from plant2c.models.narx.family import Arx
+from plant2c.progress import track
+from plant2c.verification.budget import Budget
+from plant2c.workflow.destination import Destination
+from plant2c.workflow.entries import Entry, Failure, Result, run
+
+_TRIAL_ORDER = 2
+
+_PROMISING = math.log(1.25)
+"""A trial within this of the leader may beat it after a whole search."""
+
+_MOST_FINALS = 2
+
+# What a nonlinear model must gain over the linear one: more, the less evidence there is.
+_CLEAR_GAIN = 0.05
+_SURE_GAIN = 0.35
+
+_WHITE = 0.8
+"""Residuals that are worth this share of their number are noise, and leave little to find."""
+
+_EXACT = 1000
+"""Times the noise floor. Such an error is below what 16-bit signals can show."""
+
+
+class Race:
+    def __init__(
+        self,
+        study: Study,
+        findings: tuple[Finding, ...],
+        models: Sequence[Model],
+        given: Settings,
+        destination: Destination,
+        budget: Budget,
+        jobs: int,
+    ) -> None:
+        """`models` has one of each family, with the settings that the user has `given`."""
+        self._study = study
+        self._findings = findings
+        self._models = models
+        self._given = given
+        self._destination = destination
+        self._budget = budget
+        self._jobs = jobs
+        self._results: list[Result] = []
+        self._failures: list[Failure] = []
+
+    def winner(self, effort: str) -> Fitted:
+        notes = []
+        try:
+            self._rounds(effort)
+        except KeyboardInterrupt:
+            if not any(map(self._qualifies, self._results)):
+                raise
+            notes.append("The search was interrupted: this is the best model so far.")
+        best = self._best()
+        assert best.fitted
+        return msgspec.structs.replace(
+            best.fitted, leaderboard=self._leaderboard(best), notes=(*best.fitted.notes, *notes)
+        )
+
+    def _rounds(self, effort: str) -> None:
+        """The linear model; the favourites, with trials of the rest; the good trials; smaller models."""
+        with threadpool_limits(1):
+            _ = self._study.linear  # found once, here, and sent to every worker with the study
+        self._run([Entry(model) for model in self._models if model.KIND == Arx.KIND], jobs=1)
+        if any(self._qualifies(result) and self._is_exact(result) for result in self._results):
+            return
+
+        others = [model for model in self._models if model.KIND != Arx.KIND]
+        searched = [
+            model for model in others if model.IS_FAVOURITE or effort == "thorough" or len(others) == 1
+        ]
+        entries = [self._entry(model, model.settings_for_effort(effort, self._study)) for model in searched]
+        if effort == "normal" or not searched:
+            entries += [
+                self._entry(model, model.TRIAL | model.likely_lags(self._study, _TRIAL_ORDER), is_trial=True)
+                for model in others
+                if model not in searched
+            ]
+        self._run(entries)
+
+        bar = self._bar_for_trials() if searched else math.inf
+        trials = [result for result in self._results if result.entry.is_trial and result.score < bar]
+        trials.sort(key=lambda trial: trial.score)
+        self._run([Entry(trial.entry.model) for trial in trials[:_MOST_FINALS]])
+
+        leader = self._leader()
+        if self._budget and not (leader and self._qualifies(leader)):
+            self._run(list(self._smaller_entries()))
+
+    def _entry(self, model: Model, settings: Settings, is_trial: bool = False) -> Entry:
+        """What the user gave stands."""
+        return Entry(
+            model, {name: value for name, value in settings.items() if name not in self._given}, is_trial
+        )
+
+    def _smaller_entries(self) -> Iterator[Entry]:
+        for model in self._models:
+            for settings in () if model.has_fixed_structure else model.SMALLER:
+                if settings.keys() - self._given.keys():
+                    window = model.likely_lags(self._study, settings.get("y_lags", _TRIAL_ORDER))
+                    yield self._entry(model, window | settings)
+
+    def _run(self, entries: Sequence[Entry], jobs: int | None = None) -> None:
+        import joblib
+
+        if not entries:
+            return
+        calls = [
+            joblib.delayed(run)(entry, self._study, self._findings, self._destination) for entry in entries
+        ]
+        parallel = joblib.Parallel(
+            jobs or self._jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None
+        )
+        for outcome in track(parallel(calls), "Racing the families", total=len(calls)):
+            if isinstance(outcome, Failure):
+                self._failures.append(outcome)
+            else:
+                self._results.append(outcome)
+        # The order in which workers finish must decide nothing.
+        self._results.sort(key=lambda result: str(result.entry))
+        self._failures.sort(key=lambda failure: str(failure.entry))
+
+    def _is_exact(self, result: Result) -> bool:
+        return bool((_claimed(result.validation) < _EXACT * self._study.floor).all())
+
+    def _qualifies(self, result: Result) -> bool:
+        return result.cost is not None and not self._budget.breaches(result.cost)
+
+    def _leader(self) -> Result | None:
+        """Whatever the budget."""
+        finished = _unbeaten([result for result in self._results if result.cost])
+        return min(finished, key=lambda result: result.score, default=None)
+
+    def _bar_for_trials(self) -> float:
+        leader = self._leader()
+        if leader is None:
+            return math.inf
+        assert leader.on_logs
+        if leader.on_logs.independent_samples > _WHITE * leader.on_logs.samples:
+            return leader.score - _CLEAR_GAIN
+        return leader.score + _PROMISING
+
+    def _best(self) -> Result:
+        within_budget = _unbeaten(list(filter(self._qualifies, self._results)))
+        if not within_budget:
+            raise self._error()
+        leader = min(within_budget, key=lambda result: result.score)
+        assert leader.on_logs
+        luck = max(leader.on_logs.independent_samples, 1) ** -0.5
+        margin = min(max(luck, _CLEAR_GAIN), _SURE_GAIN)
+        linear = [
+            result
+            for result in within_budget
+            if result.entry.kind == Arx.KIND and result.score <= leader.score + margin
+        ]
+        return preferred(linear or within_budget, size=_instructions_and_flash)
+
+    def _error(self) -> Plant2cError:
+        costs = [(result.cost, result.entry) for result in self._results if result.cost]
+        if not costs:
+            return self._failures[0].error
+        cost, entry = min(
+            costs, key=lambda pair: max(used / limit for _, used, limit in self._budget.lines(pair[0]))
+        )
+        flash, ram, instructions = cost.totals
+        return CheckError(
+            f"no model fits the budget on {cost.target}. "
+            f"The smallest ({entry}) takes {flash:,} bytes of flash, "
+            f"{ram:,} of RAM with its stack, and {instructions:,} instructions"
+        )
+
+    def _leaderboard(self, best: Result) -> Leaderboard:
+        standings = [
+            Standing(
+                str(result.entry),
+                _claimed(result.validation),
+                result.cost.totals if result.cost else None,
+                self._outcome(result, best),
+            )
+            for result in sorted(self._results, key=lambda result: result.score)
+        ]
+        for failure in self._failures:
+            errors = _claimed(failure.validation) if failure.validation else ()
+            standings.append(Standing(str(failure.entry), errors, None, failure.obstacle.value))
+        return Leaderboard(self._destination.core.name, tuple(standings))
+
+    def _outcome(self, result: Result, best: Result) -> str:
+        if result is best:
+            return "chosen"
+        if result.cost is None:
+            return ""
+        if breaches := self._budget.breaches(result.cost):
+            return "; ".join(breaches)
+        if result.loses_to_baseline and result.score < best.score:
+            return "worse than linear on a training log"
+        has_smaller_errors = math.prod(_claimed(result.validation)) < math.prod(_claimed(best.validation))
+        return "not enough better" if result.score < best.score or has_smaller_errors else ""
+
+
+def _claimed(validation: Validation) -> tuple[float, ...]:
+    return validation.ahead_rmse or validation.rmse
+
+
+def _unbeaten(results: list[Result]) -> list[Result]:
+    """Those that follow the training logs as well as the linear baseline, if any does."""
+    return [result for result in results if not result.loses_to_baseline] or results
+
+
+def _instructions_and_flash(result: Result) -> tuple[int, int]:
+    assert result.cost
+    return result.cost.instructions, result.cost.flash
