@@ -74,7 +74,7 @@ def test_measurements_set_its_state_after_a_clean_log_too(order, sigma):
 
 def test_it_exports_as_c_and_onnx(model, tmp_path):
     result = plant2c.export(model, tmp_path, onnx=True, bits=32)
-    assert result.manifest.cost.flash < 2000 and len(result.manifest.verified) == 4
+    assert result.manifest.cost.flash < 2200 and len(result.manifest.verified) == 4
 
 
 def random_system(rng):

@@ -53,8 +53,7 @@ class Document(msgspec.Struct, frozen=True):
                 )
             if stamp.version < cls.VERSION:
                 text = cls._migrated(text, stamp.version)
-            # A field whose type is an open set of classes decodes itself.
-            return msgspec.json.decode(text, type=cls, dec_hook=lambda kind, value: kind.from_json(value))
+            return msgspec.json.decode(text, type=cls, dec_hook=_decode_itself)
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -83,6 +82,11 @@ class Document(msgspec.Struct, frozen=True):
             ours = False
         if not ours:
             raise InputError(f"{path} exists and is not a {cls.FORMAT} file, so it will not be replaced")
+
+
+def _decode_itself(kind: Any, fields: Any) -> Any:
+    """For a field whose type is an open set of classes."""
+    return kind.from_json(fields)
 
 
 def _read_stamped(path: Path) -> tuple[str, _Stamp]:

@@ -10,7 +10,7 @@ from plant2c.fit.settings import Setting, settings_of
 _METAVARS = {int: "N", float: "V"}
 
 
-def options_of(families: Iterable[type], list_type: click.ParamType) -> list[Callable[..., Any]]:
+def options_of(families: Iterable[type], list_type: "click.ParamType[Any]") -> list[Callable[..., Any]]:
     """Families share the option of a setting with the same name. One that is not given is None."""
     declared: dict[str, list[Setting]] = {}
     for family in families:
@@ -20,7 +20,7 @@ def options_of(families: Iterable[type], list_type: click.ParamType) -> list[Cal
     return [_option(name, settings, list_type) for name, settings in declared.items()]
 
 
-def _option(name: str, settings: list[Setting], list_type: click.ParamType) -> Callable[..., Any]:
+def _option(name: str, settings: list[Setting], list_type: "click.ParamType[Any]") -> Callable[..., Any]:
     first = settings[0]
     flag = f"--{name.replace('_', '-')}"
     if first.kind is bool and first.default is False:

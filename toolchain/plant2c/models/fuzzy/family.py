@@ -96,7 +96,7 @@ class Dcfs(Wm):
             raise InputError(
                 f"the {self.structure} structure has no window or stride, and Algorithm 1 cannot train a sum"
             )
-        structures = WINDOWED if needs_windows else STRUCTURES
+        structures: tuple[str, ...] = WINDOWED if needs_windows else STRUCTURES
         if self.structure:
             structures = (self.structure,)
         return replace(super()._request(record), structures=structures, window=self.window, stride=stride)

@@ -65,5 +65,5 @@ def regulariser(form: Rules, one_step: Objective, agreement: float) -> Regularis
     penalty = scipy.sparse.csr_array(agreement * _disagreement(form, terms))
     places = np.arange(form.size).reshape(form.coefficients.shape)
     everything = scipy.sparse.eye_array(places.size, format="csr")
-    selectors = (everything[places[:, output].ravel()] for output in range(places.shape[1]))
+    selectors = (everything[places[:, output].ravel()] for output in range(len(places[0])))
     return Regulariser([selector.T @ penalty @ selector for selector in selectors])

@@ -131,7 +131,7 @@ class Growth:
             yield _with_table(base, argument, entry, run.v @ argument)
 
     def _random_place(self, system: System) -> tuple[Floats, Floats]:
-        argument = self._rng.normal(size=system.rows.shape[1])
+        argument = self._rng.normal(size=len(system.rows[0]))
         argument[system.one :] = 0
         entry = self._rng.normal(size=len(system.rows) - len(system.tables))
         return argument, entry / np.linalg.norm(entry)

@@ -78,7 +78,7 @@ class _FreeRunError:
     def __init__(self, system: System, samples: Samples) -> None:
         self._system = system
         self._samples = samples
-        self._scored = np.count_nonzero(samples.scored)
+        self._scored = int(np.count_nonzero(samples.scored))
         self._penalty = _penalty(system, self._scored)
         self._errors = np.ones(samples.y.shape[1])
 
