@@ -30,6 +30,20 @@ def program_of(op, bits=16):
     )
 
 
+def program_reaching_the_lowest(op, bits=16):
+    """Likewise, of nodes 4 and 5. They are the inputs less 1, since the lowest word itself means missing."""
+    plain = program_of(op, bits)
+    word = Watch(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1, 0)
+    nodes = (
+        *plain.nodes[:2],
+        *(Sum(-1, (Term(1, read),), 0, 64, name="less") for read in (0, 1)),
+        *(Clamp(node, word, name="operand") for node in (2, 3)),
+        plain.nodes[2],
+        replace(plain.nodes[3], value=6),
+    )
+    return replace(plain, nodes=nodes, results=(7,))
+
+
 def everywhere(program, rows):
     """The outputs, which the reference and every 32-bit core must agree on."""
     schedule = Schedule(np.full(len(rows), Action.RESET, dtype=np.uint8), np.ones(len(rows), dtype=bool))
@@ -48,13 +62,13 @@ def everywhere(program, rows):
 
 
 def test_two_most_negative_products_need_a_wide_accumulator():
-    terms = (Term(-32768, 0), Term(-32768, 1))
-    assert everywhere(program_of(Sum(0, terms, 17, 64)), [[-32768, -32768]]) == [2**31 >> 17]
-    narrow = program_of(Sum(0, terms, 17, 32))
+    terms = (Term(-32768, 4), Term(-32768, 5))
+    assert everywhere(program_reaching_the_lowest(Sum(0, terms, 17, 64)), [[-32767, -32767]]) == [2**31 >> 17]
+    narrow = program_reaching_the_lowest(Sum(0, terms, 17, 32))
     with pytest.raises(ProofError, match="needs 33 bits"):
         prove(narrow)
     with pytest.raises(CheckError, match="overflows"):
-        Interpreter(narrow).step([-32768, -32768])
+        Interpreter(narrow).step([-32767, -32767])
 
 
 def test_ties_round_upwards_whatever_the_sign():
@@ -79,10 +93,11 @@ def test_one_past_a_limit_gives_the_limit():
 
 
 def test_high_words_are_exact_at_the_extremes():
-    words = [-(2**31), -(2**31) + 1, -65537, -65536, -1, 0, 1, 65535, 65536, 0x7FFF8000, 2**31 - 1]
+    words = [-(2**31), -(2**31) + 1, -65537, -65536, -1, 0, 1, 65535, 65536, 0x7FFF8000, 2**31 - 2]
     rows = [[a, b] for a in words for b in words]
-    product = Sum(0, (Term(Sum(0, (Term(-(2**31), 0),), 0, 32, True), 1),), 0, 32, True)
-    assert everywhere(program_of(product, 32), rows) == [(-(2**31) * a >> 32) * b >> 32 for a, b in rows]
+    product = Sum(0, (Term(Sum(0, (Term(-(2**31), 4),), 0, 32, True), 5),), 0, 32, True)
+    found = everywhere(program_reaching_the_lowest(product, 32), np.array(rows) + 1)
+    assert found == [(-(2**31) * a >> 32) * b >> 32 for a, b in rows]
 
 
 def narrowed(op):
@@ -109,3 +124,9 @@ def test_the_induction_needs_the_right_range_of_the_state(n_model, change):
     lines = [replace(line, **change) if line.name == "y_past" else line for line in program.lines]
     with pytest.raises(ProofError):
         prove(replace(program, lines=tuple(lines)))
+
+
+def test_no_range_may_hold_the_word_for_a_missing_signal():
+    program = program_of(Sum(0, (Term(1, 0),), 0, 32))
+    with pytest.raises(ProofError, match="missing signal"):
+        prove(replace(program, outputs=(replace(program.outputs[0], low=-32768),)))
