@@ -32,13 +32,13 @@ def program_of(op, bits=16):
 
 def program_reaching_the_lowest(op, bits=16):
     """Likewise, of nodes 4 and 5. They are the inputs less 1, since the lowest word itself means missing."""
-    plain = program_of(op, bits)
+    plain = program_of(Sum(0, (), 0, 32), bits)
     word = Watch(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1, 0)
     nodes = (
         *plain.nodes[:2],
         *(Sum(-1, (Term(1, read),), 0, 64, name="less") for read in (0, 1)),
         *(Clamp(node, word, name="operand") for node in (2, 3)),
-        plain.nodes[2],
+        replace(op, name="total"),
         replace(plain.nodes[3], value=6),
     )
     return replace(plain, nodes=nodes, results=(7,))
