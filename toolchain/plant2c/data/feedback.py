@@ -221,7 +221,7 @@ def _lags(values: Floats, rows: Integers, first: int, last: int, constant: bool 
 
 def _regress(regressors: Floats, target: Floats) -> tuple[Floats, Floats]:
     """The least-squares coefficients, and the residuals."""
-    coefficients = np.linalg.lstsq(regressors, target)[0]
+    coefficients = np.asarray(np.linalg.lstsq(regressors, target)[0], dtype=np.float64)
     return coefficients, target - regressors @ coefficients
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from plant2c.data.record import Floats
+from plant2c.data.record import Floats, Mask
 from plant2c.data.signals import symbols
 from plant2c.errors import InputError
 from plant2c.graph.linear import Linearisation, equilibrium, state_sizes
@@ -70,9 +70,9 @@ def _reduced(linear: Linearisation, sizes: Floats) -> tuple[Floats, Floats, Floa
     A delay line for each signal makes far more states than the model's order. A mode that the inputs cannot
     move is kept, since it may be unstable.
     """
-    is_driven = np.ones(len(sizes), bool)
+    is_driven: Mask = np.ones(len(sizes), bool)
     for _ in sizes:
-        is_driven = linear.a[:, is_driven].any(axis=1) | linear.b.any(axis=1)
+        is_driven = np.asarray(linear.a[:, is_driven].any(axis=1) | linear.b.any(axis=1))
     a = linear.a[np.ix_(is_driven, is_driven)]
     b = linear.b[is_driven]
     c = linear.c[:, is_driven]
