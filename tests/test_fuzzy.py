@@ -15,6 +15,7 @@ from plant2c import REFERENCE_PLANTS, Dcfs, InputError, Status, Wm
 from plant2c.data.record import Record
 from plant2c.data.signals import Span
 from plant2c.emit.source import source_files
+from plant2c.fit.lags import Lags
 from plant2c.fixed import arithmetic
 from plant2c.fixed.interpreter import Interpreter
 from plant2c.fixed.program import Lookup, decode, encode
@@ -22,7 +23,6 @@ from plant2c.fixed.proof import ProofError, prove
 from plant2c.models.fuzzy.grid import Grid
 from plant2c.models.fuzzy.layout import STRUCTURES, Layout
 from plant2c.models.fuzzy.training import spectral_radius
-from plant2c.models.lags import Lags
 from plant2c.targets.cores import CORES
 from plant2c.verification.compiled import drafted
 from plants import STRICT, first_order, noise, run, simulate, steps, write_csv

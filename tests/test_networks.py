@@ -10,13 +10,13 @@ from plant2c.data.record import Record
 from plant2c.data.schedule import Schedule
 from plant2c.data.signals import describe
 from plant2c.emit.source import source_files
+from plant2c.fit.lags import Factor
 from plant2c.fixed import arithmetic
 from plant2c.fixed.program import Network
 from plant2c.fixed.proof import ProofError, prove
 from plant2c.graph.simulate import Simulator
 from plant2c.models.cnn.network import Structure
 from plant2c.models.cnn.training import Training
-from plant2c.models.polynomial import Factor
 from plant2c.parts.integer import IntegerModel
 from plant2c.targets.cores import CORES
 from plant2c.verification.check import Expected, check_sources

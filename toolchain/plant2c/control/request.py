@@ -11,8 +11,8 @@ from plant2c.data.record import Floats
 from plant2c.data.signals import Signal
 from plant2c.data.table import plain, split_unit
 from plant2c.errors import InputError
+from plant2c.fit.settings import whole_number
 from plant2c.models.fitted import Fitted
-from plant2c.models.lags import whole_number
 
 Values = float | Sequence[float]
 

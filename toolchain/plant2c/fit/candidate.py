@@ -89,8 +89,8 @@ class Choice:
     """On the study's common fold. Likewise the score."""
     on_logs: Errors
     """Pooled over the training logs, primed as on the device."""
-    on_each_log: dict[int, Floats]
-    """Each output's RMSE, by the number of the unbroken stretch, for all but the short ones."""
+    on_worst_log: Floats
+    """Each output's RMSE."""
     score: float
     loses_to_baseline: bool
     """The linear baseline follows the training logs better."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -25,15 +25,18 @@ _SECOND_THOUGHTS_WORK = 3e9
 
 _CLEARLY_WORSE = math.log(1.1)
 
-_MUCH_WORSE = math.log(1.5)
-"""A model may give up some accuracy on one log for the sake of the others, but not this much."""
-
 _FRAGILE_TIES = 10
 _MOST_FRAGILE_HANDICAP = math.log(2)
 """A model that more rows make unstable is stable partly by luck. It is handicapped by so many ties."""
 
 _REAL_PART = 0.1
-"""A stretch with this share of the rows counts as a log of its own. Shorter ones are only pooled."""
+"""A stretch with this share of the rows counts as a log of its own. The worst of many short ones is luck."""
+
+# A shorter stretch is only pooled, but it is named if it has enough rows and a far larger error.
+_ROWS_TO_BE_NAMED = 32
+_FAR_LARGER = 3
+_NEGLIGIBLE = 1000
+"""Times the noise floor."""
 
 _SPARE_SHARE = 0.1
 """The final fit leaves out the rows that primed the folds, unless they are over this share of the record."""
@@ -44,30 +47,33 @@ class _Replay:
     """A model's run over the whole record, as `evaluate` makes it."""
 
     pooled: Errors
-    by_stretch: dict[int, Floats]
+    worst: Floats
+    """Each output's RMSE on its worst log."""
     deviation: Floats
-    """The error of the training mean, where that is largest."""
+    """Likewise, of the training mean."""
+    short_stretches: dict[int, Floats]
+    """The RMSE on those that do not count as logs, by their numbers."""
 
     @classmethod
     def of(cls, search: Search, form: Form, ahead: int | None) -> "_Replay":
         record = search.study.record
-        init = min(form.memory, int(record.lengths.max()) - (ahead or 1))
-        objective = Objective.of(record, init, ahead)
+        longest_init = int(record.lengths.max()) - (ahead or 1)
+        objective = Objective.of(record, min(form.memory, longest_init), ahead)
         prediction = search.simulator(form).run(record, objective.schedule)
-        stretch = np.searchsorted(record.starts, objective.rows, side="right") - 1
-        counts = np.bincount(stretch)
+        pooled = Errors.of([prediction], [objective.measured])
         means = np.array([signal.mean for signal in search.study.outputs])
+        worst = pooled.rmse
         deviation = rmse(means, objective.measured)
-        by_stretch = {}
-        for number in np.flatnonzero(counts >= _REAL_PART * len(stretch)).tolist():
-            measured = objective.measured[stretch == number]
-            by_stretch[number] = rmse(prediction.y[stretch == number], measured)
-            deviation = np.maximum(deviation, rmse(means, measured))
-        return cls(Errors.of([prediction], [objective.measured]), by_stretch, deviation)
-
-    @property
-    def worst(self) -> Floats:
-        return np.max([self.pooled.rmse, *self.by_stretch.values()], axis=0)
+        short_stretches = {}
+        edges = np.searchsorted(objective.rows, [*record.starts, len(record)]).tolist()
+        for number, (first, stop) in enumerate(pairwise(edges)):
+            measured = objective.measured[first:stop]
+            if len(measured) >= _REAL_PART * pooled.samples:
+                worst = np.maximum(worst, rmse(prediction.y[first:stop], measured))
+                deviation = np.maximum(deviation, rmse(means, measured))
+            elif len(measured) >= _ROWS_TO_BE_NAMED:
+                short_stretches[number] = rmse(prediction.y[first:stop], measured)
+        return cls(pooled, worst, deviation, short_stretches)
 
 
 @dataclass(frozen=True)
@@ -106,15 +112,16 @@ def choose(search: Search, candidates: Sequence[Candidate], baseline: Choice | N
 
     proposal = best.candidate.proposal
     common = search.on_common_fold(best.candidate)
+    claim = _claim(common.validation, best.free_run, best.judged)
     return Choice(
         form=proposal.finish(search, best.form),
-        validation=_claim(common.validation, best.free_run, best.judged),
+        validation=claim,
         held_out=common.held_out,
         on_logs=best.judged.pooled,
-        on_each_log=best.judged.by_stretch,
+        on_worst_log=best.judged.worst,
         score=search.score(proposal, best.form, common.held_out, best.judged.pooled),
         loses_to_baseline=best.loses_to_baseline,
-        notes=tuple(proposal.notes(search, best.form)),
+        notes=(*proposal.notes(search, best.form), *_missed_stretch(search, best.judged, claim)),
     )
 
 
@@ -211,7 +218,7 @@ def _checked(search: Search, candidate: Candidate, form: Form, baseline: Choice 
 def _claim(held_out: Validation, free_run: _Replay, judged: _Replay) -> Validation:
     """No more is claimed than the returned model does on any of its training logs."""
     # An error from the training logs is set against their deviation, and not a quieter held-out part's.
-    is_raised = judged.worst > (held_out.ahead_rmse or held_out.rmse)
+    is_raised = judged.worst > held_out.judged_rmse
     deviation = np.where(is_raised, np.maximum(judged.deviation, held_out.deviation), held_out.deviation)
     return Validation(
         rmse=tuple(np.maximum(held_out.rmse, free_run.worst).tolist()),
@@ -221,10 +228,22 @@ def _claim(held_out: Validation, free_run: _Replay, judged: _Replay) -> Validati
 
 
 def _loses(search: Search, replay: _Replay, baseline: Choice) -> bool:
-    if _log_ratio(replay.pooled.rmse, baseline.on_logs.rmse, search) > _CLEARLY_WORSE:
-        return True
-    return any(
-        _log_ratio(errors, baseline.on_each_log[number], search) > _MUCH_WORSE
-        for number, errors in replay.by_stretch.items()
-        if number in baseline.on_each_log
-    )
+    pooled = _log_ratio(replay.pooled.rmse, baseline.on_logs.rmse, search)
+    at_worst = _log_ratio(replay.worst, baseline.on_worst_log, search)
+    return max(pooled, at_worst) > _CLEARLY_WORSE
+
+
+def _missed_stretch(search: Search, replay: _Replay, claim: Validation) -> list[str]:
+    """A note on the worst short stretch, if the claim is far from true of it."""
+    study = search.study
+    claimed = np.maximum(claim.judged_rmse, _NEGLIGIBLE * study.floor)
+    ratios = {number: errors / claimed for number, errors in replay.short_stretches.items()}
+    number = max(ratios, key=lambda number: ratios[number].max(), default=None)
+    if number is None or ratios[number].max() < _FAR_LARGER:
+        return []
+    channel = int(ratios[number].argmax())
+    first = int(study.record.starts[number])
+    return [
+        f"On training samples {first + 1:,} to {first + study.record.lengths[number]:,}, the error of "
+        f"{study.outputs[channel].name!r} is {ratios[number][channel]:.2g} times the one that is stated."
+    ]

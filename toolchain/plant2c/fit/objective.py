@@ -71,13 +71,12 @@ def noise_floor(outputs: Sequence[Signal]) -> Floats:
 
 @dataclass(frozen=True)
 class Regulariser:
-    """What keeps a model with many parameters sensible. See `levenberg_marquardt` for the last three."""
+    """What keeps a model with many parameters sensible. See `levenberg_marquardt` for the last two."""
 
     penalties: Sequence[Any] = ()
     """For each output a sparse matrix M, such that p'Mp is added to its mean squared error."""
     allows: Callable[[Floats], bool] | None = None
     scales: Floats | None = None
-    bounds: Bounds | None = None
     directions: Floats | None = None
 
 
@@ -116,13 +115,22 @@ class _SimulationError:
 def refine(
     simulator: Simulator, objective: Objective, iterations: int, regulariser: Regulariser = Regulariser()
 ) -> int:
-    """Improve the simulator's parameters in place. Returns the number of iterations that it took."""
+    """Improve the simulator's parameters in place. Returns the number of iterations that it took.
+
+    Named parameters keep to their bounds, and are damped by their scales if they state any.
+    """
+    bounds = None
+    if np.isfinite(simulator.lower).any() or np.isfinite(simulator.upper).any():
+        bounds = Bounds(simulator.lower, simulator.upper)
+    scales = regulariser.scales
+    if scales is None and (simulator.scales != 1).any():
+        scales = simulator.scales
     solution = levenberg_marquardt(
         _SimulationError(simulator, objective, regulariser),
         simulator.parameters,
         iterations,
-        scales=regulariser.scales,
-        bounds=regulariser.bounds,
+        scales=scales,
+        bounds=bounds,
         directions=regulariser.directions,
     )
     simulator.parameters = solution.parameters

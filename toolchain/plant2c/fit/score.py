@@ -34,6 +34,11 @@ class Validation(msgspec.Struct, frozen=True):
     ahead_rmse: OutputErrors | None = None
     """At the horizon, for a model fitted to predict n steps ahead."""
 
+    @property
+    def judged_rmse(self) -> tuple[float, ...]:
+        """At the horizon that the model was fitted for."""
+        return self.ahead_rmse or self.rmse
+
 
 @dataclass(frozen=True)
 class Errors:

@@ -173,7 +173,8 @@ class Model:
         inputs = self._matched(u, "u")
         if outputs is None and (ahead or init):
             raise InputError("ahead and init need the measured outputs y")
-        init = 0 if outputs is None else fitted.form.memory if init is None else init
+        if init is None:
+            init = 0 if outputs is None else fitted.form.memory
         measured = np.full((len(inputs), len(fitted.outputs)), np.nan)
         if outputs is not None:
             if not min(init, len(inputs)) <= len(outputs) <= len(inputs):
@@ -238,9 +239,9 @@ class Model:
 class LaggedModel(Model):
     """A model of y(k) as a function of past outputs, and of present and past inputs."""
 
-    y_lags: LagSetting = setting(list, help="Use y(k-1) to y(k-N).")  # noqa: RUF009
-    u_lags: LagSetting = setting(list, help="Use N samples of the input, from u(k-D) back.")  # noqa: RUF009
-    delay: DelaySetting = setting(list, help=DELAY_HELP)  # noqa: RUF009
+    y_lags: LagSetting = setting(list, help="Use y(k-1) to y(k-N).")
+    u_lags: LagSetting = setting(list, help="Use N samples of the input, from u(k-D) back.")
+    delay: DelaySetting = setting(list, help=DELAY_HELP)
 
     def likely_lags(self, study: Study, order: int) -> Settings:
         if self.has_fixed_structure or any(
@@ -280,7 +281,8 @@ def _cautions(record: Record, form: Form) -> Iterator[str]:
 
 def _enough_to_run_free(has_input: np.ndarray, has_output: np.ndarray, init: int) -> np.ndarray:
     """A free run needs outputs for its first `init` rows, and after that only inputs."""
-    usable, primed = np.zeros(len(has_input), dtype=bool), 0
+    usable = np.zeros(len(has_input), dtype=bool)
+    primed = 0
     for row, (known_input, known_output) in enumerate(
         zip(has_input.tolist(), has_output.tolist(), strict=True)
     ):

@@ -72,7 +72,8 @@ def evaluate(
     record = read_like(fitted.record(), log, u, y, **reading)
     primed = fitted.form.memory if init is None else init
     schedule = schedule_for(record, primed, ahead)
-    prediction, measured = Simulator(fitted.graph()).run(record, schedule), record.y[schedule.scored]
+    prediction = Simulator(fitted.graph()).run(record, schedule)
+    measured = record.y[schedule.scored]
     baseline = baseline_prediction(fitted, record, ahead, init)
     return Evaluation(
         tuple(signal.name for signal in fitted.outputs),

@@ -14,9 +14,22 @@ from plant2c.models.rules.observer import Observer
 from plant2c.models.rules.tsk import Tsk
 from plant2c.models.states.family import StateSpace
 
-FAMILIES: dict[str, type[Model]] = {
-    family.KIND: family for family in (Arx, Narx, Wm, Dcfs, Tsk, Observer, Cvcnn, StateSpace)
-}
+FAMILIES: dict[str, type[Model]] = {}
+
+
+def register(family: type[Model]) -> None:
+    """From then on it has a `--model`, options for its settings, and a place in the race."""
+    FAMILIES[family.KIND] = family
+
+
+register(Arx)
+register(Narx)
+register(Wm)
+register(Dcfs)
+register(Tsk)
+register(Observer)
+register(Cvcnn)
+register(StateSpace)
 
 ModelLike = Model | Fitted | PathLike
 """A fitted model, or the path of a model file."""

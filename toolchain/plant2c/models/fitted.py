@@ -18,7 +18,7 @@ from plant2c.graph.ops import Graph
 from plant2c.models.polynomial import Equations
 from plant2c.paths import without_folders
 
-LEARNT_SINCE = "It has gone on learning since its errors were measured."
+_LEARNT_SINCE = "It has gone on learning since its errors were measured."
 
 _EXCERPT_ROWS = 8192
 _EXCERPT_VALUES = 32768
@@ -67,6 +67,7 @@ class Leaderboard(msgspec.Struct, frozen=True):
 def _from_version_1(fields: dict[str, Any]) -> None:
     """Version 1 did not judge its log, so it has no findings. Its notes named logs by their paths."""
     fields["findings"] = []
+    fields["has_learnt"] = "It has gone on learning since its errors were measured." in fields["notes"]
     origin = fields["origin"]
     origin["reading"] = {name: origin.pop(name) for name in ("time", "hold_missing") if name in origin}
     fields["notes"] = [without_folders(note) for note in fields["notes"]]
@@ -93,6 +94,8 @@ class Fitted(Document, frozen=True):
     """The race that chose it."""
     findings: tuple[Finding, ...] = ()
     """What in its log limits how far it can be trusted."""
+    has_learnt: bool = False
+    """It has gone on learning, so the errors and the excerpt are of a plant that may have changed."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z-]+", self.kind):
@@ -112,12 +115,20 @@ class Fitted(Document, frozen=True):
             raise ValueError("its leaderboard does not match its outputs")
         if {len(self.origin.units), len(self.origin.positions)} - {0, len(self.inputs) + len(self.outputs)}:
             raise ValueError("its origin does not list one column for each signal")
-        u, y, starts = self.excerpt.u, self.excerpt.y, self.excerpt.starts
-        if (len(u), len(y)) != (len(self.inputs), len(self.outputs)) or len(set(map(len, u + y))) != 1:
+        self._check_excerpt()
+
+    def _check_excerpt(self) -> None:
+        excerpt = self.excerpt
+        has_each_signal = len(excerpt.u) == len(self.inputs) and len(excerpt.y) == len(self.outputs)
+        if not has_each_signal or len(set(map(len, excerpt.u + excerpt.y))) != 1:
             raise ValueError("its excerpt does not have one column of equal length for each signal")
-        lengths = np.diff([*starts, len(y[0])])
-        if starts[:1] != (0,) or lengths.min() < 1 or lengths.max() <= self.form.memory:
+        lengths = np.diff([*excerpt.starts, len(excerpt.y[0])])
+        if excerpt.starts[:1] != (0,) or lengths.min() < 1 or lengths.max() <= self.form.memory:
             raise ValueError("its excerpt has no stretch long enough to run the model on")
+
+    def after_learning(self, form: Form) -> "Fitted":
+        notes = self.notes if self.has_learnt else (*self.notes, _LEARNT_SINCE)
+        return msgspec.structs.replace(self, form=form, notes=notes, has_learnt=True)
 
     def graph(self) -> Graph:
         return self.form.graph(self.inputs, self.outputs)

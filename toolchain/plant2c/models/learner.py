@@ -10,20 +10,33 @@ from plant2c.data.record import Floats, Record
 from plant2c.data.signals import Signal, Span
 from plant2c.errors import InputError
 from plant2c.fit.form import Form
+from plant2c.fit.lags import Factor
 from plant2c.learning import program
 from plant2c.learning.program import MAX_TERMS, FloatPort, Learning, Tap, Tuning, single
 from plant2c.learning.twin import Twin
-from plant2c.models.polynomial import Equations, Factor, Monomial, Term, monomial_values
+from plant2c.models.polynomial import Equations, Monomial, Term, monomial_values, signal_of
 from plant2c.models.rules.form import Rule, Rules
 from plant2c.progress import track
 
 Signals = tuple[tuple[Signal, ...], tuple[Signal, ...]]
 
-_ANCHOR = 0.1  # for each sample; a parameter's turn comes once in 4 * terms
-_CALIBRATION_ROWS = 4096
-_FIRST_VARIANCE = 100.0
+_ANCHOR = 0.1
+"""For each sample. A parameter's turn comes once in `_SAMPLES_PER_ANCHOR` times the number of terms."""
+_SAMPLES_PER_ANCHOR = 4
+
+# The most variance that a parameter may have, in standard units. Rules see less data each, so they get less.
+_MOST_VARIANCE_OF_RULES = 100.0
+_MOST_VARIANCE = 1e4
+
 _LEAST_MEMORY = 1000
+_MEMORY_PER_TERM = 100
+_MEMORIES_TO_ADAPT = 3
+_MOST_ADAPTING_SAMPLES = 1 << 24
 _MOST_HISTORY = 1 << 16
+_FIRST_HALF_WIDTH = 0.1
+
+_CALIBRATION_ROWS = 4096
+_ROWS_TO_FILL_MEANS = 1024
 
 
 @dataclass(frozen=True)
@@ -38,41 +51,39 @@ class Trace:
 
 def play(twin: Twin, record: Record, learn: bool = True) -> Trace:
     """Every stretch after the first begins at rest."""
-    rows, statuses, starts = (
-        np.empty((len(record), 3, record.y.shape[1])),
-        [],
-        set(record.starts[1:].tolist()),
-    )
+    predicted = np.empty(record.y.shape)
+    intervals = np.empty((2, *record.y.shape))
+    statuses = []
+    starts = set(record.starts[1:].tolist())
     for row in track(range(len(record)), "Learning"):
         if row in starts:
             twin.rest(record.u[row], record.y[row])
-        rows[row, 0], status = twin.advance(record.u[row], record.y[row], learn)
-        rows[row, 1:] = twin.state["interval"]
+        predicted[row], status = twin.advance(record.u[row], record.y[row], learn)
+        intervals[:, row] = twin.state["interval"]
         statuses.append(status)
-    return Trace(rows[:, 0], rows[:, 1], rows[:, 2], np.array(statuses))
+    low, high = intervals
+    return Trace(predicted, low, high, np.array(statuses))
 
 
 class Standardised:
     """A model in the learner's units: standardised signals, and taps of unit size."""
 
     def __init__(self, form: Form, signals: Signals, scales: dict[Factor, float] | None = None) -> None:
-        self.form, self.signals = form, signals
+        self.signals = signals
         if isinstance(form, Rules):
-            self.premises, self.terms = form.premises, form.terms
+            self.premises = form.premises
+            self.terms = form.terms
         elif isinstance(form, Equations):
-            self.premises, self.terms = (
-                (),
-                tuple(sorted({(), *(term for row in form.monomials for term in row)})),
-            )
+            self.premises = ()
+            self.terms = tuple(sorted({(), *(term for row in form.monomials for term in row)}))
         else:
             raise InputError(
                 "this kind of model cannot learn on the device: "
                 "--learn takes arx, narx, tsk and observer models"
             )
-        if (
-            len(self.terms) > MAX_TERMS
-            or (form.memory + 1) * (len(signals[0]) + 2 * len(signals[1])) > _MOST_HISTORY
-        ):
+        self.form: Rules | Equations = form
+        history = (form.memory + 1) * (len(signals[0]) + 2 * len(signals[1]))
+        if len(self.terms) > MAX_TERMS or history > _MOST_HISTORY:
             raise InputError(
                 "this model is too large to learn: "
                 f"it has {len(self.terms)} terms and {form.memory} lags, and the limits are "
@@ -82,7 +93,7 @@ class Standardised:
         self._scales = scales or dict.fromkeys(self.factors, 1.0)
 
     def _signal(self, factor: Factor) -> Signal:
-        return self.signals[factor.kind != "u"][factor.channel]
+        return signal_of(factor, *self.signals)
 
     def _origin(self, signal: Signal) -> float:
         """Without a constant term, signals are scaled and not centred."""
@@ -91,8 +102,10 @@ class Standardised:
     def _tap(self, factor: Factor, origin: float, scale: float) -> Tap:
         inputs, outputs = map(len, self.signals)
         channel = factor.channel + {"u": 0, "predicted": inputs + outputs}.get(factor.kind, inputs)
-        at = factor.lag * (inputs + 2 * outputs) + channel
-        return Tap(at, at + (inputs + 2 * outputs) * (factor.kind == "dy"), single(origin), single(scale))
+        per_sample = inputs + 2 * outputs
+        at = factor.lag * per_sample + channel
+        subtracted = at + per_sample if factor.kind == "dy" else at
+        return Tap(at, subtracted, single(origin), single(scale))
 
     def _sizes(self) -> Floats:
         """By output and term: a standard parameter over the real coefficient."""
@@ -103,15 +116,14 @@ class Standardised:
         return np.outer([1 / single(signal.deviation) for signal in self.signals[1]], terms)
 
     def _offsets(self) -> Floats:
-        return np.outer(
-            [self._origin(signal) for signal in self.signals[1]], [term == () for term in self.terms]
-        )
+        is_constant = [0.0 if term else 1.0 for term in self.terms]
+        return np.outer([self._origin(signal) for signal in self.signals[1]], is_constant)
 
     def _premise_units(self) -> tuple[Floats, Floats]:
         signals = list(map(self._signal, self.premises))
-        return np.array(list(map(self._origin, signals))), np.array(
-            [single(signal.deviation) for signal in signals]
-        )
+        origins = np.array([self._origin(signal) for signal in signals])
+        deviations = np.array([single(signal.deviation) for signal in signals])
+        return origins, deviations
 
     def term_values(self, record: Record, rows: np.ndarray) -> Floats:
         sizes = self._sizes()[0] * single(self.signals[1][0].deviation)
@@ -119,11 +131,12 @@ class Standardised:
 
     def learning(self, tuning: Tuning, covariances: list[Floats], familiar: list[Span]) -> Learning:
         """Starting from the form's parameters, and always adapting. `covariances` has one for each rule."""
-        form, (origins, deviations), outputs = self.form, self._premise_units(), len(self.signals[1])
+        form = self.form
+        origins, deviations = self._premise_units()
+        outputs = len(self.signals[1])
         if isinstance(form, Rules):
             rules = form.rules
         else:
-            assert isinstance(form, Equations)
             rows = (
                 tuple(sum(t.coefficient for t in row if t.factors == term) for term in self.terms)
                 for row in form.terms
@@ -180,7 +193,7 @@ class Standardised:
             max(len(rules), form.capacity if isinstance(form, Rules) else 1),
             started,
             tuning,
-            half_width=single([0 if tuning.interval.window else 0.1] * outputs),
+            half_width=single([0 if tuning.interval.window else _FIRST_HALF_WIDTH] * outputs),
             mean_square=zeros,
             simulated_square=zeros,
             dead_zone=zeros,
@@ -196,19 +209,21 @@ class Standardised:
                 self.form, terms=tuple(tuple(map(Term, row, self.terms)) for row in coefficients[0])
             )
         origins, deviations = self._premise_units()
-        centres, widths = (
-            (origins + slots["centre"] * deviations).tolist(),
-            (deviations / slots["inverse_width"]).tolist(),
+        centres = origins + slots["centre"] * deviations
+        widths = deviations / slots["inverse_width"]
+        rules = (
+            Rule(tuple(centre), tuple(width), tuple(map(tuple, block)), count)
+            for centre, width, block, count in zip(
+                centres.tolist(), widths.tolist(), coefficients, slots["count"].tolist(), strict=True
+            )
         )
-        rules = zip(centres, widths, coefficients, slots["count"].tolist(), strict=True)
-        return msgspec.structs.replace(
-            self.form, rules=tuple(Rule(tuple(c), tuple(w), tuple(map(tuple, p)), n) for c, w, p, n in rules)
-        )
+        return msgspec.structs.replace(self.form, rules=tuple(rules))
 
     @classmethod
     def as_in(cls, learning: Learning, form: Form, signals: Signals) -> "Standardised":
         """The scaling with which a learner was made from this form."""
-        factors, taps = cls(form, signals).factors, learning.taps[learning.premises :]
+        factors = cls(form, signals).factors
+        taps = learning.taps[learning.premises :]
         return cls(form, signals, {factor: tap.scale for factor, tap in zip(factors, taps, strict=False)})
 
 
@@ -229,15 +244,15 @@ def for_device(
     monomials: list[Monomial] = [(factor,) for factor in plain.factors]
     sizes = np.sqrt(np.mean(np.square(monomial_values(monomials, excerpt, rows)), axis=1))
     scales = {
-        f: single(signals[f.kind != "u"][f.channel].deviation / (size or 1))
-        for f, size in zip(plain.factors, sizes, strict=True)
+        factor: single(signal_of(factor, *signals).deviation / (size or 1))
+        for factor, size in zip(plain.factors, sizes, strict=True)
     }
     model = Standardised(form, signals, scales)
 
-    memory = memory or max(_LEAST_MEMORY, 100 * len(model.terms))
+    memory = memory or max(_LEAST_MEMORY, _MEMORY_PER_TERM * len(model.terms))
     terms = model.term_values(excerpt, rows)
     weights = form.weights(excerpt, rows) if isinstance(form, Rules) else np.ones((1, len(rows)))
-    most_variance = _FIRST_VARIANCE if isinstance(form, Rules) else 1e4
+    most_variance = _MOST_VARIANCE_OF_RULES if isinstance(form, Rules) else _MOST_VARIANCE
     prior = np.eye(len(terms)) / most_variance
     # No surer than its memory would leave it, so that the first change is followed as quickly as later ones.
     covariances = [
@@ -245,12 +260,13 @@ def for_device(
         for share in weights
     ]
     own = form.observer if isinstance(form, Rules) and form.observer else Tuning(0.0, 0.0)
+    anchor = _ANCHOR * _SAMPLES_PER_ANCHOR * len(model.terms) / len(signals[1])
     tuning = msgspec.structs.replace(
         own,
         forgetting=single(1 / memory),
         most_variance=most_variance,
         instruments=instruments,
-        anchor=single(instruments * _ANCHOR * 4 * len(model.terms) / len(signals[1])),
+        anchor=single(anchor if instruments else 0.0),
         local=False,
         guarded=True,
     )
@@ -262,7 +278,7 @@ def for_device(
         learning,
         excerpt.part((len(excerpt) - _CALIBRATION_ROWS - form.memory, len(excerpt))),
         dead_zone,
-        3 * memory,
+        _MEMORIES_TO_ADAPT * memory,
     )
 
 
@@ -274,19 +290,22 @@ def _calibrated(learning: Learning, record: Record, dead_zone: float, adapting_s
         dead_zone=(np.inf,) * outputs,
         tuning=msgspec.structs.replace(learning.tuning, guarded=False),
     )
-    twin, squares = Twin(listening), []
-    for _ in range(1 + 1024 // len(record)):  # a short record is played again, so that the means fill
+    twin = Twin(listening)
+    squares = []
+    for _ in range(1 + _ROWS_TO_FILL_MEANS // len(record)):  # a short record is played again
         for row, age in enumerate(record.age.tolist()):
             if not age:
                 twin.rest(record.u[row], record.y[row])
             twin.advance(record.u[row], record.y[row], learn=True)
             squares.append([twin.state["mean_square"].copy(), twin.state["simulated_square"].copy()])
-    usual, worst = np.mean(squares, axis=0), np.max(squares, axis=0)[int(learning.tuning.instruments)]
+    usual = np.mean(squares, axis=0)
+    worst_measured, worst_simulated = np.max(squares, axis=0)
+    worst = worst_simulated if learning.tuning.instruments else worst_measured
     return msgspec.structs.replace(
         learning,
         half_width=single(twin.state["half_width"]),
         mean_square=single(usual[0]),
         simulated_square=single(usual[1]),
         dead_zone=single(dead_zone**2 * (worst + 1e-10)),
-        adapting_samples=min(adapting_samples, 1 << 24),
+        adapting_samples=min(adapting_samples, _MOST_ADAPTING_SAMPLES),
     )

@@ -10,7 +10,7 @@ import numpy as np
 from plant2c.data.record import Floats, Integers, Record
 from plant2c.data.signals import Signal, Span, symbols
 from plant2c.fit.form import Form
-from plant2c.fit.lags import Factor as Factor
+from plant2c.fit.lags import Factor
 from plant2c.graph import ops
 from plant2c.graph.expressions import Operand, Step, Value
 

@@ -69,12 +69,14 @@ class Verdict:
 
 def verdicts(fitted: Fitted, test: "Evaluation | None" = None) -> list[Verdict]:
     """At the horizon that the model was fitted for: on a test log, or else on held-out training data."""
-    ours, linear = fitted.validation, fitted.baseline.validation if fitted.baseline else None
     if test:
-        errors, baseline, deviations = test.rmse, test.baseline_rmse, test.deviation
+        errors = test.rmse
+        deviations = test.deviation
+        baseline = test.baseline_rmse
     else:
-        errors, deviations = ours.ahead_rmse or ours.rmse, ours.deviation
-        baseline = (linear.ahead_rmse or linear.rmse) if linear else None
+        errors = fitted.validation.judged_rmse
+        deviations = fitted.validation.deviation
+        baseline = fitted.baseline.validation.judged_rmse if fitted.baseline else None
     is_linear = fitted.baseline is not None and fitted.baseline.form == fitted.form and fitted.kind == "arx"
     return [
         Verdict(

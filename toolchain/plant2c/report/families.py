@@ -1,16 +1,16 @@
-"""Each family's own pictures. A family registers a function for the type of its fitted form."""
+"""Each family's own pictures: the curves that its form gives, unless a function is registered for it."""
 
 import math
 from functools import singledispatch
 
 import numpy as np
 
+from plant2c.fit.form import Form
 from plant2c.models.cnn.form import Convolutions
 from plant2c.models.fitted import Fitted
 from plant2c.models.fuzzy.cascade import Cascades
 from plant2c.models.polynomial import Equations, monomial_values, spell
 from plant2c.models.rules.form import Rules
-from plant2c.models.states.form import TABLE_AXIS, States
 from plant2c.report import drawing as style
 from plant2c.report.cascades import cascade_pictures
 from plant2c.report.drawing import MOST_SIGNALS, Picture, axis_label, drawing, short
@@ -19,8 +19,17 @@ _MOST_TERMS = 14
 
 
 @singledispatch
-def family_pictures(form: object, fitted: Fitted) -> list[Picture]:
-    return []
+def family_pictures(form: Form, fitted: Fitted) -> list[Picture]:
+    curves = form.curves()[:MOST_SIGNALS]
+    if not curves:
+        return []
+    picture = Picture("Tables", "The band is where each table was trained. Outside it, the curve is a guess.")
+    with drawing(picture, 1, len(curves), row_height=1.7) as (axes,):
+        for ax, curve in zip(axes, curves, strict=True):
+            ax.axvspan(curve.trained.low, curve.trained.high, **style.BAND)
+            ax.plot(curve.x, curve.y, marker="o", markersize=2, **style.FLOAT)
+            ax.set(xlabel=short(curve.argument), ylabel=short(curve.name))
+    return [picture]
 
 
 family_pictures.register(Cascades, cascade_pictures)
@@ -63,27 +72,6 @@ def _filters(form: Convolutions, fitted: Fitted) -> list[Picture]:
             peak = np.abs(layer.matrix).max()
             ax.imshow(layer.matrix, cmap="RdBu_r", vmin=-peak, vmax=peak, aspect="auto", interpolation="none")
             ax.set(title="dense" if number == len(form.layers) else f"layer {number}", xticks=[], yticks=[])
-    return [picture]
-
-
-@family_pictures.register
-def _tables(form: States, fitted: Fitted) -> list[Picture]:
-    if not form.tables:
-        return []
-    picture = Picture(
-        "Tables", "The band is where each table was trained. Its end segments go on straight from there."
-    )
-    with drawing(picture, 1, len(form.tables), row_height=1.7) as (axes,):
-        for number, (ax, cells) in enumerate(zip(axes, form.tables, strict=True), start=1):
-            ax.axvspan(-1, 1, **style.BAND)
-            ax.plot(
-                np.linspace(TABLE_AXIS.low, TABLE_AXIS.high, len(cells)),
-                cells,
-                marker="o",
-                markersize=2,
-                **style.FLOAT,
-            )
-            ax.set(xlabel=f"argument{number}", ylabel=f"table{number}")
     return [picture]
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from plant2c.emit.manifest import Cost
-from plant2c.models.lags import whole_number
+from plant2c.fit.settings import whole_number
 
 
 @dataclass(frozen=True)

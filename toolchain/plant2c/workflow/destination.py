@@ -15,9 +15,9 @@ from plant2c.emit.manifest import Manifest, Recipe
 from plant2c.emit.text import check_name
 from plant2c.errors import CheckError, InputError, Plant2cError
 from plant2c.files import PathLike
+from plant2c.fit.settings import real_number, whole_number
 from plant2c.fixed.encoding import SignalBits
 from plant2c.models.fitted import Fitted
-from plant2c.models.lags import real_number, whole_number
 from plant2c.parts.base import AnyModel
 from plant2c.parts.controller import PredictiveController
 from plant2c.parts.folder import ExportFolder

@@ -115,7 +115,8 @@ def run(
 
 
 def _cost(fitted: Fitted, destination: Destination) -> Cost | None:
-    code, core = code_for(fitted, destination), destination.core
+    code = code_for(fitted, destination)
+    core = destination.core
     compiler = compilers_for([core], destination.options.cc, others=True)[0]
     with (
         drafted(code.sources) as sources,

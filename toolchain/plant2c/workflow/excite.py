@@ -16,7 +16,7 @@ from plant2c.data.record import MAX_CHANNELS, MAX_MAGNITUDE, Floats, numbered
 from plant2c.data.signals import Span
 from plant2c.errors import InputError
 from plant2c.files import PathLike, write_files
-from plant2c.models.lags import whole_number
+from plant2c.fit.settings import whole_number
 
 Kind = Literal["aprbs", "multisine", "chirp"]
 KINDS = get_args(Kind)

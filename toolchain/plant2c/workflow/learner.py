@@ -14,7 +14,7 @@ from plant2c.graph.ops import Status
 from plant2c.learning.twin import Twin
 from plant2c.models.base import Model
 from plant2c.models.families import model_of
-from plant2c.models.fitted import LEARNT_SINCE, Fitted
+from plant2c.models.fitted import Fitted
 from plant2c.models.learner import Standardised, for_device
 from plant2c.parts.folder import ExportFolder
 from plant2c.parts.learner import LearningModel
@@ -64,7 +64,7 @@ def _usual_data(fitted: Fitted) -> Record:
     own answer stands in, with noise the size of its held-out error.
     """
     record = fitted.record()
-    if not (fitted.excerpt.synthetic or LEARNT_SINCE in fitted.notes):
+    if not (fitted.excerpt.synthetic or fitted.has_learnt):
         return record
     y = own_response(fitted, record)
     errors = fitted.validation.ahead_rmse or fitted.validation.rmse
@@ -115,8 +115,7 @@ class Learner:
         form = Standardised.as_in(self._twin.program, fitted.form, (fitted.inputs, fitted.outputs)).learnt(
             self._twin
         )
-        notes = tuple(dict.fromkeys([*fitted.notes, LEARNT_SINCE]))
-        return model_of(msgspec.structs.replace(fitted, form=form, notes=notes))
+        return model_of(fitted.after_learning(form))
 
     def _checked(self, u: Any, y: Any) -> tuple[Floats, Any]:
         program = self._twin.program

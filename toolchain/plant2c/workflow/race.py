@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from plant2c.data.findings import Finding
 from plant2c.errors import CheckError, Plant2cError
-from plant2c.fit.score import Validation, preferred
+from plant2c.fit.score import preferred
 from plant2c.fit.study import Study
 from plant2c.models.base import Model, Settings
 from plant2c.models.fitted import Fitted, Leaderboard, Standing
@@ -136,7 +136,7 @@ class Race:
         self._failures.sort(key=lambda failure: str(failure.entry))
 
     def _is_exact(self, result: Result) -> bool:
-        return bool((_claimed(result.validation) < _EXACT * self._study.floor).all())
+        return bool((result.validation.judged_rmse < _EXACT * self._study.floor).all())
 
     def _qualifies(self, result: Result) -> bool:
         return result.cost is not None and not self._budget.breaches(result.cost)
@@ -188,14 +188,14 @@ class Race:
         standings = [
             Standing(
                 str(result.entry),
-                _claimed(result.validation),
+                result.validation.judged_rmse,
                 result.cost.totals if result.cost else None,
                 self._outcome(result, best),
             )
             for result in sorted(self._results, key=lambda result: result.score)
         ]
         for failure in self._failures:
-            errors = _claimed(failure.validation) if failure.validation else ()
+            errors = failure.validation.judged_rmse if failure.validation else ()
             standings.append(Standing(str(failure.entry), errors, None, failure.obstacle.value))
         return Leaderboard(self._destination.core.name, tuple(standings))
 
@@ -208,12 +208,8 @@ class Race:
             return "; ".join(breaches)
         if result.loses_to_baseline and result.score < best.score:
             return "worse than linear on a training log"
-        has_smaller_errors = math.prod(_claimed(result.validation)) < math.prod(_claimed(best.validation))
+        has_smaller_errors = math.prod(result.validation.judged_rmse) < math.prod(best.validation.judged_rmse)
         return "not enough better" if result.score < best.score or has_smaller_errors else ""
-
-
-def _claimed(validation: Validation) -> tuple[float, ...]:
-    return validation.ahead_rmse or validation.rmse
 
 
 def _unbeaten(results: list[Result]) -> list[Result]:

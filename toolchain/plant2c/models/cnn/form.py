@@ -7,9 +7,10 @@ import msgspec
 
 from plant2c.data.signals import Signal
 from plant2c.fit.form import Form
+from plant2c.fit.lags import Factor
 from plant2c.graph import ops
 from plant2c.graph.layers import Layer, lengths
-from plant2c.models.polynomial import Equations, Factor, LaggedStep, Term, equation_text, spell
+from plant2c.models.polynomial import Equations, LaggedStep, Term, equation_text, spell
 
 
 class Convolutions(msgspec.Struct, Form, frozen=True, tag="convolutions", tag_field="form"):

@@ -6,13 +6,14 @@ import numpy as np
 
 from plant2c.data.record import Floats, Integers, Record
 from plant2c.data.signals import Signal, Span
+from plant2c.fit.lags import Factor
 from plant2c.fit.least_squares import solve
 from plant2c.graph import ops
 from plant2c.graph.backpropagation import Backpropagation
 from plant2c.graph.expressions import UNLIMITED_SIGNAL, Step
 from plant2c.models.cnn.form import Convolutions
 from plant2c.models.cnn.network import Array, Net, Structure
-from plant2c.models.polynomial import Equations, Factor, Term
+from plant2c.models.polynomial import Equations, Term
 from plant2c.progress import track
 
 _MOST_ROWS_FOR_SKIP = 1 << 16

@@ -11,9 +11,10 @@ import numpy as np
 from plant2c.data.record import Floats, Record
 from plant2c.data.signals import Signal, Span
 from plant2c.fit.form import Form
+from plant2c.fit.lags import Factor
 from plant2c.graph import ops
 from plant2c.models.fuzzy.grid import Grid
-from plant2c.models.polynomial import Equations, Factor, LaggedStep, Term, equation_text, spell
+from plant2c.models.polynomial import Equations, LaggedStep, Term, equation_text, spell
 
 MAX_CELLS = 1 << 24
 MAX_SETS = 255

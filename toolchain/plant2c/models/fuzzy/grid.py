@@ -15,6 +15,13 @@ from plant2c.data.record import Floats, Integers
 from plant2c.data.signals import Span
 
 _SLOPE_WEIGHT = 1e-3
+"""Beside the curvature's. It decides the tilt of a table that the data leave open."""
+
+_ROUNDING = 1e-12
+_BLOCK_WEIGHTS = 1 << 20
+
+_FAR = 60_000
+"""More steps than any table is across, with room to count on in 16 bits."""
 
 
 @dataclass(frozen=True)
@@ -26,13 +33,13 @@ class Grid:
 
     @classmethod
     def spanning(cls, samples: Floats, shape: Sequence[int]) -> "Grid":
-        ends = zip(samples.min(axis=1).tolist(), samples.max(axis=1).tolist(), strict=True)
-        axes = (
-            Span(low, high)
-            if high - low > 1e-12 * abs(high)
-            else Span(low - (abs(low) or 1), low + (abs(low) or 1))
-            for low, high in ends
-        )
+        axes = []
+        for low, high in zip(samples.min(axis=1).tolist(), samples.max(axis=1).tolist(), strict=True):
+            if high - low > _ROUNDING * abs(high):
+                axes.append(Span(low, high))
+            else:  # the signal is constant here, and any axis around it will do
+                margin = abs(low) or 1
+                axes.append(Span(low - margin, low + margin))
         return cls(tuple(axes), tuple(shape))
 
     @property
@@ -53,21 +60,25 @@ class Grid:
     def nearest(self, samples: Floats) -> tuple[Integers, Floats]:
         """The cell whose rule fires most for each sample, the lower one on a tie; and how strongly."""
         knots, fractions = self._located(samples)
-        cells = np.ravel_multi_index(tuple(knots + (fractions > 0.5)), self.shape)
+        cells = np.ravel_multi_index(tuple(np.where(fractions > 0.5, knots + 1, knots)), self.shape)
         return np.asarray(cells), np.maximum(fractions, 1 - fractions).prod(axis=0)
 
     def weights(self, samples: Floats) -> Any:
         """A sparse matrix that takes the cells to the table's value at each sample."""
         count = samples.shape[1]
-        cells, weights = np.zeros((count, 1), dtype=np.int64), np.ones((count, 1))
+        cells = np.zeros((count, 1), dtype=np.int64)
+        weights = np.ones((count, 1))
         for knots, fractions, size in zip(*self._located(samples), self.shape, strict=True):
-            lower, upper = cells * size + knots[:, None], weights * fractions[:, None]
-            cells, weights = np.hstack([lower, lower + 1]), np.hstack([weights - upper, upper])
+            lower_cells = cells * size + knots[:, None]
+            upper_weights = weights * fractions[:, None]
+            cells = np.hstack([lower_cells, lower_cells + 1])
+            weights = np.hstack([weights - upper_weights, upper_weights])
         rows = np.arange(count + 1) * cells.shape[1]
         return scipy.sparse.csr_array((weights.ravel(), cells.ravel(), rows), shape=(count, self.size))
 
     def values(self, cells: Floats, samples: Floats) -> Floats:
-        blocks = np.array_split(samples, (samples.shape[1] << len(self.shape) >> 20) + 1, axis=1)
+        corners = 2 ** len(self.shape)
+        blocks = np.array_split(samples, samples.shape[1] * corners // _BLOCK_WEIGHTS + 1, axis=1)
         return np.concatenate([self.weights(block) @ cells.ravel() for block in blocks])
 
     def wang_mendel(self, samples: Floats, target: Floats) -> tuple[Integers, Floats]:
@@ -83,18 +94,22 @@ class Grid:
         strides = [math.prod(padded[axis + 1 :]) for axis in range(len(padded))]
         inside = tuple(slice(size) for size in self.shape)
         seeds = np.ravel_multi_index(np.unravel_index(covered, self.shape), padded)
-        cells, known = np.zeros(math.prod(padded)), np.zeros(math.prod(padded), dtype=np.uint8)
-        cells[seeds], known[seeds] = values, 1
+        cells = np.zeros(math.prod(padded))
+        cells[seeds] = values
+        known = np.zeros(math.prod(padded), dtype=np.uint8)
+        known[seeds] = 1
 
         waves = np.zeros(padded, dtype=np.uint16)
         waves[inside] = _steps_from(known.reshape(padded)[inside])
         order = np.argsort(waves.ravel(), kind="stable")
         for wave in np.split(order, np.cumsum(np.bincount(waves.ravel()))[:-1])[1:]:
-            total, count = np.zeros(len(wave)), np.zeros(len(wave), dtype=np.uint8)
+            total = np.zeros(len(wave))
+            count = np.zeros(len(wave), dtype=np.uint8)
             for neighbours in (wave + sign * stride for stride in strides for sign in (-1, 1)):
                 total += cells[neighbours]
                 count += known[neighbours]
-            cells[wave], known[wave] = total / count, 1
+            cells[wave] = total / count
+            known[wave] = 1
         return np.ascontiguousarray(cells.reshape(padded)[inside])
 
     def roughness(self) -> Any:
@@ -123,7 +138,7 @@ class Grid:
 
 def _steps_from(seeds: np.ndarray) -> np.ndarray:
     """Each cell's distance from the nearest seed, in steps along the axes."""
-    distance = np.where(seeds, np.uint16(0), np.uint16(60_000))
+    distance = np.where(seeds, np.uint16(0), np.uint16(_FAR))
     for axis in range(distance.ndim):
         along = np.moveaxis(distance, axis, 0)
         for direction in (along, along[::-1]):

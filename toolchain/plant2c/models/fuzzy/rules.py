@@ -1,5 +1,6 @@
 """A fuzzy model's rules, as text."""
 
+import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,8 +9,11 @@ from plant2c.data.signals import Signal
 from plant2c.errors import InputError
 from plant2c.models.families import ModelLike, fitted_of
 from plant2c.models.fitted import Fitted
-from plant2c.models.fuzzy.cascade import Cascades
+from plant2c.models.fuzzy.cascade import Cascades, System
+from plant2c.models.polynomial import signal_of
 from plant2c.models.rules.form import Rules
+
+_DIGITS = 4
 
 
 def rules(model: ModelLike, *, every: bool = False) -> Iterator[str]:
@@ -30,42 +34,49 @@ def rules(model: ModelLike, *, every: bool = False) -> Iterator[str]:
 def _lines(fitted: Fitted, form: Cascades, every: bool) -> Iterator[str]:
     regressors: list[tuple[str, Signal]] = []
     for factor in form.regressors:
-        signal = (fitted.inputs if factor.kind == "u" else fitted.outputs)[factor.channel]
-        regressors.append((f"{signal.name}[k{f'-{factor.lag}' if factor.lag else ''}]", signal))
+        signal = signal_of(factor, fitted.inputs, fitted.outputs)
+        time = f"k-{factor.lag}" if factor.lag else "k"
+        regressors.append((f"{signal.name}[{time}]", signal))
     for channel, (output, cascade) in enumerate(zip(fitted.outputs, form.outputs, strict=True)):
-        operands = regressors + [
-            (form.system_name(channel, index), output) for index in range(len(cascade.systems))
-        ]
-        last = form.last_systems(cascade)
+        tables = [(form.system_name(channel, index), output) for index in range(len(cascade.systems))]
         for index, system in enumerate(cascade.systems):
-            conclusion = f"{operands[len(regressors) + index][0]} is"
-            if index in last:
-                conclusion = f"{output.name}[k] is" + (
-                    " its linear part plus" if cascade.linear and len(last) == 1 else ""
-                )
-                conclusion = (
-                    conclusion
-                    if len(last) == 1
-                    else f"{form.system_name(channel, index)} adds to {output.name}[k]"
-                )
-            conditions = [
-                [
-                    f"{operands[operand][0]} is about {_amount(knot, operands[operand][1], axis.width)}"
-                    for knot in system.grid.knots(place)
-                ]
-                for place, (operand, axis) in enumerate(zip(system.operands, system.axes, strict=True))
-            ]
-            covered, spread = set(system.covered), float(np.ptp(system.cells))
-            for cell in range(system.grid.size) if every else system.covered:
-                knots = np.unravel_index(cell, system.sets)
-                premise = " AND ".join(texts[knot] for texts, knot in zip(conditions, knots, strict=True))
-                value = _amount(float(system.cells[knots]), output, spread)
-                yield f"IF {premise} THEN {conclusion} {value}" + ("" if cell in covered else " (no data)")
+            conclusion = _conclusion(form, channel, index, output)
+            yield from _rules_of(system, regressors + tables, conclusion, output, every)
+
+
+def _conclusion(form: Cascades, channel: int, index: int, output: Signal) -> str:
+    """What stands between THEN and a cell's value."""
+    cascade = form.outputs[channel]
+    last = form.last_systems(cascade)
+    name = form.system_name(channel, index)
+    if index not in last:
+        return f"{name} is"
+    if len(last) > 1:
+        return f"{name} adds to {output.name}[k]"
+    return f"{output.name}[k] is its linear part plus" if cascade.linear else f"{output.name}[k] is"
+
+
+def _rules_of(
+    system: System, operands: list[tuple[str, Signal]], conclusion: str, output: Signal, every: bool
+) -> Iterator[str]:
+    conditions = []
+    for place, (operand, axis) in enumerate(zip(system.operands, system.axes, strict=True)):
+        name, signal = operands[operand]
+        conditions.append(
+            [f"{name} is about {_amount(knot, signal, axis.width)}" for knot in system.grid.knots(place)]
+        )
+    covered = set(system.covered)
+    spread = float(np.ptp(system.cells))
+    for cell in range(system.grid.size) if every else system.covered:
+        knots = np.unravel_index(cell, system.sets)
+        premise = " AND ".join(texts[knot] for texts, knot in zip(conditions, knots, strict=True))
+        rule = f"IF {premise} THEN {conclusion} {_amount(float(system.cells[knots]), output, spread)}"
+        yield rule if cell in covered else f"{rule} (no data)"
 
 
 def _amount(value: float, signal: Signal, spread: float) -> str:
     """To a ten-thousandth of the spread of such values."""
-    digits = (
-        4 + max(int(np.log10(abs(value) / spread)) + 1, 0) if value and spread and abs(value) > spread else 4
-    )
-    return f"{value:.{min(digits, 15)}g} {signal.unit}".rstrip()
+    digits = _DIGITS
+    if 0 < spread < abs(value):
+        digits = min(digits + int(np.log10(abs(value) / spread)) + 1, sys.float_info.dig)
+    return f"{value:.{digits}g} {signal.unit}".rstrip()

@@ -12,9 +12,9 @@ import numpy as np
 from plant2c.data.record import numbered
 from plant2c.data.signals import Signal
 from plant2c.errors import InputError
-from plant2c.fit.lags import MAX_LAG
+from plant2c.fit.lags import MAX_LAG, Factor
 from plant2c.models.least_squares import Template
-from plant2c.models.polynomial import MAX_DEGREE, MAX_TERMS, Factor, Monomial
+from plant2c.models.polynomial import MAX_DEGREE, MAX_TERMS, Monomial
 
 MAX_LENGTH = 500_000
 _DEEPEST = 50

@@ -22,8 +22,22 @@ EXACT = 1e-10
 """A residual this far below the target is rounding error."""
 
 _BLOCK_VALUES = 1 << 16
+
 _LEADERS = 3
+"""How many candidates are scored exactly at each step."""
+
 _BANDS = 4
+"""The matrix of products is nearly triangular, so a large one is made in bands that skip its empty side."""
+_MOST_UNBANDED = 64
+
+_STALE = 1e-8
+"""Downdated products have lost their digits once the squared residual has fallen by this factor."""
+
+_DEPENDENT = 1e-20
+"""A candidate with less than this share of its squared norm outside the basis adds nothing."""
+
+_EQUAL_GAINS = 1e-9
+_TINY = np.finfo(float).tiny
 
 
 def candidate_count(regressors: int, degree: int) -> int:
@@ -56,7 +70,7 @@ class _Products:
         # A monomial's factors are sorted, so a left half meets only the right halves from some point on.
         self._first_partner = np.searchsorted(first_of_right, self._left[:, -1])
         self._pairs = np.nonzero(np.arange(len(right)) >= self._first_partner[:, None])
-        edges = np.linspace(0, len(left), (_BANDS if len(left) > 64 else 1) + 1).astype(int)
+        edges = np.linspace(0, len(left), (_BANDS if len(left) > _MOST_UNBANDED else 1) + 1).astype(int)
         self._bands = list(map(slice, edges[:-1], edges[1:]))
 
     def monomial(self, candidate: Any) -> Indices:
@@ -125,7 +139,8 @@ class ForwardSelection:
         return [tuple(row - 1 for row in self._chosen[index]) for index in kept]
 
     def _select(self) -> Iterator[Indices]:
-        library, signals = self._library, self._signals
+        library = self._library
+        signals = self._signals
         full_norms = library.inner_products(np.square(signals), np.ones(len(self._residual)))
         norms = full_norms - np.square(library.inner_products(signals, self._basis[0]))
         products = library.inner_products(signals, self._residual)
@@ -137,12 +152,13 @@ class ForwardSelection:
             left = float(self._residual @ self._residual)
             if left <= self._negligible:
                 return
-            if left < 1e-8 * refreshed_at:
-                products, refreshed_at = library.inner_products(signals, self._residual), left
+            if left < _STALE * refreshed_at:
+                products = library.inner_products(signals, self._residual)
+                refreshed_at = left
 
             # Downdated norms lose their digits where lags are nearly collinear: rescore the leaders exactly.
             gains = np.where(
-                available, np.square(products) / np.maximum(norms, 1e-14 * full_norms + 1e-300), -1
+                available, np.square(products) / np.maximum(norms, 1e-14 * full_norms + _TINY), -1
             )
             leaders = np.argsort(-gains, kind="stable")[: min(_LEADERS, int(available.sum()))]
             columns = np.array([signals[list(library.monomial(leader))].prod(axis=0) for leader in leaders])
@@ -150,11 +166,12 @@ class ForwardSelection:
             basis = self._basis[: size + 1]
             weights = np.array([basis @ column for column in columns])
             columns -= weights @ basis
-            norms[leaders], products[leaders] = np.square(columns).sum(axis=1), columns @ self._residual
-            available[leaders] = norms[leaders] > 1e-20 * full_norms[leaders]
-            exact = np.where(available[leaders], np.square(products[leaders]) / (norms[leaders] + 1e-300), -1)
+            norms[leaders] = np.square(columns).sum(axis=1)
+            products[leaders] = columns @ self._residual
+            available[leaders] = norms[leaders] > _DEPENDENT * full_norms[leaders]
+            exact = np.where(available[leaders], np.square(products[leaders]) / (norms[leaders] + _TINY), -1)
             # Of equal candidates (u and u**3, for a two-level input) the plainest.
-            ties = np.flatnonzero(exact >= exact.max() * (1 - 1e-9))
+            ties = np.flatnonzero(exact >= exact.max() * (1 - _EQUAL_GAINS))
             best = min(ties, key=lambda tie: len(library.monomial(leaders[tie])), default=None)
             if best is None or not available[leaders[best]]:
                 continue

@@ -8,9 +8,9 @@ from typing import Literal
 
 from plant2c.data.record import Record
 from plant2c.data.signals import Signal
-from plant2c.fit.lags import Lags
+from plant2c.fit.lags import Factor, Lags
 from plant2c.models.narx.selection import ForwardSelection, candidate_count
-from plant2c.models.polynomial import Factor, Monomial, monomial_values
+from plant2c.models.polynomial import Monomial, monomial_values
 
 
 class Basis(Enum):

@@ -10,11 +10,11 @@ import numpy as np
 from plant2c.data.record import Floats, Integers, Record
 from plant2c.data.signals import Signal, symbols
 from plant2c.fit.form import Form
+from plant2c.fit.lags import Factor
 from plant2c.graph import ops
 from plant2c.learning.program import Tuning
 from plant2c.models.polynomial import (
     Equations,
-    Factor,
     LaggedStep,
     Monomial,
     Term,

@@ -22,7 +22,6 @@ from plant2c.graph.ops import MAX_RULES
 from plant2c.learning.program import Evolution, Interval, Tuning, single
 from plant2c.learning.twin import Twin
 from plant2c.models.base import LaggedModel, Settings
-from plant2c.models.fitted import LEARNT_SINCE
 from plant2c.models.learner import Signals, Standardised, Trace, for_device, play
 from plant2c.models.narx.linear import search_linear
 from plant2c.models.polynomial import Monomial, signal_of
@@ -227,10 +226,8 @@ class Observer(LaggedModel):
         model, twin = self._stream
         # Not through from_arrays: the learner itself flags and skips a NaN.
         self.trace_ = play(twin, Record(inputs, outputs, np.array([0]), (), ()), learn)
-        notes = tuple(dict.fromkeys([*fitted.notes, LEARNT_SINCE]))
-        self.fitted_ = (
-            msgspec.structs.replace(fitted, form=model.learnt(twin), notes=notes) if learn else fitted
-        )
+        if learn:
+            self.fitted_ = fitted.after_learning(model.learnt(twin))
         return self
 
     def state_space(self, order: int | None = None) -> list[Realisation]:

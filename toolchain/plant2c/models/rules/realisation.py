@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from plant2c.data.record import Floats, Record
-from plant2c.models.lags import whole_number
+from plant2c.fit.settings import whole_number
 from plant2c.models.rules.form import Rules
 
 
@@ -23,7 +23,8 @@ class Realisation:
 
 
 def realise(form: Rules, record: Record, order: int | None) -> list[Realisation]:
-    inputs, outputs = record.u.shape[1], record.y.shape[1]
+    inputs = record.u.shape[1]
+    outputs = record.y.shape[1]
     exact = [_exact(form, coefficients, inputs) for coefficients in form.coefficients]
     if order is None:
         return exact
@@ -35,25 +36,26 @@ def _exact(form: Rules, coefficients: Floats, inputs: int) -> Realisation:
 
     A - K C is nilpotent, so the observer is stable.
     """
-    outputs, lags = len(coefficients), max(form.memory, 1)
-    on_u, on_y, f = (
-        np.zeros((lags + 1, outputs, inputs)),
-        np.zeros((lags + 1, outputs, outputs)),
-        np.zeros(lags * outputs),
-    )
+    outputs = len(coefficients)
+    lags = max(form.memory, 1)
+    order = lags * outputs
+    on_u = np.zeros((lags + 1, outputs, inputs))
+    on_y = np.zeros((lags + 1, outputs, outputs))
+    constant = np.zeros(order)
     for term, column in zip(form.terms, coefficients.T, strict=True):
-        f[:outputs] += -term[0].origin * column if term else column
+        constant[:outputs] += -term[0].origin * column if term else column
         for factor in term:
-            (on_u if factor.kind == "u" else on_y)[factor.lag, :, factor.channel] = column
-    gain, output = on_y[1:].reshape(lags * outputs, outputs), np.eye(outputs, lags * outputs)
-    shift = np.eye(lags * outputs, k=outputs)
+            weights = on_u if factor.kind == "u" else on_y
+            weights[factor.lag, :, factor.channel] = column
+    gain = on_y[1:].reshape(order, outputs)
+    output = np.eye(outputs, order)
     return Realisation(
-        shift + gain @ output,
-        on_u[1:].reshape(lags * outputs, inputs) + gain @ on_u[0],
-        output,
-        on_u[0],
-        gain,
-        f,
+        A=np.eye(order, k=outputs) + gain @ output,
+        B=on_u[1:].reshape(order, inputs) + gain @ on_u[0],
+        C=output,
+        D=on_u[0],
+        K=gain,
+        f=constant,
     )
 
 
@@ -68,7 +70,8 @@ def _reduced(form: Rules, exact: list[Realisation], record: Record, order: int) 
         drive = record.u @ (system.B - system.K @ system.D).T + record.y @ system.K.T + system.f
         for row in range(1, len(record)):
             x[row] = nilpotent @ x[row - 1] + drive[row - 1]
-    weights, rows = form.weights(record, np.arange(len(record))), record.rows_after(form.memory + 1)
+    weights = form.weights(record, np.arange(len(record)))
+    rows = record.rows_after(form.memory + 1)
     predictions = np.array(
         [x @ system.C.T + record.u @ system.D.T for system, x in zip(exact, states, strict=True)]
     )
@@ -78,9 +81,10 @@ def _reduced(form: Rules, exact: list[Realisation], record: Record, order: int) 
 
     def regressed(regressors: Floats, targets: Floats, weight: Floats) -> Floats:
         root = np.sqrt(weight)[:, None]
-        return scipy.linalg.lstsq(regressors * root, targets * root, cond=1e-9, lapack_driver="gelsy")[
-            0
-        ].T  # pivoted QR
+        by_pivoted_qr = scipy.linalg.lstsq(
+            regressors * root, targets * root, cond=1e-9, lapack_driver="gelsy"
+        )
+        return by_pivoted_qr[0].T
 
     systems = []
     for x, weight in zip(states[:, rows, :order], weights[:, rows], strict=True):

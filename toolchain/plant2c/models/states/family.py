@@ -60,7 +60,7 @@ class StateSpace(Model):
 
     order: int | None = setting(int, within=(1, MAX_ORDER), help="The states of a state-space model.")
     tables: int | None = setting(int, within=(0, MAX_TABLES), help="Its lookup tables: 0, 1 or 2.")
-    delay: DelaySetting = setting(list, help=DELAY_HELP)  # noqa: RUF009
+    delay: DelaySetting = setting(list, help=DELAY_HELP)
     starts: int | None = setting(int, within=(1, 10_000))
 
     @classmethod

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from plant2c.data.record import Record
 from plant2c.data.signals import Signal, Span, symbols
-from plant2c.fit.form import Form
+from plant2c.fit.form import Curve, Form
+from plant2c.fit.lags import MAX_LAG, Factor
 from plant2c.graph import ops
 from plant2c.graph.expressions import Step
-from plant2c.models.lags import MAX_LAG
-from plant2c.models.polynomial import Equations, Factor, Term, spell
+from plant2c.models.polynomial import Equations, Term, spell
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -43,6 +43,18 @@ class States(msgspec.Struct, Form, frozen=True, tag="state-space", tag_field="fo
     @property
     def size(self) -> int:
         return sum(map(len, (*self.arguments, *self.tables, *self.increments, *self.outputs)))
+
+    def curves(self) -> list[Curve]:
+        return [
+            Curve(
+                argument=f"argument{number}",
+                name=f"table{number}",
+                x=np.linspace(TABLE_AXIS.low, TABLE_AXIS.high, len(cells)),
+                y=np.array(cells),
+                trained=Span(-1, 1),
+            )
+            for number, cells in enumerate(self.tables, start=1)
+        ]
 
     def check(self, inputs: int, outputs: int) -> None:
         """Raise ValueError unless this can be a model of a plant of this size."""
