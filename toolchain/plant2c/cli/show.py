@@ -208,6 +208,12 @@ def _model(fitted: Fitted) -> None:
         _leaderboard(fitted.leaderboard)
     _say(fitted.text(), *_legend(fitted), *fitted.notes, *map(str, fitted.findings))
     names = [signal.name for signal in fitted.outputs]
+    if fitted.validation.source == "log":
+        _say("")
+        rows = {"float model": fitted.validation.rmse, "the mean alone": fitted.validation.deviation}
+        _errors(f"{_horizon(None)} RMSE on the log, to which the model was not fitted", names, dict(rows))
+    if fitted.validation.source != "held out":
+        return
     linear = fitted.baseline.validation if fitted.baseline else None
     _held_out(None, names, fitted.validation.rmse, linear.rmse if linear else None)
     if fitted.validation.ahead_rmse:

@@ -1,6 +1,6 @@
 """What a family fits, as the study, the model file and the report see it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -76,6 +76,10 @@ class Form:
 
     def for_device(self, record: Record, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> "Form":
         """Optional. As it is exported: with the same free run, and any fault of an earlier release mended."""
+        return self
+
+    def with_state_ranges(self, ranges: Mapping[str, Span]) -> Self:
+        """Optional, if it is not fitted. With limits for its states, from what each was seen to be."""
         return self
 
     def curves(self) -> list[Curve]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol, TypeVar
+from typing import Annotated, Any, Literal, Protocol, TypeVar
 
 import msgspec
 import numpy as np
@@ -33,6 +33,8 @@ class Validation(msgspec.Struct, frozen=True):
     """Of always predicting the training mean."""
     ahead_rmse: OutputErrors | None = None
     """At the horizon, for a model fitted to predict n steps ahead."""
+    source: Literal["held out", "log", "nothing"] = "held out"
+    """A model that was not fitted is scored on a whole log, or on nothing: then its errors here are 0."""
 
     @property
     def judged_rmse(self) -> tuple[float, ...]:

@@ -9,6 +9,7 @@ from plant2c.models.base import Model
 from plant2c.models.cnn.family import Cvcnn
 from plant2c.models.fitted import Fitted
 from plant2c.models.fuzzy.family import Dcfs, Wm
+from plant2c.models.imported.family import Imported
 from plant2c.models.narx.family import Arx, Narx
 from plant2c.models.rules.observer import Observer
 from plant2c.models.rules.tsk import Tsk
@@ -48,7 +49,7 @@ def load(path: PathLike) -> Model:
 
 
 def model_of(fitted: Fitted) -> Model:
-    model = model_named(fitted.kind, **fitted.settings)
+    model = Imported() if fitted.kind == Imported.KIND else model_named(fitted.kind, **fitted.settings)
     model.fitted_ = fitted
     return model
 

@@ -28,6 +28,8 @@ class Verdict:
     baseline_rmse: float | None
     deviation: float
     is_linear: bool
+    is_scored: bool = True
+    """If not, there were no measurements, and the numbers mean nothing."""
 
     @property
     def rejects(self) -> bool:
@@ -44,6 +46,8 @@ class Verdict:
         return self.rmse > _CLEAR_GAIN * self.baseline_rmse - 1e-7 * self.deviation
 
     def __str__(self) -> str:
+        if not self.is_scored:
+            return f"For {self.output}, the error is unknown: the model was not fitted, or scored on a log."
         if self.rejects:
             return (
                 f"For {self.output}, the model is no better than the mean. "
@@ -78,9 +82,16 @@ def verdicts(fitted: Fitted, test: "Evaluation | None" = None) -> list[Verdict]:
         deviations = fitted.validation.deviation
         baseline = fitted.baseline.validation.judged_rmse if fitted.baseline else None
     is_linear = fitted.baseline is not None and fitted.baseline.form == fitted.form and fitted.kind == "arx"
+    is_scored = test is not None or fitted.validation.source != "nothing"
     return [
         Verdict(
-            signal.name, signal.unit, errors[i], baseline[i] if baseline else None, deviations[i], is_linear
+            signal.name,
+            signal.unit,
+            errors[i],
+            baseline[i] if baseline else None,
+            deviations[i],
+            is_linear,
+            is_scored,
         )
         for i, signal in enumerate(fitted.outputs)
     ]

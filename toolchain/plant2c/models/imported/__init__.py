@@ -1,0 +1,1 @@
+"""The forms of models that were imported, and not fitted."""
