@@ -1,0 +1,1 @@
+"""The user's own equations: their language, their graph, and the fit of their unknowns."""

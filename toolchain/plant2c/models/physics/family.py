@@ -1,0 +1,270 @@
+"""Fitting the user's own equations."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import ClassVar, Self
+
+import msgspec
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from plant2c.data.findings import of_training_record
+from plant2c.data.metrics import rmse
+from plant2c.data.record import Floats, Mask, Record
+from plant2c.data.signals import FEWEST_ROWS, Signal, describe, is_constant
+from plant2c.errors import CheckError, InputError, Plant2cError
+from plant2c.files import PathLike
+from plant2c.fit.folds import QUARTERS, usable_rows
+from plant2c.fit.objective import Objective
+from plant2c.fit.score import Validation
+from plant2c.fit.settings import setting
+from plant2c.fit.study import Study
+from plant2c.graph.simulate import Simulator
+from plant2c.models.base import Model
+from plant2c.models.fitted import Baseline, Excerpt, Fitted
+from plant2c.models.physics.form import Estimate, FittedTable, Physical
+from plant2c.models.physics.priming import primed
+from plant2c.models.physics.ranges import with_ranges
+from plant2c.models.physics.search import Fitter
+from plant2c.models.physics.shooting import Trial
+from plant2c.models.physics.source import Source, named_in_errors, parse, read_text
+from plant2c.models.physics.uncertainty import cautions, uncertainty, with_tables_filled
+from plant2c.models.polynomial import Equations, Term
+from plant2c.progress import track
+
+_SEARCH_ROWS = 40_000  # the restarts see the beginning of each stretch, up to so many rows in all
+_MOST_STRETCHES = 100  # the longest are fitted: each has first values of its own
+
+_BLOCKS = 24
+_STEP_TEST_BLOCKS = 64  # or a single block might hold the whole response
+
+_REAL_PART = 0.1  # a stretch with this share of the rows has an error of its own
+
+_EXPORT_SHARE = 0.05  # of the fit's error: the integration may add this, which is 0.1% in quadrature
+_LEAST_TOLERANCE = 1e-4  # of an output's deviation
+_NOTABLE = 5  # times the tolerance
+
+
+@dataclass(eq=False)
+class Physics(Model):
+    """Your own equations, with their parameters, tables and first states fitted to the free-run error.
+
+    `physics` is the path of a physics file, or its text if that has a line break. The file is parsed, and
+    never run. With `ahead`, it is fitted for that many steps of prediction, which suits an unstable plant.
+
+        model = Physics('''
+        gain = parameter(1, min=0)
+        tau = parameter(10, min=0, unit="s")
+        y = state()
+        y.rate = (gain * u - y) / tau
+        ''').fit_record(read_logs("log.csv", u="u", y="y"))
+        print(model.parameters_["tau"].value, model.parameters_["tau"].error)
+    """
+
+    KIND: ClassVar[str] = "physics"
+    IS_RACED: ClassVar[bool] = False
+
+    physics: PathLike | None = setting(Path, help="Your own equations, whose unknowns are fitted.")
+    sample_time: float | None = field(default=None, kw_only=True)
+    """In seconds, for arrays, which have no times."""
+
+    @property
+    def parameters_(self) -> dict[str, Estimate]:
+        """By name, each with its `value`, its standard `error` and its `unit`."""
+        return self._form.estimates
+
+    @property
+    def tables_(self) -> dict[str, FittedTable]:
+        """By name, each with its `knots`, `values`, `errors` and `unit`."""
+        return self._form.tables
+
+    @property
+    def _form(self) -> Physical:
+        form = self.require_fitted().form
+        assert isinstance(form, Physical)
+        return form
+
+    def fit_record(self, record: Record, target: str | None = None) -> Self:
+        self.check_settings()
+        if self.physics is None:
+            raise InputError("a physics model needs its equations: give --physics FILE")
+        text, title = read_text(self.physics)
+        with named_in_errors(title):
+            source = parse(text, record.input_names, record.output_names)
+        record = self._timed(record, source)
+        with threadpool_limits(1):
+            self.fitted_ = self._fitted(text, source, record)
+        return self
+
+    def _timed(self, record: Record, source: Source) -> Record:
+        logged = record.origin.sample_time
+        if self.sample_time is None:
+            if source.needs_sample_time and not logged:
+                raise InputError("the equations need the sample time, and the log has no times: give --sample-time")
+            return record
+        if not 0 < self.sample_time < math.inf:
+            raise InputError(f"the sample time must be above 0, and it is {self.sample_time:g}")
+        if logged and not math.isclose(logged, self.sample_time, rel_tol=1e-3):
+            raise InputError(f"the sample time is given as {self.sample_time:g} s, and the log's is {logged:g} s")
+        return replace(record, origin=msgspec.structs.replace(record.origin, sample_time=self.sample_time))
+
+    def _fitted(self, text: str, source: Source, whole: Record) -> Fitted:
+        moving = [channel for channel, values in enumerate(whole.u.T) if not is_constant(values)]
+        study = self.study_of(_with_inputs(whole, moving))
+        inputs, outputs = describe(whole, constant_inputs=True)
+        findings = of_training_record(study.record, self.open_loop)
+        usable_rows(whole, source.least_memory, self.ahead)
+        record = _longest_stretches(whole, source.least_memory + (self.ahead or 1))
+
+        stages = iter(track(range(3), "Fitting", total=3))
+        next(stages)
+        fitter = Fitter(source, inputs, outputs, record.origin.sample_time, self.ahead)
+        is_held_out = _held_out(record, _STEP_TEST_BLOCKS if study.is_step_test else _BLOCKS)
+        trial = self._searched(fitter, _scoring(record, ~is_held_out))
+        unseen_runs = fitter.runs(_scoring(record, is_held_out))
+        held_out = fitter.shooting(trial.numbers, unseen_runs, symbolic=False).errors(trial).rmse
+
+        next(stages)
+        form, states, notes = _completed(text, fitter, record, trial, inputs, outputs)
+        form = primed(form, inputs, outputs, record, states)
+        form, outputs = with_ranges(form, inputs, outputs, record, states)
+
+        next(stages)
+        baseline = _baseline(study, moving)
+        list(stages)
+        read = {factor.channel for factor in source.reads if factor.kind == "u"}
+        if unused := [repr(signal.name) for channel, signal in enumerate(inputs) if channel not in read]:
+            notes.append(f"The equations do not use {', '.join(unused)}.")
+        return Fitted(
+            kind=self.KIND,
+            settings=self.get_params() | {"physics": text},
+            ahead=self.ahead,
+            inputs=inputs,
+            outputs=outputs,
+            origin=record.origin,
+            form=form,
+            validation=_claim(Simulator(form.graph(inputs, outputs)), whole, held_out, self.ahead),
+            baseline=baseline,
+            notes=(*record.notes, *notes),
+            excerpt=_excerpt(record, form.memory),
+            findings=findings,
+        )
+
+    def _searched(self, fitter: Fitter, record: Record) -> Trial:
+        share = min(_SEARCH_ROWS / len(record), 1)
+        least = fitter.source.history + (self.ahead or 0) + FEWEST_ROWS
+        spans = zip(record.starts.tolist(), record.lengths.tolist(), strict=True)
+        beginnings = record.part(
+            *((start, start + min(max(math.ceil(share * length), least), length)) for start, length in spans)
+        )
+        trial = fitter.search(beginnings, np.random.default_rng(self.seed))
+        if not math.isfinite(trial.cost):
+            raise CheckError("the equations give no finite output from any start: check them and their units")
+        return fitter.refine(fitter.runs(record), trial)
+
+
+def _completed(
+    text: str, fitter: Fitter, record: Record, trial: Trial, inputs: Sequence[Signal], outputs: Sequence[Signal]
+) -> tuple[Physical, Floats, list[str]]:
+    """The form for all the rows, with no priming or ranges yet; its states in each row; and its notes."""
+    source = fitter.source
+    runs = fitter.runs(record)
+    trial = fitter.refine(runs, trial)
+    shooting = fitter.shooting(trial.numbers, runs)
+    form = Physical.unprimed(text, record.input_names, record.output_names, record.origin.sample_time)
+    notes = []
+    if source.unknowns:
+        found = uncertainty(source, shooting, trial, fitter.free(runs))
+        trial = replace(trial, numbers=with_tables_filled(source, trial.numbers, found.is_unseen))
+        errors = tuple(error if math.isfinite(error) else None for error in found.errors.tolist())
+        form = msgspec.structs.replace(form, numbers=tuple(trial.numbers.tolist()), errors=errors)
+        notes += cautions(source, trial.numbers, found.errors)
+    if any(state.is_continuous for state in source.states):
+        deviations = np.array([signal.deviation for signal in outputs])
+        tolerance = np.maximum(_EXPORT_SHARE * shooting.errors(trial).rmse, _LEAST_TOLERANCE * deviations)
+        form = form.integrated_within(fitter.accuracy(runs, trial, tolerance), tolerance)
+        notes += integration_cautions(form, tolerance)
+    return form, fitter.trajectory(record, trial), notes
+
+
+def integration_cautions(form: Physical, tolerance: Floats) -> Iterator[str]:
+    if (np.array(form.integration_error) > _NOTABLE * tolerance).any():
+        yield (
+            "The equations change too abruptly for this sample time, so their integration is not exact. "
+            "Smooth a sign() with tanh(), give a very fast state as a formula, or sample faster."
+        )
+
+
+def _with_inputs(record: Record, channels: list[int]) -> Record:
+    if len(channels) == len(record.input_names):
+        return record
+    kept = [*channels, *range(len(record.input_names), len(record.origin.units))]
+    units = tuple(record.origin.units[place] for place in kept) if record.origin.units else ()
+    return replace(
+        record,
+        u=np.ascontiguousarray(record.u[:, channels]),
+        input_names=tuple(record.input_names[channel] for channel in channels),
+        origin=msgspec.structs.replace(record.origin, units=units, positions=()),
+    )
+
+
+def _baseline(study: Study, channels: list[int]) -> Baseline | None:
+    """The study has only these inputs. A log that allows no linear model may still suit the equations."""
+    try:
+        baseline = study.linear.baseline
+    except Plant2cError:
+        return None
+
+    def renumbered(term: Term) -> Term:
+        factors = [
+            msgspec.structs.replace(factor, channel=channels[factor.channel]) if factor.kind == "u" else factor
+            for factor in term.factors
+        ]
+        return Term(term.coefficient, tuple(factors))
+
+    terms = tuple(tuple(map(renumbered, row)) for row in baseline.form.terms)
+    return Baseline(Equations(terms, baseline.form.increment_limits), baseline.validation)
+
+
+def _longest_stretches(record: Record, fewest_rows: int) -> Record:
+    longest = np.sort(np.argsort(-record.lengths, kind="stable")[:_MOST_STRETCHES])
+    kept = longest[record.lengths[longest] >= fewest_rows]
+    return record.part(*zip(record.starts[kept], record.starts[kept] + record.lengths[kept], strict=True))
+
+
+def _held_out(record: Record, blocks: int) -> Mask:
+    """Every fourth block. A state with a start cannot begin within a log, so runs go on through them."""
+    place = np.cumsum(record.is_measured) * blocks // (np.count_nonzero(record.is_measured) + 1)
+    return np.asarray(place % QUARTERS == QUARTERS // 2)
+
+
+def _scoring(record: Record, rows: Mask) -> Record:
+    return replace(record, held=~(record.is_measured & rows))
+
+
+def _claim(simulator: Simulator, record: Record, held_out: Floats, ahead: int | None) -> Validation:
+    """The held-out error or, where that is larger, the error on a training log as the device would run it."""
+
+    def worst(horizon: int | None) -> Floats:
+        objective = Objective.of(record, simulator.graph.memory, horizon)
+        predicted = simulator.run(record, objective.schedule).y
+        stretch = np.searchsorted(record.starts, objective.rows, side="right") - 1
+        parts = [stretch == each for each in np.flatnonzero(np.bincount(stretch) >= _REAL_PART * len(stretch))]
+        errors = [rmse(predicted[part], objective.measured[part]) for part in parts]
+        return np.asarray(np.max([np.nan_to_num(held_out), rmse(predicted, objective.measured), *errors], axis=0))
+
+    return Validation(
+        rmse=tuple(worst(None).tolist()),
+        deviation=tuple(signal.deviation for signal in simulator.graph.outputs),
+        ahead_rmse=tuple(worst(ahead).tolist()) if ahead else None,
+    )
+
+
+def _excerpt(record: Record, memory: int) -> Excerpt:
+    """From the beginning of the longest stretch, where the states have their starts."""
+    longest = int(record.lengths.argmax())
+    start = int(record.starts[longest])
+    room = Excerpt.room(record.u.shape[1] + record.y.shape[1], memory)
+    return Excerpt.of(record.part((start, start + min(int(record.lengths[longest]), room))))
