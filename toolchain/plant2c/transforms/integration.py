@@ -67,7 +67,9 @@ def integrate(
         advance: VectorFunction = _Rosenbrock(step, rates, bounded, length).advance
     else:
         exponential = _Exponential(step, rates, bounded, length, x)
-        advance = {"euler": exponential.euler, "heun": exponential.heun, "rk4": exponential.rk4}[method.scheme]
+        advance = {"euler": exponential.euler, "heun": exponential.heun, "rk4": exponential.rk4}[
+            method.scheme
+        ]
     x = advance(x)
     for _ in range(method.substeps - 1):
         x = advance(bounded(x))

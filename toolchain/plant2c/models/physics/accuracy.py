@@ -19,7 +19,9 @@ _BY_COST = sorted(
 )
 # Two Euler steps cost what Heun's method does, and more of them are never the better buy.
 _CANDIDATES = [
-    method for method in _BY_COST if method.cost <= _MOST_COST and (method.scheme != "euler" or method.substeps == 1)
+    method
+    for method in _BY_COST
+    if method.cost <= _MOST_COST and (method.scheme != "euler" or method.substeps == 1)
 ]
 
 _REFERENCES = [Method("rk4", substeps) for substeps in (2, 4, 8, 16, 32)]

@@ -161,7 +161,9 @@ def table(name: str, call: ast.Call, constant: Callable[[ast.expr], float]) -> T
         raise mistake(call, f"{name} cannot both increase and decrease")
     direction = 1 if arguments.flag("increasing") else -1 if arguments.flag("decreasing") else 0
     if (direction * np.diff(start) < 0).any():
-        raise mistake(call, f"{name} must {'increase' if direction > 0 else 'decrease'}, and starts otherwise")
+        raise mistake(
+            call, f"{name} must {'increase' if direction > 0 else 'decrease'}, and starts otherwise"
+        )
     declared = Table(*arguments.common(name), tuple(knots), tuple(start), direction, is_fitted)
     for value in start:
         arguments.require_within(declared, value)

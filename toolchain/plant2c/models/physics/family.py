@@ -102,12 +102,16 @@ class Physics(Model):
         logged = record.origin.sample_time
         if self.sample_time is None:
             if source.needs_sample_time and not logged:
-                raise InputError("the equations need the sample time, and the log has no times: give --sample-time")
+                raise InputError(
+                    "the equations need the sample time, and the log has no times: give --sample-time"
+                )
             return record
         if not 0 < self.sample_time < math.inf:
             raise InputError(f"the sample time must be above 0, and it is {self.sample_time:g}")
         if logged and not math.isclose(logged, self.sample_time, rel_tol=1e-3):
-            raise InputError(f"the sample time is given as {self.sample_time:g} s, and the log's is {logged:g} s")
+            raise InputError(
+                f"the sample time is given as {self.sample_time:g} s, and the log's is {logged:g} s"
+            )
         return replace(record, origin=msgspec.structs.replace(record.origin, sample_time=self.sample_time))
 
     def _fitted(self, text: str, source: Source, whole: Record) -> Fitted:
@@ -166,7 +170,12 @@ class Physics(Model):
 
 
 def _completed(
-    text: str, fitter: Fitter, record: Record, trial: Trial, inputs: Sequence[Signal], outputs: Sequence[Signal]
+    text: str,
+    fitter: Fitter,
+    record: Record,
+    trial: Trial,
+    inputs: Sequence[Signal],
+    outputs: Sequence[Signal],
 ) -> tuple[Physical, Floats, list[str]]:
     """The form for all the rows, with no priming or ranges yet; its states in each row; and its notes."""
     source = fitter.source
@@ -219,7 +228,9 @@ def _baseline(study: Study, channels: list[int]) -> Baseline | None:
 
     def renumbered(term: Term) -> Term:
         factors = [
-            msgspec.structs.replace(factor, channel=channels[factor.channel]) if factor.kind == "u" else factor
+            msgspec.structs.replace(factor, channel=channels[factor.channel])
+            if factor.kind == "u"
+            else factor
             for factor in term.factors
         ]
         return Term(term.coefficient, tuple(factors))
@@ -251,9 +262,13 @@ def _claim(simulator: Simulator, record: Record, held_out: Floats, ahead: int | 
         objective = Objective.of(record, simulator.graph.memory, horizon)
         predicted = simulator.run(record, objective.schedule).y
         stretch = np.searchsorted(record.starts, objective.rows, side="right") - 1
-        parts = [stretch == each for each in np.flatnonzero(np.bincount(stretch) >= _REAL_PART * len(stretch))]
+        parts = [
+            stretch == each for each in np.flatnonzero(np.bincount(stretch) >= _REAL_PART * len(stretch))
+        ]
         errors = [rmse(predicted[part], objective.measured[part]) for part in parts]
-        return np.asarray(np.max([np.nan_to_num(held_out), rmse(predicted, objective.measured), *errors], axis=0))
+        return np.asarray(
+            np.max([np.nan_to_num(held_out), rmse(predicted, objective.measured), *errors], axis=0)
+        )
 
     return Validation(
         rmse=tuple(worst(None).tolist()),

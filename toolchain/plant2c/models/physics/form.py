@@ -94,7 +94,9 @@ class Physical(msgspec.Struct, Form, frozen=True, tag="physics", tag_field="form
         error = np.nan_to_num(accuracy.error(method))
         return msgspec.structs.replace(self, method=method, integration_error=tuple(error.tolist()))
 
-    def with_state_ranges(self, ranges: Mapping[str, Span], reached: Mapping[str, Span] | None = None) -> Self:
+    def with_state_ranges(
+        self, ranges: Mapping[str, Span], reached: Mapping[str, Span] | None = None
+    ) -> Self:
         """`ranges` are those in use. Unusual inputs have taken the states over `reached`."""
         further = reached or ranges
         each = [StateRange.of(state, ranges[state.name], further[state.name]) for state in self.source.states]
@@ -181,7 +183,11 @@ class Physical(msgspec.Struct, Form, frozen=True, tag="physics", tag_field="form
         return Span(max(wanted.low, state.low), min(wanted.high, state.high))
 
     def finished(
-        self, writer: StepWriter, gains: Sequence[Value], extras: Sequence[Value] = (), starts: Sequence[Value] = ()
+        self,
+        writer: StepWriter,
+        gains: Sequence[Value],
+        extras: Sequence[Value] = (),
+        starts: Sequence[Value] = (),
     ) -> Graph:
         """The writer's graph, with these rows for the priming's gain, and any `starts` for the file's."""
         source = self.source

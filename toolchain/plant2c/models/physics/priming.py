@@ -69,8 +69,12 @@ def primed(
         trials.append(shooting.minimise(start, fixed, unbounded, _ITERATIONS))
         gain = trials[-1].numbers
     least = min(trial.cost for trial in trials)
-    memory, best = next(each for each in zip(memories, trials, strict=True) if each[1].cost <= least + _AS_GOOD)
-    return msgspec.structs.replace(form, priming=Priming(rest, _matrix(best.numbers.reshape(shape))), memory=memory)
+    memory, best = next(
+        each for each in zip(memories, trials, strict=True) if each[1].cost <= least + _AS_GOOD
+    )
+    return msgspec.structs.replace(
+        form, priming=Priming(rest, _matrix(best.numbers.reshape(shape))), memory=memory
+    )
 
 
 def _with_trainable_gain(form: Physical, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> Simulator:

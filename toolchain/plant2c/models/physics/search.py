@@ -56,7 +56,8 @@ class Fitter:
         self._deviations = np.array([signal.deviation for signal in outputs])
         self._is_continuous = any(state.is_continuous for state in source.states)
         self._state_bounds = Bounds(
-            np.array([state.low for state in source.states]), np.array([state.high for state in source.states])
+            np.array([state.low for state in source.states]),
+            np.array([state.high for state in source.states]),
         )
 
     def runs(self, record: Record, longest: int | None = None) -> list[Run]:
@@ -67,7 +68,9 @@ class Fitter:
         rows = [[not (run.is_beginning and state.start) for state in self.source.states] for run in runs]
         return np.array(rows, dtype=bool).reshape(len(runs), len(self.source.states))
 
-    def _simulator(self, numbers: Floats, method: Method, symbolic: bool, observes: bool = False) -> Simulator:
+    def _simulator(
+        self, numbers: Floats, method: Method, symbolic: bool, observes: bool = False
+    ) -> Simulator:
         plant = Plant(self.source, numbers, self._sample_time, method)
         observes = observes or self._ahead is not None
         return simulator_for(plant, self._inputs, self._outputs, symbolic=symbolic, observes=observes)
@@ -89,7 +92,9 @@ class Fitter:
         """First values from a run in which the measured states follow their measurements."""
         source = self.source
         usual = np.tile([state.usual_first for state in source.states], (len(record.starts), 1))
-        outputs = [(place, state.name) for place, state in enumerate(source.states) if state.name in source.outputs]
+        outputs = [
+            (place, state.name) for place, state in enumerate(source.states) if state.name in source.outputs
+        ]
         measured = [place for place, _ in outputs]
         channels = [source.outputs.index(name) for _, name in outputs]
         usual[:, measured] = record.y[np.ix_(record.starts, channels)]
@@ -122,7 +127,10 @@ class Fitter:
             if length + 2 * lead < record.lengths.max()
         ]
 
-        attempts = [self._attempt(record, starts, [single]), self._attempt(record, starts, [*multiple, single])]
+        attempts = [
+            self._attempt(record, starts, [single]),
+            self._attempt(record, starts, [*multiple, single]),
+        ]
         for restart in range(_MOST_RESTARTS if self.source.parameters else 0):
             least = min(attempt.cost for attempt in attempts)
             agreeing = sum(attempt.cost < least + _SAME_COST for attempt in attempts)
@@ -182,7 +190,9 @@ class Fitter:
             if not self._is_continuous or not math.isfinite(trial.cost):
                 break
             errors = shooting.errors(trial)
-            share = np.clip(_BIAS_IN_STANDARD_ERRORS / math.sqrt(max(errors.independent_samples, 1)), *_FIT_SHARES)
+            share = np.clip(
+                _BIAS_IN_STANDARD_ERRORS / math.sqrt(max(errors.independent_samples, 1)), *_FIT_SHARES
+            )
             tolerance = np.maximum(share * errors.rmse, _LEAST_FIT_TOLERANCE * self._deviations)
             accuracy = self.accuracy(runs, trial, tolerance)
             needed = accuracy.cheapest(tolerance)

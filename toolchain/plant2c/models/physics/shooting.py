@@ -47,7 +47,9 @@ def runs_over(record: Record, init: int, ahead: int | None = None, longest: int 
     runs = []
     for start, length in zip(record.starts.tolist(), record.lengths.tolist(), strict=True):
         edges = np.linspace(start, start + length, math.ceil(length / (longest or length)) + 1).astype(int)
-        runs += [Run.of(record, first, stop, init, ahead) for first, stop in zip(edges, edges[1:], strict=False)]
+        runs += [
+            Run.of(record, first, stop, init, ahead) for first, stop in zip(edges, edges[1:], strict=False)
+        ]
     return runs
 
 
@@ -110,7 +112,9 @@ class Shooting:
     def each_run(self, trial: Trial) -> Iterator[Objective]:
         """Sets the simulator's parameters for one run after another."""
         for run, firsts in zip(self.runs, trial.firsts, strict=True):
-            self.simulator.parameters = np.concatenate([trial.numbers[: self.count], firsts, [run.is_beginning]])
+            self.simulator.parameters = np.concatenate(
+                [trial.numbers[: self.count], firsts, [run.is_beginning]]
+            )
             self.work += len(run.objective.record) * len(self.simulator.graph.nodes)
             yield run.objective
 
@@ -158,7 +162,9 @@ class Shooting:
 class _Problem:
     """The mean logarithm of the outputs' errors, in which their units and noise levels do not matter."""
 
-    def __init__(self, shooting: Shooting, start: Trial, free: Mask, is_logarithm: Mask, bounds: Bounds) -> None:
+    def __init__(
+        self, shooting: Shooting, start: Trial, free: Mask, is_logarithm: Mask, bounds: Bounds
+    ) -> None:
         self._shooting = shooting
         self._start = start
         self._free = free

@@ -205,7 +205,9 @@ class _Reader:
     def _claim(self, name: str, statement: ast.stmt) -> None:
         if name in self._assigned:
             hint = f": write {name}.rate or {name}.next" if name in self._calls["state"] else ""
-            raise mistake(statement, f"{name} is already defined, on line {self._assigned[name].lineno}{hint}")
+            raise mistake(
+                statement, f"{name} is already defined, on line {self._assigned[name].lineno}{hint}"
+            )
         if name in FUNCTION_NAMES or name in DECLARATIONS:
             raise mistake(statement, f"{name} is a built-in function: choose another name")
         if len(name) > MAX_NAME:

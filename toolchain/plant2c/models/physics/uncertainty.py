@@ -69,7 +69,9 @@ def _normal_matrices(shooting: Shooting, trial: Trial, free: Mask) -> tuple[Floa
     weights = 1 / (np.sqrt(np.square(residuals).mean(axis=0)) + noise_floor(shooting.outputs))
     residuals *= weights
     polynomials, variances = zip(*map(_autoregression, residuals.T), strict=True)
-    innovations = np.array([lfilter(a, 1, column) for a, column in zip(polynomials, residuals.T, strict=True)])
+    innovations = np.array(
+        [lfilter(a, 1, column) for a, column in zip(polynomials, residuals.T, strict=True)]
+    )
     products = innovations @ innovations.T
     shrink = np.sqrt(np.array(variances) / np.maximum(products.diagonal(), np.finfo(float).tiny))
     mixing = products * np.outer(shrink, shrink)
@@ -107,7 +109,9 @@ def _autoregression(residuals: Floats) -> tuple[Floats, float]:
     """Its polynomial and the variance that drives it, by Yule-Walker, of the order that Akaike prefers."""
     samples = len(residuals)
     most = max(min(_MOST_ORDER, samples // _SAMPLES_PER_ORDER), 1)
-    covariances = np.array([residuals[lag:] @ residuals[: samples - lag] for lag in range(most + 1)]) / samples
+    covariances = (
+        np.array([residuals[lag:] @ residuals[: samples - lag] for lag in range(most + 1)]) / samples
+    )
     best = np.array([1.0, 0.0]), float(covariances[0])
     if not covariances[0]:
         return best
