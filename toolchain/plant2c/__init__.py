@@ -13,6 +13,7 @@ from plant2c.models.families import load
 from plant2c.models.fuzzy.family import Dcfs, Wm
 from plant2c.models.fuzzy.rules import rules
 from plant2c.models.narx.family import Arx, Narx
+from plant2c.models.physics.family import Physics
 from plant2c.models.rules.observer import Observer
 from plant2c.models.rules.tsk import Tsk
 from plant2c.models.states.family import StateSpace
@@ -42,6 +43,7 @@ __all__ = [
     "LinkError",
     "Narx",
     "Observer",
+    "Physics",
     "Plant2cError",
     "StateSpace",
     "Status",

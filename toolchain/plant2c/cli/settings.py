@@ -1,13 +1,14 @@
 """The options that are settings of a family. They are made from what each family declares."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import click
 
 from plant2c.fit.settings import Setting, settings_of
 
-_METAVARS = {int: "N", float: "V"}
+_METAVARS = {int: "N", float: "V", Path: "FILE"}
 
 
 def options_of(families: Iterable[type], list_type: "click.ParamType[Any]") -> list[Callable[..., Any]]:

@@ -25,6 +25,12 @@ class Span(msgspec.Struct, frozen=True, array_like=True):
     def __str__(self) -> str:
         return f"{self.low:.7g} to {self.high:.7g}"
 
+    @classmethod
+    def around(cls, value: float) -> "Span":
+        """For something that never moved."""
+        margin = abs(value) / 2 if abs(value) > MIN_SPAN else 1.0
+        return cls(value - margin, value + margin)
+
     @property
     def width(self) -> float:
         return self.high - self.low
@@ -60,6 +66,11 @@ class Signal(msgspec.Struct, frozen=True):
 
     @classmethod
     def describe(cls, name: str, values: Floats, unit: str = "") -> "Signal":
+        if is_constant(values):
+            span = Span.around(float(values[0]))
+            deviation = span.width / math.sqrt(12)  # of values spread evenly over it
+            centre = roundest(span.widened(0.5), whole=False)
+            return cls(name, span, span.widened(2), float(values[0]), deviation, centre, False, unit)
         span = Span(float(values.min()), float(values.max()))
         whole = bool((values == np.round(values)).all())
         centre = roundest(span.widened(0.5), whole)
@@ -96,8 +107,12 @@ def training_ends(signals: Sequence[Signal]) -> Floats:
     return np.array([(signal.training.low, signal.training.high) for signal in signals]).reshape(-1, 2).T
 
 
-def describe(record: Record) -> tuple[tuple[Signal, ...], tuple[Signal, ...]]:
-    """The record's inputs, and its outputs."""
+def is_constant(values: Floats) -> bool:
+    return bool(np.ptp(values) < max(MIN_SPAN, 1e-13 * abs(values[0])))
+
+
+def describe(record: Record, constant_inputs: bool = False) -> tuple[tuple[Signal, ...], tuple[Signal, ...]]:
+    """The record's inputs, and its outputs. `constant_inputs` is for a model that is told their effect."""
     names = (*record.input_names, *record.output_names)
     split = len(record.input_names)
     if len(record) < FEWEST_ROWS:
@@ -106,7 +121,7 @@ def describe(record: Record) -> tuple[tuple[Signal, ...], tuple[Signal, ...]]:
         )
     signals = []
     for place, (name, values) in enumerate(zip(names, [*record.u.T, *record.y.T], strict=True)):
-        if np.ptp(values) < max(MIN_SPAN, 1e-13 * abs(values[0])):
+        if is_constant(values) and not (constant_inputs and place < split):
             if place < split:
                 remedy = "so its effect cannot be learnt: leave it out, or log a run that varies it"
                 raise InputError(f"the input {name!r} never moves from {values[0]:g}, {remedy}")

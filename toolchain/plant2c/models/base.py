@@ -48,6 +48,8 @@ class Model:
     KIND: ClassVar[str]
     CAN_LEARN: ClassVar[bool] = False
     """Whether a learner on the device can update its form."""
+    IS_RACED: ClassVar[bool] = True
+    """If not, `auto` fits it only when it is asked for, by its kind or a setting, and then by itself."""
     IS_FAVOURITE: ClassVar[bool] = False
     """`auto` always searches it. Others must earn that, with a quick fit under the settings of `TRIAL`."""
     TRIAL: ClassVar[Settings] = {}

@@ -32,7 +32,7 @@ from plant2c.models.physics.shooting import Trial
 from plant2c.models.physics.source import Source, named_in_errors, parse, read_text
 from plant2c.models.physics.uncertainty import cautions, uncertainty, with_tables_filled
 from plant2c.models.polynomial import Equations, Term
-from plant2c.progress import track
+from plant2c.progress import waiting
 
 _SEARCH_ROWS = 40_000  # the restarts see the beginning of each stretch, up to so many rows in all
 _MOST_STRETCHES = 100  # the longest are fitted: each has first values of its own
@@ -94,7 +94,7 @@ class Physics(Model):
         with named_in_errors(title):
             source = parse(text, record.input_names, record.output_names)
         record = self._timed(record, source)
-        with threadpool_limits(1):
+        with threadpool_limits(1), waiting("Fitting"):
             self.fitted_ = self._fitted(text, source, record)
         return self
 
@@ -122,22 +122,17 @@ class Physics(Model):
         usable_rows(whole, source.least_memory, self.ahead)
         record = _longest_stretches(whole, source.least_memory + (self.ahead or 1))
 
-        stages = iter(track(range(3), "Fitting", total=3))
-        next(stages)
         fitter = Fitter(source, inputs, outputs, record.origin.sample_time, self.ahead)
         is_held_out = _held_out(record, _STEP_TEST_BLOCKS if study.is_step_test else _BLOCKS)
         trial = self._searched(fitter, _scoring(record, ~is_held_out))
         unseen_runs = fitter.runs(_scoring(record, is_held_out))
         held_out = fitter.shooting(trial.numbers, unseen_runs, symbolic=False).errors(trial).rmse
 
-        next(stages)
         form, states, notes = _completed(text, fitter, record, trial, inputs, outputs)
         form = primed(form, inputs, outputs, record, states)
         form, outputs = with_ranges(form, inputs, outputs, record, states)
 
-        next(stages)
         baseline = _baseline(study, moving)
-        list(stages)
         read = {factor.channel for factor in source.reads if factor.kind == "u"}
         if unused := [repr(signal.name) for channel, signal in enumerate(inputs) if channel not in read]:
             notes.append(f"The equations do not use {', '.join(unused)}.")

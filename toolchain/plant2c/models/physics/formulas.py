@@ -170,7 +170,13 @@ class Formulas:
             raise mistake(tree, f"{quoted(tree)} needs a base above 0")
         if abs(known_exponent or 0) > MAX_POWER:
             raise mistake(tree, f"the power is {known_exponent:g}, and the limit is {MAX_POWER}")
-        return base**exponent
+        if known_base is not None or (known_exponent is not None and known_exponent.is_integer()):
+            return base**exponent
+        if known_exponent is not None and (2 * known_exponent).is_integer():
+            root = base.apply("sqrt") * base ** math.floor(abs(known_exponent))
+            return root if known_exponent > 0 else 1 / root
+        # The logarithm would flag a base of 0. The root is 0 there, and flags only a negative base.
+        return (base > 0).select(base**exponent, base.apply("sqrt"))
 
     def _call(self, tree: ast.Call, name: str, arguments: list[Value]) -> Value:
         if name in DECLARATIONS:

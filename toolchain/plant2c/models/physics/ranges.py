@@ -18,7 +18,7 @@ _LONGEST_PROBE = 4096
 _MOST_PROBED_INPUTS = 4  # every corner of their ranges is tried
 
 _MOST_ROOM = 8
-"""Times the log's range. An input that is held long takes a slow state further, and an integrator anywhere."""
+"""Times the log's range. A lasting input takes a slow state further, and an integrator anywhere."""
 
 
 def with_ranges(

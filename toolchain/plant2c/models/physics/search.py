@@ -1,4 +1,4 @@
-"""Finding a physics file's unknowns from a poor start: multiple shooting, restarts, and a checked integration."""
+"""Finding the unknowns from a poor start: multiple shooting, restarts, and a checked integration."""
 
 import math
 from collections.abc import Sequence

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import msgspec
 import numpy as np
@@ -47,9 +48,7 @@ def runs_over(record: Record, init: int, ahead: int | None = None, longest: int 
     runs = []
     for start, length in zip(record.starts.tolist(), record.lengths.tolist(), strict=True):
         edges = np.linspace(start, start + length, math.ceil(length / (longest or length)) + 1).astype(int)
-        runs += [
-            Run.of(record, first, stop, init, ahead) for first, stop in zip(edges, edges[1:], strict=False)
-        ]
+        runs += [Run.of(record, first, stop, init, ahead) for first, stop in pairwise(edges)]
     return runs
 
 
