@@ -1,9 +1,10 @@
 """Delay lines in C: short ones move up by copying, and long ones are rings."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from plant2c.emit.text import Identifiers, Statement
+from plant2c.emit.text import Identifiers, Names, Statement
 from plant2c.fixed.program import Line, Past, Program
 
 _LONGEST_COPIED = 32
@@ -46,6 +47,29 @@ class Field(History):
     @property
     def type(self) -> str:
         return f"int{self.line.bits}_t"
+
+
+@dataclass(frozen=True)
+class PublicState:
+    """A state that the header has functions for. Its value is offset + word * scale."""
+
+    name: str
+    identifier: str
+    history: History
+    offset: float
+    scale: float
+
+
+def public_states(
+    histories: Sequence[History], lines: Iterable[tuple[str | None, float, float]]
+) -> list[PublicState]:
+    """For each line: its public name, its offset and its scale."""
+    names = Names()
+    return [
+        PublicState(name, names.claim(re.sub(r"\W", "_", name, flags=re.ASCII)), history, offset, scale)
+        for history, (name, offset, scale) in zip(histories, lines, strict=True)
+        if name
+    ]
 
 
 def suits_a_ring(depth: int, taps: int) -> bool:

@@ -311,7 +311,7 @@ def _elements(op: Op) -> int:
     return len(op.biases) if isinstance(op, MatrixProduct) else 0
 
 
-class Line(msgspec.Struct, frozen=True):
+class Line(msgspec.Struct, frozen=True, omit_defaults=True):
     """A delay line, all of whose words lie in low..high."""
 
     name: str
@@ -325,6 +325,8 @@ class Line(msgspec.Struct, frozen=True):
     offset: float
     exponent: Annotated[int, msgspec.Meta(ge=-600, le=600)]
     """A word stands for offset + word * 2**exponent."""
+    public_name: str | None = None
+    """For a state that the user may read."""
 
 
 class Port(msgspec.Struct, frozen=True):

@@ -153,6 +153,7 @@ class Signals:
             rest,
             float(storage.grid.value_of(0)),
             floor_log2(storage.grid.scale),
+            self._graph.public_name_of(line),
         )
 
     def _read(self, source: Literal["u", "y_measured"], channel: int, node: ops.Node) -> Variable:

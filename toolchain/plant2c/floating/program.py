@@ -259,7 +259,7 @@ def needed(nodes: Sequence[Op], roots: Iterable[int], purpose: Purpose = "step")
     return sorted(found)
 
 
-class Line(msgspec.Struct, frozen=True):
+class Line(msgspec.Struct, frozen=True, omit_defaults=True):
     """A delay line. What it stands for is centre + value * scale."""
 
     name: str
@@ -270,6 +270,8 @@ class Line(msgspec.Struct, frozen=True):
     """What `init_at` fills it with."""
     centre: float
     scale: float
+    public_name: str | None = None
+    """For a state that the user may read."""
 
 
 class FloatProgram(Document, frozen=True):

@@ -181,7 +181,8 @@ class Signals:
             total = self._builder.compute(at_rest, f"{symbol}_sum", f"{symbol} at rest")
             watch = Watch(frame.kept_span(_rounded(limits)), flag=0)
             rest = self._builder.add(program.Clamp(total, watch, name=f"{symbol}_rest"))
-        return Line(f"{symbol}_past", line.depth, source, rest, frame.centre, frame.scale)
+        public_name = self._graph.public_name_of(line)
+        return Line(f"{symbol}_past", line.depth, source, rest, frame.centre, frame.scale, public_name)
 
 
 def _rounded(span: Span) -> Span:

@@ -225,6 +225,8 @@ class State:
     shape: tuple[int, ...]
     first: Value | None
     """What it is when the plant rests, unless `advance` is to be told."""
+    is_public: bool = False
+    """Whether the C has functions that read it."""
 
     @property
     def value(self) -> Value:
@@ -249,7 +251,7 @@ class State:
             raise ValueError(f"{self.name} has the shape {self.shape}, and not {given.shape}")
         clamped = []
         for place, name in enumerate(_element_names(self.name, given.shape)):
-            clamped.append(step.add(ops.Clamp(name, given.nodes[place], self.limits[place])))
+            clamped.append(step.add(ops.Clamp(name, given.nodes[place], self.limits[place], self.is_public)))
             step.feed((self.name, place), clamped[-1], rest=at_rest.nodes[place])
         return Value(step, clamped, given.shape)
 

@@ -214,6 +214,8 @@ class Clamp:
     name: str
     value: Node
     limits: Span
+    is_public: bool = False
+    """For a state that means something to the user, who may then read it in the C."""
 
 
 Source = Input | RawInput | Parameter | Past
@@ -415,6 +417,10 @@ class Graph:
                 return name
             case other:
                 raise AssertionError(f"{other} has no name")
+
+    def public_name_of(self, line: DelayLine) -> str | None:
+        source = self.nodes[line.source]
+        return source.name if isinstance(source, Clamp) and source.is_public else None
 
     def pruned(self) -> "Graph":
         """Without the arithmetic that nothing reads. Signals, states, flags and parameters all stay."""

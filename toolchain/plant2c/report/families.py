@@ -9,11 +9,13 @@ from plant2c.fit.form import Form
 from plant2c.models.cnn.form import Convolutions
 from plant2c.models.fitted import Fitted
 from plant2c.models.fuzzy.cascade import Cascades
+from plant2c.models.physics.form import Physical
 from plant2c.models.polynomial import Equations, monomial_values, spell
 from plant2c.models.rules.form import Rules
 from plant2c.report import drawing as style
 from plant2c.report.cascades import cascade_pictures
 from plant2c.report.drawing import MOST_SIGNALS, Picture, axis_label, drawing, short
+from plant2c.report.physics import physics_pictures
 
 _MOST_TERMS = 14
 
@@ -33,6 +35,7 @@ def family_pictures(form: Form, fitted: Fitted) -> list[Picture]:
 
 
 family_pictures.register(Cascades, cascade_pictures)
+family_pictures.register(Physical, physics_pictures)
 
 
 @family_pictures.register

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from plant2c.emit.floats.arithmetic import Constants
 from plant2c.emit.floats.step import Access, Body
 from plant2c.emit.source import MEANINGS
-from plant2c.emit.state import History, advance, suits_a_ring
+from plant2c.emit.state import History, advance, public_states, suits_a_ring
 from plant2c.emit.text import Identifiers, Statement, check_name, render, runtime_files
 from plant2c.floating.program import Feedback, FloatProgram, Network, Past
 
@@ -57,6 +57,9 @@ def float_files(program: FloatProgram, name: str, description: Sequence[str] = (
         "flags": MEANINGS,
         "headers": headers,
         "histories": histories,
+        "states": public_states(
+            histories, [(line.public_name, line.centre, line.scale) for line in program.lines]
+        ),
         "has_ring": any(history.is_ring for history in histories),
         "arrays": constants.arrays.values(),
         "step": [*step.paragraphs, *filter(None, [stores]), outputs],

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import msgspec
@@ -83,7 +83,7 @@ class StepWriter:
         self._looked_up: dict[tuple[str, int], Value] = {}
 
         self._lines = {
-            state.name: step.state(state.name, each.limits, first=None)
+            state.name: replace(step.state(state.name, each.limits, first=None), is_public=True)
             for state, each in zip(source.states, ranges, strict=True)
         }
         self.states = [line.value for line in self._lines.values()]
