@@ -11,6 +11,7 @@ from plant2c.models.fitted import Fitted
 from plant2c.models.fuzzy.family import Dcfs, Wm
 from plant2c.models.imported.family import Imported
 from plant2c.models.narx.family import Arx, Narx
+from plant2c.models.physics.family import Physics
 from plant2c.models.rules.observer import Observer
 from plant2c.models.rules.tsk import Tsk
 from plant2c.models.states.family import StateSpace
@@ -31,6 +32,7 @@ register(Tsk)
 register(Observer)
 register(Cvcnn)
 register(StateSpace)
+register(Physics)
 
 ModelLike = Model | Fitted | PathLike
 """A fitted model, or the path of a model file."""

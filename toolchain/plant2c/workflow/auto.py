@@ -9,13 +9,16 @@ from threadpoolctl import threadpool_limits
 
 from plant2c.data.findings import of_training_record
 from plant2c.data.record import Record
-from plant2c.errors import InputError
+from plant2c.errors import CheckError, InputError
 from plant2c.fit.settings import setting, settings_of
 from plant2c.models.base import Model, Settings
 from plant2c.models.families import FAMILIES, model_named
+from plant2c.models.fitted import Fitted
+from plant2c.models.physics.family import Physics
 from plant2c.targets.cores import DEFAULT_CORE, HOST, core_named
 from plant2c.verification.budget import Budget
 from plant2c.workflow.destination import Destination, ExportOptions
+from plant2c.workflow.entries import export_cost
 from plant2c.workflow.race import Race
 
 EFFORTS = ("quick", "normal", "thorough")
@@ -63,6 +66,11 @@ class Auto(Model):
             destination = replace(destination, core=core_named(DEFAULT_CORE))
         given = dict(self.given or {})
         models = self._entrants(given, must_learn=destination.options.learn)
+        if not models[0].IS_RACED:
+            self.fitted_ = models[0].fit_record(record, destination.core.name).fitted_
+            if budget:
+                _require_within(budget, self.fitted_, destination)
+            return self
         with threadpool_limits(1):
             study = models[0].study_of(record)
             findings = of_training_record(record, self.open_loop)
@@ -81,6 +89,7 @@ class Auto(Model):
         models = [model.set_params(**given) for model in models if given.keys() <= model.get_params().keys()]
         if not models:
             raise InputError(f"no kind of model has all these settings: {', '.join(given)}")
+        models = [model for model in models if model.IS_RACED] or models
         if must_learn:
             models = [model for model in models if model.CAN_LEARN]
         if not models:
@@ -90,9 +99,17 @@ class Auto(Model):
         return models
 
 
+def _require_within(budget: Budget, fitted: Fitted, destination: Destination) -> None:
+    cost = export_cost(fitted, destination)
+    if cost and (breaches := budget.breaches(cost)):
+        raise CheckError(f"the model does not fit the budget on {cost.target}: {'; '.join(breaches)}")
+
+
 def make_model(kind: str = Auto.KIND, **settings: Any) -> Model:
     """An unfitted model of the named family. With settings of `Auto`, it is a race within that family."""
     own = {name: settings.pop(name) for name in Auto().get_params() if name in settings}
+    if kind == Auto.KIND and "physics" in settings:
+        kind = Physics.KIND
     if kind == Auto.KIND:
         return Auto(given=settings or None).set_params(**own)
     if own.keys() - settings_of(Model).keys():

@@ -99,7 +99,7 @@ def run(
             entry, Obstacle.UNSTABLE if isinstance(error, CheckError) else Obstacle.UNSUITED, error
         )
     try:
-        cost = _cost(fitted, destination)
+        cost = export_cost(fitted, destination)
     except Plant2cError as error:
         return Failure(entry, Obstacle.NOT_EXPORTED, error, choice.validation)
     return Result(
@@ -114,7 +114,7 @@ def run(
     )
 
 
-def _cost(fitted: Fitted, destination: Destination) -> Cost | None:
+def export_cost(fitted: Fitted, destination: Destination) -> Cost | None:
     code = code_for(fitted, destination)
     core = destination.core
     compiler = compilers_for([core], destination.options.cc, others=True)[0]
