@@ -63,6 +63,8 @@ class Signal(msgspec.Struct, frozen=True):
     whole: bool
     """The column held only whole numbers, such as ADC counts."""
     unit: str = ""
+    unmeasured: bool | msgspec.UnsetType = msgspec.UNSET
+    """True of an output that the log has and the device will not. Otherwise files leave the field out."""
 
     @classmethod
     def describe(cls, name: str, values: Floats, unit: str = "") -> "Signal":

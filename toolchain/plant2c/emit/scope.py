@@ -62,7 +62,11 @@ class ArrayGroup:
 
 
 class FileScope:
-    def __init__(self, program: Program, ranges: Sequence[Range], name: str, core: Core) -> None:
+    def __init__(
+        self, program: Program, ranges: Sequence[Range], name: str, core: Core, prefix: str | None = None
+    ) -> None:
+        """`prefix` begins the file's own names, where an export's types and flags begin with `name`."""
+        self.prefix = prefix or name
         self.program = program
         self.ranges = ranges
         self.name = name
@@ -78,7 +82,7 @@ class FileScope:
         if arrays not in self.constants:
             self._counts[kind] = self._counts.get(kind, 0) + 1
             endings = [array.ending for array in arrays]
-            stem = self.identifiers.claim(f"{self.name}_{kind}{self._counts[kind]}", endings)
+            stem = self.identifiers.claim(f"{self.prefix}_{kind}{self._counts[kind]}", endings)
             self.constants[arrays] = ArrayGroup(stem, note, arrays)
         return self.constants[arrays].stem
 

@@ -181,7 +181,7 @@ class HornerTables:
         identifiers = self._file.identifiers
         table = HornerTable(op, identifiers.claim(op.name, _ARRAYS), self._file.ranges)
         if table.reader not in self.by_reader:
-            self.by_reader[table.reader] = identifiers.claim(f"{self._file.name}_horner"), []
+            self.by_reader[table.reader] = identifiers.claim(f"{self._file.prefix}_horner"), []
         function, tables = self.by_reader[table.reader]
         tables.append(table)
 

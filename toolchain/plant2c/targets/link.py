@@ -16,6 +16,7 @@ HELLO = 1
 MODEL = 2
 CONTROLLER = 3
 _UNKNOWN_SESSION = 4
+ESTIMATOR = 5
 _ANSWER = 0x80  # set in the kind of every frame from the board
 
 VERSION = 1

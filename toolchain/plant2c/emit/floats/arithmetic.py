@@ -39,8 +39,12 @@ class Array:
 class Constants:
     """The arrays of one C file, which its functions share."""
 
-    def __init__(self, prefix: str, taken: Iterable[str]) -> None:
-        """`taken` are the names that the file's template gives out itself, after the prefix."""
+    def __init__(self, prefix: str, taken: Iterable[str], export: str | None = None) -> None:
+        """`taken` are the names that the file's template gives out itself, after the prefix.
+
+        `export` begins the names of the flags, if the prefix does not.
+        """
+        self.export = export or prefix
         self.prefix = prefix
         self.identifiers = Identifiers(f"{prefix}_{name}" for name in taken)
         self.arrays: dict[tuple[float, ...], Array] = {}

@@ -38,7 +38,7 @@ class Body:
     ) -> None:
         self._program = program
         self._access = access
-        self._name = constants.prefix
+        self._name = constants.export
         self._reports = access.purpose == "step"
         self._names = Identifiers(_RESERVED, constants.identifiers)
         self.texts: dict[int, str] = {}
