@@ -199,6 +199,37 @@ def test_another_binary_file_gets_advice(tmp_path):
         read_logs(tmp_path / "scope.wfm", "u", "y")
 
 
+def test_each_structure_with_time_keeps_its_own_times(tmp_path):
+    def structure(times, values):
+        return {"time": times, "signals": {"values": values, "label": ""}}
+
+    variables = {"slow": structure(2 * T, Y), "drive": structure(T, U), "level": structure(T, Y)}
+    scipy.io.savemat(tmp_path / "log.mat", variables)
+    record = read_logs(tmp_path / "log.mat", "drive.signals.values", "level.signals.values")
+    assert record.origin.sample_time == 0.25
+
+
+def test_a_simulink_bus_has_its_name_and_its_units(tmp_path):
+    level = timeseries("", Y)
+    unit = MatlabOpaque({"Name": np.array(["m"])}, "Simulink.SimulationData.Unit")
+    level.properties["DataInfo"] = MatlabOpaque({"Units": unit}, "tsdata.datametadata")
+    bus = np.empty((1, 1), dtype=[("u", object), ("y", object)])
+    bus[0, 0] = (timeseries("", U), level)
+    signal = MatlabOpaque({"Name": np.array(["tank"]), "Values": bus}, "Simulink.SimulationData.Signal")
+    matio.save_to_mat(str(tmp_path / "log.mat"), {"logged": signal}, version="v7")
+    record = read_logs(tmp_path / "log.mat", "tank.u", "tank.y")
+    assert record.y[:, 0].tolist() == Y.tolist()
+    assert record.origin.units == ("", "m")
+
+
+@pytest.mark.parametrize("orient", ["split", "table"])
+def test_rows_of_json_may_stand_inside_an_object(tmp_path, orient):
+    FRAME.to_json(tmp_path / "log.json", orient=orient)
+    record = read_logs(tmp_path / "log.json", "u", "y")
+    assert record.y[:, 0] == pytest.approx(Y)
+    assert record.origin.sample_time == 0.25
+
+
 def test_a_pickle_is_never_loaded(tmp_path):
     np.savez(tmp_path / "log.npz", u=np.array([{}, 1], dtype=object))
     with pytest.raises(InputError, match="allow_pickle"):

@@ -206,3 +206,25 @@ def test_a_model_reads_its_other_logs_alike(cli, tmp_path):
     result = plant2c.evaluate(tmp_path / "model.json", tmp_path / "log.txt")
     assert result.rmse[0] < 0.03 and "1 short pause is bridged" in " ".join(result.notes)
     assert plant2c.load(tmp_path / "model.json").fitted_.origin.sample_time == 0.004
+
+
+def test_rare_rows_of_another_source_are_not_mixed_in():
+    rows = [("DATA", k, k // 20 % 3, 20 + k / 100) for k in range(400)]
+    rows += [("GPS", k, 51.2, 4.4) for k in range(0, 400, 10)]
+    frame = pd.DataFrame(rows, columns=["type", "time", "u", "y"]).sort_values("time", kind="stable")
+    record = read_logs(frame, "DATA.u", "DATA.y")
+    assert record.y[:, 0].tolist() == [20 + k / 100 for k in range(400)]
+    assert record.origin.sample_time == 1
+
+
+def test_the_number_of_a_test_point_beside_a_state_is_not_long_format():
+    k = np.arange(400)
+    frame = pd.DataFrame({"time": k, "point": k // 100, "u": k // 20 % 3, "y": k**2, "state": k // 7 % 2})
+    assert read_logs(frame, "u", "y").lengths.tolist() == [400]
+
+
+@pytest.mark.parametrize("names", [("ts", "topic", "value"), ("t_stamp", "VarName", "floatvalue")])
+def test_long_format_is_known_by_the_names_that_historians_use(names):
+    rows = [(1.7e9 + k, tag, value) for k in range(100) for tag, value in (("u", k // 9), ("y", k**2))]
+    record = read_logs(pd.DataFrame(rows, columns=names), "u", "y")
+    assert record.y[:, 0].tolist() == [k**2 for k in range(100)]

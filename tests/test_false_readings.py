@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import plant2c
 import pytest
+import scipy.signal
 from plant2c import InputError, inspect, read_logs
 from plant2c.data.logs import read_arrays
 from plants import noise, simulate, steps
@@ -143,3 +144,19 @@ def test_predict_takes_a_frame_with_the_logs_own_headings():
     np.testing.assert_array_equal(model.predict(frame["Heater Power [%]"]), model.predict(U))
     with pytest.raises(InputError, match="is in 'W'"):
         model.predict(frame.rename(columns={"Heater Power [%]": "Heater Power [W]"}))
+
+
+@pytest.mark.parametrize("level", [65535, 999, -99])
+def test_a_level_of_the_input_is_real_only_if_the_output_follows_it(level):
+    usual = np.repeat([3.0, 20, 9, 0, 14, 7, 18, 5], 50)
+    u = np.where(np.arange(400) // 50 % 3 == 1, level, usual)
+    for cause, rows in ((u, 400), (usual, 250)):
+        y = scipy.signal.lfilter([0, 0.1], [1, -0.9], cause)
+        assert len(read_logs(pd.DataFrame({"u": u, "y": y}), "u", "y")) == rows
+
+
+def test_an_error_code_is_no_step_of_an_input_that_stands_still():
+    u = np.full(100, 50.0)
+    u[40:45] = -999
+    record = read_logs(pd.DataFrame({"u": u, "y": np.arange(100) ** 2}), "u", "y")
+    assert record.u[:, 0].tolist() == [50] * 95

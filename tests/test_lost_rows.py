@@ -133,3 +133,10 @@ def test_notes_name_no_folder_and_quote_no_measurement(tmp_path):
     record = read_logs(written(tmp_path, lines), "u", "y")
     said = f"{record.notes} {record.origin}"
     assert len(record.notes) > 2 and not re.search(rf"{re.escape(tmp_path.name)}|1234|9876|\.25", said)
+
+
+def test_a_second_table_is_not_read_as_more_samples(tmp_path):
+    rows = "".join(f"{k % 7},{k % 9}\n" for k in range(100))
+    (tmp_path / "log.csv").write_text(f"u,y\n{rows}\nSpectrum\nfrequency,magnitude\n{rows}")
+    with pytest.raises(InputError, match="row 104: a new header"):
+        read_logs(tmp_path / "log.csv", "u", "y")

@@ -103,14 +103,16 @@ def test_forms(log, form):
     assert_is_the_log(read_logs(log(FORMS[form]), "u", "y"))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32", "utf-16-le", "utf-16-be"]
+)
 def test_encodings(log, encoding):
     record = read_logs(log(("time,Höhe [µm],Wärme (°C)\n" + rows()).encode(encoding)), "höhe", "WÄRME")
     assert_is_the_log(record)
     assert (record.output_names, record.origin.units) == (("Wärme",), ("µm", "°C"))
 
 
-@pytest.mark.parametrize("encoding", ["shift_jis", "gbk", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["shift_jis", "gbk"])
 def test_other_encodings_are_given(log, encoding):
     path = log(("時間(s),電流(A),温度(℃)\n" + rows()).encode(encoding))
     record = read_logs(path, "電流", "温度", encoding=encoding)

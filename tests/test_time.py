@@ -58,6 +58,15 @@ def stamps(form, start=datetime.datetime(2025, 3, 1, 23, 58), step=2.0):
         ("Time (UTC)", 1.7e9 + K, 1),
         ("Time - Plot 0", K * 0.1, 0.1),
         ("X_Value", K * 0.1, 0.1),
+        ("tms", K * 2, 0.002),
+        ("loopTimeMs", K * 2, 0.002),
+        ("time", K * 10, 10),
+        ("timestamp", list(map(int, stamps("%Y%m%d%H%M%S"))), 2),
+        ("timestamp", list(map(int, stamps("%Y%m%d%H%M", step=60))), 60),
+        ("time", list(map(int, stamps("%H%M%S"))), 2),
+        ("when", stamps("%Y%m%dT%H%M%S"), 2),
+        ("when", stamps("%Y-%m-%d_%H:%M:%S"), 2),
+        ("TestTime", [f"0d 00:{k // 60:02}:{k % 60:02}.00" for k in K], 1),
         ("tout", K * 1.0, 1),
         ("coarse [s]", np.floor(K * 0.1 + 0.35), 0.1),
         ("time [ms]", np.round(K * 1.5), 0.0015),
@@ -80,8 +89,8 @@ def test_the_sample_time_is_found_and_nothing_is_split(name, times, period):
 
 
 def test_an_assumed_unit_is_said():
-    assert timed(K * 100).notes == ("the data frame, column 'time', has no unit: it is taken as seconds.",)
-    assert timed(K * 100, "time [ms]").notes == ()
+    assert timed(K * 10).notes == ("the data frame, column 'time', has no unit: it is taken as seconds.",)
+    assert timed(K * 10, "time [ms]").notes == ()
 
 
 @pytest.mark.parametrize("step", [250, 1000, 4000, 20_000_000])
@@ -96,6 +105,42 @@ def test_an_implausible_step_needs_its_unit(step):
 def test_what_looks_like_millis_needs_its_unit():
     with pytest.raises(InputError, match="Give the unit"):
         timed(1312 + 50 * K + K % 3)
+
+
+@pytest.mark.parametrize("step", [20, 25, 50, 100])
+def test_steady_steps_that_are_usual_in_milliseconds_need_their_unit(step):
+    with pytest.raises(InputError, match="Give the unit"):
+        timed(step * K)
+    assert timed(step * K, time="time [s]").origin.sample_time == step
+    assert timed(step * K, sample_time=step / 1000).origin.sample_time == step / 1000
+
+
+def test_a_count_of_rows_does_not_overrule_the_header(tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text("Sample interval,0.004\nTime,u,y\n" + "".join(f"{k},{k % 7},{k % 9}\n" for k in K))
+    with pytest.raises(InputError, match="not the 4 ms that the header states"):
+        read_logs(path, "u", "y")
+    assert read_logs(path, "u", "y", time="none").origin.sample_time == 0.004
+
+
+def calendar(**forms):
+    return {name: list(map(int, stamps(form))) for name, form in forms.items()}
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"Time": [f"00:00:{2 * (k % 20):02}" for k in K], "Date": stamps("%Y-%m-%d %H:%M:%S")},
+        {"TimeString": stamps("%d.%m.%Y %H:%M:%S"), "Time_ms": (45717 + 2 * K / 86400) * 1e6},
+        calendar(Hour="%H", Minute="%M", Second="%S"),
+        calendar(year="%Y", month="%m", day="%d", hour="%H", min="%M", sec="%S"),
+        calendar(year="%Y", month="%m", day="%d") | {"elapsed_s": 2 * K},
+    ],
+)
+def test_several_columns_of_time_give_one_true_clock(columns):
+    record = read_logs(pd.DataFrame(columns | {"u": steps(400), "y": K**2}), "u", "y")
+    assert record.lengths.tolist() == [400]
+    assert record.origin.sample_time == pytest.approx(2)
 
 
 def test_rostopic_counts_nanoseconds():

@@ -6,19 +6,21 @@ from enum import IntEnum
 
 import numpy as np
 
-from plant2c.data.record import Floats
-from plant2c.data.sampling import same_rate
-from plant2c.data.stamps import has_only_dates, read_stamps, sample_of
+from plant2c.data.record import Floats, runs_of
+from plant2c.data.sampling import in_words, same_rate
+from plant2c.data.stamps import has_only_dates, read_stamps, sample_of, unpacked
 from plant2c.data.table import Column, LogTable
 from plant2c.data.units import DAY, SECONDS_IN, letters_of, stated_period
 from plant2c.errors import InputError
 
 _UNIT = "|".join(SECONDS_IN)
-_PREFIX = "elapsed|rel|relative|sim|log|date|unix|up|epoch|test"
+_PREFIX = "elapsed|rel|relative|sim|log|date|unix|up|epoch|test|total"
 _STEM = rf"(?:{_PREFIX})?(?:time(?:stamps?|s)?|zeit|tiempo|temps|tempo|время|時間|时间|時刻)|elapsed|epoch"
+_OTHER_NAMES = ("ts", "stamp", "t_stamp")  # only in lower case, since Ts is as often a temperature
 _NAME = re.compile(rf"(?:{_STEM})(?:utc|since\w*?boot|boot)?(?:in)?(?P<unit>{_UNIT})?")
-_SHORT_NAME = re.compile(rf"t(?:[\W_]+(?P<unit>{_UNIT}))?|(?P<alone>ms|millis|micros|secs?|\w*seconds)")
+_SHORT_NAME = re.compile(rf"t(?:[\W_]+(?P<unit>{_UNIT}))?|t?(?P<alone>ms|millis|micros|secs?|\w*seconds)")
 _HINT = re.compile(r"time|^t(?:out)?$|^x(?:value|axis)$")
+_BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z]{2})(?=[A-Z][a-zS])")  # mAh and uS are single words
 _NO_UNITS = ("", "utc", "unix", "epoch", "local")
 _FINER_UNITS = ("milliseconds", "microseconds", "nanoseconds")
 
@@ -28,6 +30,7 @@ _SECONDS_SINCE_1970 = (1e9, 5e9)  # from the year 2001
 _ROUND_STEPS = (0.25, 1.5, 2.5, 15, 120, 900, 1800, 3600)  # besides those with one digit
 _LONGEST_ODD_STEP = 120  # seconds; slower loggers run at a round number of minutes
 _SHORTEST_IN_MILLIS = 10  # a smaller whole step is as likely to be seconds
+_USUAL_SECONDS = (10, 12, 15)  # besides half minutes; whole steps of 20, 50 or 100 are mostly milliseconds
 _LONGEST_STEP = 31 * DAY
 _MOST_RESTARTS = 2
 _FEWEST_UNEVEN_STEPS = 20  # fewer could climb by chance
@@ -39,7 +42,7 @@ class _Evidence(IntEnum):
     NAME = 0
     NAMED_STAMPS = 1
     STAMPS = 2
-    NAMED_BUT_RESTARTS = 3
+    RESTARTS = 3
     UNIT = 4
     CLIMBS_EVENLY = 5
     CLIMBS = 6
@@ -49,6 +52,8 @@ class _Evidence(IntEnum):
 def _unit_in_name(column: Column) -> str | None:
     """None unless the name is one that time columns have."""
     name = column.name.rstrip(".").rpartition(".")[2]  # a field of a struct
+    if name in _OTHER_NAMES:
+        return ""
     if match := _SHORT_NAME.fullmatch(name.casefold()):
         return match["unit"] or match["alone"] or ""
     match = _NAME.fullmatch(letters_of(name))
@@ -56,8 +61,8 @@ def _unit_in_name(column: Column) -> str | None:
 
 
 def _unit_among_words(column: Column) -> str | None:
-    """As in ms_today or run_h. Only at the end is a letter, or 'min', likely to be a unit."""
-    *first, last = re.split(r"[\W_]+", column.name.casefold())
+    """As in ms_today, run_h or loopMs. Only at the end is a letter, or 'min', likely to be a unit."""
+    *first, last = (word.casefold() for word in _BETWEEN_WORDS.split(column.name))
     sure = [word for word in first if len(word) > 1 and SECONDS_IN.get(word, DAY) <= 1]
     return next((word for word in (last, *sure) if word in SECONDS_IN), None)
 
@@ -93,6 +98,8 @@ def _evidence(column: Column, is_first: bool) -> _Evidence | None:
         is_fixed = column.texts is not None and len(column) > 1 and (column.texts == column.texts[0]).all()
         if is_date or (is_fixed and not is_named) or len(column) == 1:
             return None
+        if column.texts is not None and len(runs_of(column.texts == column.texts[0])[0]) > _MOST_RESTARTS + 1:
+            return _Evidence.RESTARTS
         return _Evidence.NAMED_STAMPS if is_named else _Evidence.STAMPS
     if column.values is None:  # to be refused, unless another column serves
         if not is_named:
@@ -108,7 +115,7 @@ def _evidence(column: Column, is_first: bool) -> _Evidence | None:
         return None
     if is_named:
         # Milliseconds beside a date, or a cycler's time within each step, start again and again.
-        return _Evidence.NAME if min(rising, falling) <= _MOST_RESTARTS else _Evidence.NAMED_BUT_RESTARTS
+        return _Evidence.NAME if min(rising, falling) <= _MOST_RESTARTS else _Evidence.RESTARTS
     if has_time_unit and is_first:
         return _Evidence.UNIT
     # Under any other name it has to climb, and be more than a count of the rows.
@@ -146,8 +153,12 @@ def seconds(table: LogTable, index: int, unit: str, sample_time: float | None) -
         raise InputError(f"{table.label}, column {table.title(index)}: {unit!r} is not a unit of time")
     words = (letters_of(unit), _unit_in_name(column), _unit_among_words(column), _unit_of_program(table))
     stated = next((word for word in words if word in SECONDS_IN), None)
+    if not unit and _is_from_wincc(table, column):
+        return values * (DAY / 1e6), ""
     if stated:
         return values * SECONDS_IN[stated], ""
+    if (packed := unpacked(values)) is not None:
+        return packed, "the digits of a date or a time of day"
     assumed = _assumed_unit(table, index, sample_time)
     return values * SECONDS_IN[assumed], assumed
 
@@ -158,6 +169,11 @@ def _unit_of_program(table: LogTable) -> str | None:
     return (
         "ns" if first == "time" and others and all(re.match(r"field(\.|\d*$)", n) for n in others) else None
     )
+
+
+def _is_from_wincc(table: LogTable, column: Column) -> bool:
+    """Siemens's panels write millionths of a day under the name Time_ms."""
+    return column.name == "Time_ms" and bool(table.named("TimeString"))
 
 
 def _assumed_unit(table: LogTable, index: int, sample_time: float | None) -> str:
@@ -173,15 +189,20 @@ def _assumed_unit(table: LogTable, index: int, sample_time: float | None) -> str
         return next((unit for unit in units if period and same_rate(step * SECONDS_IN[unit], period)), None)
 
     known = unit_that_gives(stated_sample_time(table)) or _unit_of_dates(values[0], step)
-    if known or (_is_plausible_in_seconds(tick) and not _are_like_millis(values, tick)):
+    counts_rows = bool(table.sample_time) and tick == 1
+    is_plausible = _is_plausible_in_seconds(tick) and not _are_like_millis(values, tick)
+    if known or (is_plausible and not counts_rows):
         return known or "seconds"
     if given := unit_that_gives(sample_time):
         return given
-    name = table.name(index)
-    raise InputError(
-        f"{table.label}, column {table.title(index)}, has no unit, and steps of {tick:.6g} are unlikely to "
-        f'be seconds. Give the unit, as in --time "{name} [ms]" (or s, us, ns)'
-    )
+    where = f"{table.label}, column {table.title(index)},"
+    advice = f'Give the unit, as in --time "{table.name(index)} [ms]" (or s, us, ns)'
+    if table.sample_time and counts_rows:
+        raise InputError(
+            f"{where} has no unit, and its steps of 1 are not the {in_words(table.sample_time)} that the "
+            f"header states. If it counts the rows, use --time none. {advice} if it does not"
+        )
+    raise InputError(f"{where} has no unit, and steps of {tick:.6g} are unlikely to be seconds. {advice}")
 
 
 def _unit_of_dates(first: float, step: float) -> str | None:
@@ -197,13 +218,13 @@ def _is_round(step: float) -> bool:
 
 
 def _are_like_millis(values: Floats, step: float) -> bool:
-    """Firmware's millis() gives whole numbers that begin anywhere, and whose steps waver."""
+    """Firmware's millis() gives whole numbers, whose steps may waver."""
     low, high = _SECONDS_SINCE_1970
     is_odd_in_seconds = step >= _SHORTEST_IN_MILLIS and step % 30 != 0
     if not is_odd_in_seconds or low < values[0] < high or (values != np.round(values)).any():
         return False
     wavers = np.mean(np.abs(np.abs(np.diff(values)) - step) == 1) > 0.2
-    return bool(wavers or (60 % step != 0 and values[0] % step != 0))
+    return bool(wavers or step not in _USUAL_SECONDS)
 
 
 def _is_plausible_in_seconds(step: float) -> bool:

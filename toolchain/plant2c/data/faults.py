@@ -37,6 +37,9 @@ _FAR_FOR_ANY_CODE = 10  # likewise, for a value that is not a known sentinel
 _RARE = 0.02  # the most that such a value may take of the samples
 _JUMP = 5  # largest steps of the other values
 _LEVELS_OF_A_SENSOR = 12
+_LOWEST_COMMAND = -500  # -99 and -127 are also the ends of a percentage and of a signed byte
+_MOST_RUNS = 0.75
+_USUAL_RANGE = (0.1, 0.9)  # quantiles of an output
 
 _SHORTEST_STUCK = 20  # samples
 _LONGER_THAN_HABIT = 10  # times all but the longest hundredth of the runs of one value
@@ -62,8 +65,8 @@ def sentinels(values: Floats, is_input: bool) -> list[float]:
     near = np.concatenate([levels[nearest - 1], levels[nearest]])
     suspects = set(near[np.isclose(near, np.tile(SENTINELS, 2), rtol=2e-7, atol=0)].tolist())
     others = np.delete(levels, np.searchsorted(levels, list(suspects)))
-    if len(others) < 2:
-        return []
+    if len(others) < 2:  # a step from zero to 65535 is a test, and one to -999 is not
+        return [suspect for suspect in suspects if others.size and suspect < _LOWEST_COMMAND]
 
     found = []
     if not is_input and len(others) > _LEVELS_OF_A_SENSOR:
@@ -85,6 +88,21 @@ def sentinels(values: Floats, is_input: bool) -> list[float]:
             if _distance(suspect, others) > far and not is_usual_level:
                 found.append(suspect)
     return sorted(found)
+
+
+def is_obeyed(code: float, is_code: Mask, outputs: Iterable[Floats]) -> bool:
+    """Whether a code in an input is a real command, such as full power: it drives an output to one end."""
+    starts, stops = runs_of(is_code)
+    if code < _LOWEST_COMMAND or len(starts) < 2:
+        return False
+    for output in outputs:
+        others = output[~is_code & ~np.isnan(output)]
+        if others.size:
+            low, high = np.quantile(others, _USUAL_RANGE)
+            reached = output[stops - 1]
+            if max(np.mean(reached > high), np.mean(reached < low)) > _MOST_RUNS:
+                return True
+    return False
 
 
 def _distance(value: float, levels: Floats) -> float:

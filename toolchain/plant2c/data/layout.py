@@ -9,7 +9,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from plant2c.data.clock import is_time
+from plant2c.data.clock import is_time, seconds
 from plant2c.data.findings import Finding
 from plant2c.data.formats.lines import left_out, require_few_lost
 from plant2c.data.reading import Reading
@@ -20,10 +20,10 @@ from plant2c.data.units import letters_of
 from plant2c.errors import InputError
 
 _TAG = re.compile(
-    r"(?:tag|name|signal|channel|entity|field|topic|sensor|variable|metric|parameter|key|point|item|pid|"
+    r"(?:tag|name|signal|channel|entity|field|topic|sensor|var|variable|metric|parameter|key|point|item|pid|"
     r"dev|device|node|id|address|series)(?:name|id)?"
 )
-_VALUE = re.compile(r"value|val|state|reading|payload")
+_VALUE = re.compile(r"(?:var|tag|float|numeric)?value|val|state|reading|payload")
 _UNIT = re.compile(r"units?|uom|unitofmeasurement")
 _INTERLEAVED = 0.3  # the share of rows whose tag differs from the one before
 _MOSTLY = 0.9
@@ -73,7 +73,8 @@ def _with_paired_times(table: LogTable, reading: Reading) -> LogTable | None:
     firsts = [table.columns[group[0]] for group in groups]
     if len({(first.has_stamps, first.unit, len(first)) for first in firsts}) > 1:
         return None
-    clocks = [Clock.of_table(table, reading.updated(time=first + 1), group, None) for first, *group in groups]
+    fastest = max((group[0] for group in groups), key=lambda index: table.columns[index].known.size)
+    clocks = [_clock_of_group(table, reading, group, fastest) for group in groups]
     timed = [clock for clock in clocks if clock]
     if all(np.array_equal(clock.times, timed[0].times) for clock in timed):
         return None
@@ -85,6 +86,19 @@ def _with_paired_times(table: LogTable, reading: Reading) -> LogTable | None:
     text = f"{table.label}: each signal is timed by the time column before it."
     finding = Finding("rates", None, text, "If that is wrong, name one column with --time.")
     return replace(table, row_numbers=None).noting(finding)
+
+
+def _clock_of_group(table: LogTable, reading: Reading, group: Sequence[int], fastest: int) -> Clock | None:
+    """A slow signal's steps may be too long to show their unit, which is then that of the `fastest` times."""
+    first, *signals = group
+    own = reading.updated(time=first + 1)
+    try:
+        return Clock.of_table(table, own, signals, None)
+    except InputError:
+        unit = seconds(table, fastest, "", reading.sample_time)[1]
+        return Clock.of_table(
+            table.with_column(first, unit=table.columns[first].unit or unit), own, signals, None
+        )
 
 
 def _possible_tags(table: LogTable, clock: Clock) -> Iterator[int]:
@@ -118,7 +132,7 @@ def _unstacked(table: LogTable, index: int, times: Floats, clock: Clock) -> LogT
     numeric = [column for place, column in enumerate(table.columns) if place not in (index, clock.index)]
     numeric = [column for column in numeric if column.known.size]
     signals = [column for column in numeric if _VALUE.fullmatch(letters_of(column.name))]
-    is_declared = len(signals) == 1 and _is_named_as_tag(tags)
+    is_declared = len(signals) == 1 and _is_named_as_tag(tags) and not _labels_runs(groups, times)
     if not is_declared:
         signals = [column for column in numeric if any(_varies(column.at(rows)) for rows in groups)]
     if len(names) == 1 or not signals or not (is_declared or _are_mixed(tags, codes, groups, times, signals)):
@@ -158,6 +172,12 @@ def _distinct(tags: Column) -> tuple[Integers, Sequence[Any]]:
     return merged[codes], names
 
 
+def _labels_runs(groups: Sequence[Integers], times: Floats) -> bool:
+    """Whether each tag's rows begin after those of the one before have ended, as with test points."""
+    is_in_one_piece = all(rows[-1] - rows[0] + 1 == len(rows) for rows in groups)
+    return is_in_one_piece and bool((np.diff(times) > 0).all())
+
+
 def _varies(column: Column) -> bool:
     return column.known.size > 1 and bool(np.ptp(column.known))
 
@@ -175,16 +195,32 @@ def _are_mixed(
         return False
     if changes.mean() < _INTERLEAVED:
         goes_back = np.mean(direction * steps[changes] < 0) > 0.5
-        return bool(goes_back and is_tag_like and len(signals) == 1)
+        if goes_back:
+            return is_tag_like and len(signals) == 1
+        return _are_interjected(groups, times) and is_tag_like and _are_smoother_apart(signals, groups)
     if np.mean(steps[changes] == 0) > _INTERLEAVED and np.mean(steps_within == 0) < 1 - _MOSTLY:
         # Other numbers that go round, such as milliseconds beside whole seconds, leave the signals smooth.
-        return is_tag_like or any(_is_smoother_apart(column, groups) for column in signals)
-    return is_tag_like and any(_is_smoother_apart(column, groups) for column in signals)
+        return is_tag_like or _are_smoother_apart(signals, groups)
+    return is_tag_like and _are_smoother_apart(signals, groups)
 
 
-def _is_smoother_apart(column: Column, groups: Sequence[Integers]) -> bool:
-    apart = np.concatenate([np.diff(column.at(rows).known) for rows in groups])
-    return bool(3 * np.abs(apart).sum() < np.abs(np.diff(column.known)).sum())
+def _are_interjected(groups: Sequence[Integers], times: Floats) -> bool:
+    """Whether the commonest tag keeps its beat across the other rows, as it does beside a slower source."""
+    rows = max(groups, key=len)
+    steps = np.abs(np.diff(times[rows]))
+    is_interrupted = np.diff(rows) > 1
+    if np.count_nonzero(is_interrupted) < _FEWEST_ROWS_OF_A_TAG or is_interrupted.all():
+        return False
+    return bool(np.median(steps[is_interrupted]) < 1.5 * np.median(steps[~is_interrupted]))
+
+
+def _are_smoother_apart(signals: Sequence[Column], groups: Sequence[Integers]) -> bool:
+    """Whether any signal moves much less within each group of rows than from row to row."""
+    for column in signals:
+        apart = np.concatenate([np.diff(column.at(rows).known) for rows in groups])
+        if 3 * np.abs(apart).sum() < np.abs(np.diff(column.known)).sum():
+            return True
+    return False
 
 
 def _without_repeats(table: LogTable, times: Floats) -> LogTable:

@@ -4,7 +4,7 @@ The findings are saved with the model, even without its data, so they quote no m
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from plant2c.data.findings import Finding
 from plant2c.data.formats.cells import number
 from plant2c.data.reading import Reading
 from plant2c.data.record import Floats, Mask
-from plant2c.data.table import Column, LogTable, counted, rows_in_words
+from plant2c.data.table import LogTable, counted, rows_in_words
 from plant2c.errors import InputError
 
 _IF_REAL = "If those are real readings, --missing none keeps them."
@@ -23,7 +23,8 @@ _IF_REAL = "If those are real readings, --missing none keeps them."
 def screened(table: LogTable, inputs: Sequence[int], outputs: Sequence[int], reading: Reading) -> LogTable:
     """With NaN for the sentinels and the stuck readings in those columns."""
     named = [value for text in reading.missing if (value := _number_in(text, reading)) is not None]
-    for index in (*inputs, *outputs):
+    # Outputs come first, so that an input is judged by outputs that have lost their own codes.
+    for index in (*outputs, *inputs):
         values = table.numbers(index)
         if (words := table.columns[index].words) is not None and words.any():
             advice = "Each run of them is a gap."
@@ -33,6 +34,9 @@ def screened(table: LogTable, inputs: Sequence[int], outputs: Sequence[int], rea
             table = _without(table, index, is_code, "sentinel", f"is {code:.10g}", "--missing named it.")
         if not reading.believes_every_number:
             for code in faults.sentinels(table.numbers(index), index in inputs):
+                responses = _at_times_of(table, index, outputs)
+                if index in inputs and faults.is_obeyed(code, values == code, responses):
+                    continue
                 is_known = np.isclose(faults.SENTINELS, code, rtol=1e-6, atol=0).any()
                 cause = f"has the error code {code:.10g}" if is_known else "has one value far from all others"
                 table = _without(table, index, values == code, "sentinel", cause, _IF_REAL)
@@ -41,11 +45,10 @@ def screened(table: LogTable, inputs: Sequence[int], outputs: Sequence[int], rea
 
     believed = table
     for index in (*outputs, *inputs):
-        column = believed.columns[index]
         witnesses = outputs if index in inputs else inputs or [other for other in outputs if other != index]
-        others = (believed.columns[other] for other in witnesses)
-        aligned = (each for other in others if (each := _at_times_of(column, other)) is not None)
-        frozen = faults.stuck(believed.numbers(index), aligned, index in inputs)
+        frozen = faults.stuck(
+            believed.numbers(index), _at_times_of(believed, index, witnesses), index in inputs
+        )
         table = _without(table, index, frozen, "stuck", "is stuck at one value", _IF_REAL)
     return table
 
@@ -56,10 +59,18 @@ def _number_in(text: str, reading: Reading) -> float | None:
     return number(text, ",") if value is None or ("," in text and reading.decimal == ",") else value
 
 
-def _at_times_of(column: Column, other: Column) -> Floats | None:
-    if column.times is None or other.times is None or other.values is None:
-        return other.values if len(other) == len(column) else None
-    return np.interp(column.times, other.times, other.values)
+def _at_times_of(table: LogTable, index: int, others: Sequence[int]) -> Iterator[Floats]:
+    """Those of the other columns that can be matched with the rows of one."""
+    column = table.columns[index]
+    for other in others:
+        times = table.columns[other].times
+        values = table.columns[other].values
+        if values is None:
+            continue
+        if column.times is not None and times is not None:
+            yield np.interp(column.times, times, values)
+        elif len(values) == len(column):
+            yield values
 
 
 def _without(table: LogTable, index: int, is_false: Mask, kind: str, cause: str, advice: str) -> LogTable:

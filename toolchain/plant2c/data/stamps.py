@@ -12,11 +12,15 @@ from plant2c.data.table import Column, LogTable, Texts, plain
 from plant2c.data.units import DAY
 from plant2c.errors import InputError
 
-_DURATION = re.compile(r"(?:(\d+) days?,? )?(?:(\d+):)?(\d+):(\d\d?(?:[.,]\d+)?)")
+_DURATION = re.compile(r"(?:(\d+) ?d(?:ays?)?,? +)?(?:(\d+):)?(\d+):(\d\d?(?:[.,]\d+)?)")
 _TIME_OF_DAY = re.compile(r"\d\d?:[\d:.,]+(?: ?[AP]M)?")
 _BEFORE_FRACTION = re.compile(r"(?<=:\d\d:\d\d)[,:](?=\d)")
 _ZONE = re.compile(r" (?![AP]M)[A-Z]{2,5}$")
 _ISO = "ISO8601"
+_PACKED_DATE = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:\d\d){1,4}")
+_LAST_HHMM = 2359  # up to here the digits could be hours and minutes, or minutes and seconds
+_END_OF_HHMMSS = 240_000
+_FEWEST_CARRIES = 3  # fewer leaps from 59 to 100 could be gaps
 # Those that pandas does not guess.
 _DATES = [
     "%m/%d/%Y",
@@ -31,7 +35,13 @@ _DATES = [
 ]
 _CLOCKS = ["%I:%M:%S %p", "%I:%M:%S.%f %p", "%I:%M %p", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M"]
 _FORMATS = [*(f"{date} {clock}" for date in _DATES for clock in _CLOCKS), *_CLOCKS, *_DATES]
-_CALENDAR = ("year", "month", "day", "hour", "minute", "second")
+_DATE_PARTS = {"year", "month", "day"}
+_CLOCK_PARTS = (
+    (3600, "hour", "hr"),
+    (60, "minute", "min"),
+    (1, "second", "sec"),
+    (1e-3, "millisecond", "ms"),
+)
 _CELLS_TO_JUDGE = 100
 _LONGEST_MISSING_WORD = 4
 
@@ -55,6 +65,8 @@ def read_stamps(table: LogTable, index: int, stamps: Texts) -> tuple[Floats, str
         raise InputError(f"{table.label}, column {table.title(index)}: it is empty")
     if _BEFORE_FRACTION.search(" ".join(cells[:_CELLS_TO_JUDGE])) or _ZONE.search(cells[0]):
         cells = [_ZONE.sub("", _BEFORE_FRACTION.sub(".", cell)) for cell in cells]
+    if "_" in cells[0]:
+        cells = [cell.replace("_", " ") for cell in cells]
     times = _durations(cells) if _DURATION.fullmatch(cells[0]) else _dates(cells)
 
     assumed = ""
@@ -95,15 +107,66 @@ def _dates_beside(table: LogTable) -> Floats | None:
 
 
 def calendar_times(table: LogTable) -> Floats | None:
-    """From columns named year, month, day and so on."""
+    """From columns named year, month and day, or hour, minute and second, or all of those."""
     import pandas
 
     numbers = {plain(column.name): column.values for column in table.columns if column.values is not None}
-    parts = {name: numbers[name] for name in _CALENDAR if name in numbers}
-    if not {"year", "month", "day"} <= parts.keys() or len(set(map(len, parts.values()))) > 1:
+    dates = {name: numbers[name] for name in _DATE_PARTS & numbers.keys()}
+    of_day = []
+    for scale, *names in _CLOCK_PARTS:
+        name = next((name for name in names if name in numbers), None)
+        if name is None:  # without hours, 'min' is no minute
+            break
+        of_day.append(scale * numbers[name])
+    if len({len(part) for part in (*dates.values(), *of_day)}) > 1:
         return None
-    times = _since_1970(pandas.to_datetime(pandas.DataFrame(parts), utc=True, errors="coerce"))
-    return None if np.isnan(times).all() else times
+    if dates.keys() == _DATE_PARTS:
+        midnights = _since_1970(pandas.to_datetime(pandas.DataFrame(dates), utc=True, errors="coerce"))
+        times = midnights + np.sum(of_day, axis=0)
+        return None if np.isnan(times).all() else times
+    is_clock = len(of_day) > 2 and not np.isnan(of_day).any()
+    return _past_midnight(np.sum(of_day, axis=0)) if is_clock else None
+
+
+def unpacked(values: Floats) -> Floats | None:
+    """In seconds, if the numbers are dates or times without punctuation, as 20240305235800 and 235800 are."""
+    is_known = ~np.isnan(values)
+    known = values[is_known]
+    is_date = bool(_PACKED_DATE.fullmatch(f"{known[0]:.0f}"))
+    seconds = _unpacked_dates(known) if is_date else _unpacked_times_of_day(known)
+    if seconds is None:
+        return None
+    times = np.full(len(values), np.nan)
+    times[is_known] = seconds
+    return times
+
+
+def _unpacked_dates(known: Floats) -> Floats | None:
+    import pandas
+
+    # A plain count passes for dates until its last two digits overflow.
+    if np.ptp(known) < 100 or (known != np.round(known)).any():
+        return None
+    digits = pandas.Series(known.astype(np.int64).astype(str))
+    form = "%Y%m%d%H%M%S"[: len(digits[0]) - 2]
+    dates = pandas.to_datetime(digits, format=form, utc=True, errors="coerce")
+    return None if dates.isna().any() else _since_1970(dates)
+
+
+def _unpacked_times_of_day(known: Floats) -> Floats | None:
+    if known.min() < 0 or not _LAST_HHMM < known.max() < _END_OF_HHMMSS:
+        return None
+    minutes, seconds = np.divmod(known, 100)
+    hours, minutes = np.divmod(minutes, 100)
+    is_carry = np.diff(minutes) != 0
+    if max(minutes.max(), seconds.max()) >= 60 or np.count_nonzero(is_carry) < _FEWEST_CARRIES:
+        return None
+    of_day = _past_midnight(3600 * hours + 60 * minutes + seconds)
+    steps = np.diff(of_day)
+    # Unpacked, the step into a new minute is like any other.
+    if is_carry.all() or np.median(np.abs(steps[is_carry])) > max(1.5 * np.abs(steps[~is_carry]).mean(), 1):
+        return None
+    return of_day
 
 
 def _durations(cells: list[str]) -> Floats:

@@ -14,7 +14,7 @@ from plant2c.data.reading import Reading
 from plant2c.data.record import Floats, Integers
 from plant2c.data.sampling import Timing
 from plant2c.data.stamps import calendar_times
-from plant2c.data.table import LogTable, split_unit
+from plant2c.data.table import Column, LogTable, split_unit
 from plant2c.errors import InputError
 
 OWN_TIMES = "its own times"
@@ -66,7 +66,7 @@ class Clock:
         index, unit = time_column(table, reading, taken, length)
         if index is None or reading.time is None:
             calendar = calendar_times(table)
-            if calendar is not None and (index is None or not table.columns[index].has_stamps):
+            if calendar is not None and (index is None or not _outdoes(table.columns[index], calendar)):
                 return cls.of_times(table.label, "the columns of its calendar", calendar)
         if index is None:
             return None
@@ -85,6 +85,12 @@ class Clock:
             kind = ROUTINE if assumed_unit == "seconds" else "time"
             findings.insert(0, Finding(kind, table.name(index), text, advice))
         return replace(clock, findings=tuple(findings))
+
+
+def _outdoes(column: Column, calendar: Floats) -> bool:
+    """Whether it has stamps, or climbs from row to row where the calendar stands still."""
+    climbs = (np.diff(column.known) > 0).all()
+    return column.has_stamps or bool(climbs and (np.diff(calendar) == 0).any())
 
 
 def time_column(

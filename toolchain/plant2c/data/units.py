@@ -22,7 +22,7 @@ SECONDS_IN = {
 del SECONDS_IN["ss"], SECONDS_IN["ds"], SECONDS_IN["hs"]
 
 _PERIOD = re.compile(r"(?:sampl(?:e|ing)|scan|log(?:ging)?|time)(?:interval|period|step)|sampl(?:e|ing)time|"
-                     r"delta[xt]|x?increment|xincr|dt|ts")  # fmt: skip
+                     r"delta[xt]|x?increment|xincr|tinterval|dt|ts")  # fmt: skip
 _RATE = re.compile(r"(?:sampl(?:e|ing)|scan)(?:rate|freq(?:uency)?)|fs")
 _VAGUE = ("interval", "period", "rate")  # these count only with a unit
 _HERTZ = re.compile(r"(?P<prefix>[kKMG]?)(?:Hz|hz|Sa?/s|[Ss]amples/s(?:ec)?|SPS|sps)")

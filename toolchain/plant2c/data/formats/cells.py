@@ -35,7 +35,11 @@ _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}{_SPACES}])\d{{3}}(?:\1\d{{3}})*(?:[{mark}]\d+)?")
     for mark, other in (".,", ",.")
 }
-_STAMP = re.compile(r".{0,32}\d:(?:\d\d|\d:\d\d?)\b.{0,32}|\d{1,4}([-/.])(?:\d{1,2}|[A-Za-z]{3})\1\d{1,4}")
+_STAMP = re.compile(
+    r".{0,32}\d:(?:\d\d|\d:\d\d?)\b.{0,32}"  # with a time of day
+    r"|\d{1,4}([-/.])(?:\d{1,2}|[A-Za-z]{3})\1\d{1,4}"  # a date
+    r"|\d{8}[T_ ]\d{6}(?:\.\d+)?Z?"  # both, without punctuation
+)
 # Microsoft's C library prints 1.#INF and -1.#IND, which are words for all that.
 _LIKE_A_NUMBER = re.compile(r"[^\w#]*\d(?![.,]#)")
 _LEAST_SHARE_OF_NUMBERS = 0.05  # with fewer, it is a column of text in which some cells are numbers

@@ -27,7 +27,7 @@ def is_json(text: str) -> bool:
 def read_json(label: str, text: str, reading: Reading) -> LogTable:
     import pandas
 
-    whole = _parsed(text)
+    whole = _rows_within(_parsed(text))
     if isinstance(whole, dict):
         arrays = {name: pandas.Series(value) for name, value in whole.items() if isinstance(value, list)}
         return read_frame(label, pandas.DataFrame(arrays), reading)
@@ -45,6 +45,23 @@ def read_json(label: str, text: str, reading: Reading) -> LogTable:
     table = read_frame(label, pandas.json_normalize(list(objects.values())), reading)
     findings = (left_out(label, others, _NOT_AN_OBJECT),) if others else ()
     return replace(table, row_numbers=np.array(list(objects)), findings=findings)
+
+
+def _rows_within(whole: Any) -> Any:
+    """An object may hold one array of objects beside settings, or pandas's `columns` and `data`."""
+    if not isinstance(whole, dict):
+        return whole
+    names = whole.get("columns")
+    rows = whole.get("data")
+    if isinstance(names, list) and isinstance(rows, list):
+        return [
+            dict(zip(map(str, names), row, strict=True))
+            if isinstance(row, list) and len(row) == len(names)
+            else row
+            for row in rows
+        ]
+    arrays = [value for value in whole.values() if isinstance(value, list) and value]
+    return arrays[0] if len(arrays) == 1 and isinstance(arrays[0][0], dict) else whole
 
 
 def _parsed(text: str) -> Any:

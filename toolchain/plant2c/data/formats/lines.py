@@ -28,6 +28,7 @@ _CUT_JUMP = 3  # a number that lost digits jumps by more than this many of its l
 _SUMMARY = re.compile(
     r"(?:totals?|sum|mean|median|av(?:era)?ge?|m(?:in|ax)(?:imum)?|std?\.? ?(?:dev)?|count)\W*", re.IGNORECASE
 )
+_NAME = re.compile(r"[^\W\d][\w/%°]{0,30}")
 _ANY_SEPARATOR = re.compile(r"[\s,;|=\x1f\"]+|(?<=[^\W\d]):")
 
 
@@ -216,11 +217,20 @@ class Ledger:
         has_units = any(split_unit(cell)[1] for cell in cells)
         are_other_units = follows_header and not self._shape.is_short(cells) and header.could_be_units(cells)
         differs = (is_header and (are_moved or are_renamed or has_units)) or (are_other_units and any(names))
+        differs = differs or self._heads_another_table(place, names)
         if differs and list(cells) not in (list(header.uncommented(above)) for above in self._above):
             raise InputError(
                 f"{self._label}, row {self._numbers[place]}: a new header changes the columns. "
                 "Split the file there, and give both parts"
             )
+
+    def _heads_another_table(self, place: int, names: Cells) -> bool:
+        """Other names for every column, below a blank line and perhaps a title, and above more numbers."""
+        are_names = len(names) == self._width > 1 and all(map(_NAME.fullmatch, names))
+        if not are_names or not any(self._names) or names == self._names or place + 1 == len(self._lines):
+            return False
+        is_set_apart = Kind.BLANK in (self._others.get(place - 1), self._others.get(place - 2))
+        return is_set_apart and self._shape.is_data(self._cells(place + 1))
 
     def _require_same_sample_time(self, place: int, cells: Cells) -> None:
         stated = header.sample_time_in([cells])

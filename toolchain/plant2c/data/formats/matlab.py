@@ -77,9 +77,12 @@ def _object(properties: Mapping[str, Any], outer: frozenset[int]) -> Any:
     else:
         contents = next((fields[name] for name in _CONTAINERS if _has_signals(fields.get(name))), fields)
     name = fields.get("Name")
-    if isinstance(contents, Series) and isinstance(name, str) and name not in ("", "unnamed"):
+    if not isinstance(name, str) or name in ("", "unnamed"):
+        return contents
+    if isinstance(contents, Series):
         return replace(contents, name=name)
-    return contents
+    is_bus = contents is fields.get("Values")
+    return {name: contents} if is_bus else contents
 
 
 def _has_signals(value: Any) -> bool:
@@ -106,16 +109,25 @@ def _timeseries(fields: Variables) -> Series:
     if times is None:
         times = clock.get("Start_", 0) + clock.get("Increment_", 1) * np.arange(int(clock.get("Length", 0)))
     about = fields.get("DataInfo")
-    unit = _text(about.get("Units")) if isinstance(about, dict) else ""
-    seconds = SECONDS_IN.get(str(clock.get("Units")), 1.0)
-    return Series(fields.get("Data_"), times * seconds, unit)
+    unit = _unit(about) if isinstance(about, dict) else ""
+    return Series(fields.get("Data_"), times * SECONDS_IN.get(_unit(clock), 1.0), unit)
+
+
+def _unit(about: Variables) -> str:
+    """Simulink saves a unit as an object with a name."""
+    unit = about.get("Units")
+    return _text(unit.get("Name") if isinstance(unit, dict) else unit)
 
 
 def _structure_with_time(fields: Variables) -> Any:
     """What a Simulink scope saves: `time`, and `signals` that each have `values` and a `label`."""
     signals = fields.get("signals")
     signals = signals if isinstance(signals, list) else [signals]
-    if "time" not in fields or not all(isinstance(each, dict) and "values" in each for each in signals):
+    if (
+        "time" not in fields
+        or not signals
+        or not all(isinstance(each, dict) and "values" in each for each in signals)
+    ):
         return None
     times = np.ravel(fields["time"])
     series = [
@@ -123,7 +135,9 @@ def _structure_with_time(fields: Variables) -> Any:
         for each in signals
     ]
     # The plain fields stay too, so that `values` and `time` can be asked for by those names.
-    return fields | {each.name: each for each in series if each.name}
+    timed = [signal | {"values": each} for signal, each in zip(signals, series, strict=True)]
+    plain = fields | {"signals": timed if len(timed) > 1 else timed[0]}
+    return plain | {each.name: each for each in series if each.name}
 
 
 def _text(value: Any) -> str:

@@ -1,5 +1,6 @@
 """Text: decoding it, and finding what separates its cells."""
 
+import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -20,6 +21,7 @@ from plant2c.errors import InputError
 _SPACES = " "
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x1a]")
 _MOST_CONTROL_CHARACTERS = 10  # in the first 2,000: a serial line may begin with some noise
+_LEAST_ASCII = 0.1  # of the characters; in any language, the digits are more
 _MOST_LINES_IN_A_CELL = 20
 _LINES_TO_JUDGE = 40
 _PADDED = re.compile(r"\d,\s*$|^\s*\S*\.\d+ +[-+]?[\d.]+\s*$")
@@ -30,7 +32,7 @@ _IN_NUMBERS = b"0123456789+-.,eE \t"
 
 def read_text(label: str, content: bytes, reading: Reading) -> LogTable:
     text = _decoded(label, content, reading.encoding).lstrip("\ufeff").rstrip("\0\x1a")
-    if len(_CONTROL.findall(text[:2000])) > _MOST_CONTROL_CHARACTERS:
+    if not _is_text(text):
         raise InputError(
             f"{label} is not text, nor any other kind of log that plant2c reads. Export it as CSV from the "
             "program that wrote it. If it is text after all, give its --encoding, such as utf-16-le"
@@ -62,12 +64,22 @@ def read_text(label: str, content: bytes, reading: Reading) -> LogTable:
     return read_block(label, lines, separator, reading, numbers, ends_in_a_line)
 
 
+def _is_text(text: str) -> bool:
+    """Other bytes decode to control characters or, as UTF-16, to almost nothing but ideographs."""
+    middle = text[len(text) // 2 : len(text) // 2 + 2000]
+    has_ascii = len(middle.encode("ascii", errors="ignore")) >= _LEAST_ASCII * len(middle)
+    return has_ascii and len(_CONTROL.findall(text[:2000])) <= _MOST_CONTROL_CHARACTERS
+
+
 def _decoded(label: str, content: bytes, encoding: str | None) -> str:
     from bs4 import UnicodeDammit
 
     if encoding is None:
         # A log has too few letters for a statistical guess: those read the °C of Windows-1252 as Chinese.
-        return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+        # UTF-16 without a mark shows by its zero bytes. It is judged in the middle, past any noise.
+        middle = len(content) // 8 * 4
+        encodings = [json.detect_encoding(content[middle : middle + 4]), "utf-8", "windows-1252"]
+        return UnicodeDammit(content, user_encodings=encodings).unicode_markup or ""
     try:
         return content.decode(encoding)
     except UnicodeError as error:
