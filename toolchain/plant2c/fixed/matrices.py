@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -13,6 +13,7 @@ from plant2c.fixed.algebra import Polynomial
 from plant2c.fixed.builder import Grid
 from plant2c.fixed.cells import most_fraction_bits
 from plant2c.fixed.curves import Curve
+from plant2c.fixed.encoding import scale_exponent
 from plant2c.fixed.functions import needs_plain_table, shared_span
 from plant2c.fixed.program import CELL_FORMATS, HIGH_WORD_SHIFT, Activation, Axis
 from plant2c.fixed.values import Values
@@ -22,6 +23,9 @@ from plant2c.graph.ranges import Interval, hull
 # A smaller or sparser matrix is quicker as polynomials, which also get the delta form.
 _FEWEST_WEIGHTS = 24
 _LEAST_DENSITY = 0.5
+
+# With its own scales for each vector, a matrix keeps more digits, but is stored again for each.
+_MOST_COPIES = 2
 
 _FULLEST = 0.98  # of a word, which leaves room for rounding
 _SMALLEST_STEP = 1e-200  # for a row of zeros
@@ -46,9 +50,14 @@ class _Rows:
     operands: tuple[int, ...]
     weights: Floats
     offsets: Floats
+    words: Floats
+    """A row of the lowest word of each operand, and a row of the highest."""
 
     def mapped(self, gains: Floats, offsets: Floats) -> "_Rows":
-        return _Rows(self.operands, self.weights * gains[:, None], self.offsets * gains + offsets)
+        return replace(self, weights=self.weights * gains[:, None], offsets=self.offsets * gains + offsets)
+
+    def only(self, rows: Sequence[int]) -> "_Rows":
+        return replace(self, weights=self.weights[rows], offsets=self.offsets[rows])
 
 
 @dataclass(frozen=True)
@@ -82,22 +91,37 @@ class Matrices:
         }
         indices = np.arange(len(op.rows) * len(op.columns)).reshape(len(op.rows), -1)
         rows_are_constant = all(ops.constant_of(nodes[entry]) is not None for row in op.rows for entry in row)
-        vectors = (
-            zip(op.columns, indices.T, strict=True)
-            if rows_are_constant
-            else zip(op.rows, indices, strict=True)
-        )
+        vectors = op.columns if rows_are_constant else op.rows
+        shared = self._shared_rows(matrix, vectors) if len(vectors) > _MOST_COPIES else None
         found: dict[ops.Node, Polynomial] = {}
-        for vector, results in vectors:
+        for number, results in enumerate(indices.T if rows_are_constant else indices):
             used = [row for row, index in enumerate(results) if index in readers]
             if used:
                 elements = [readers[results[row]] for row in used]
-                found |= self._product(self._rows(matrix[used], vector), elements)
+                rows = shared[number] if shared else self._rows(matrix, vectors[number])
+                found |= self._product(rows.only(used), elements)
         return found
 
     def _rows(self, matrix: Floats, vector: Sequence[ops.Node]) -> _Rows:
         words, steps, offsets = zip(*map(self._operand, vector), strict=True)
-        return _Rows(words, matrix * np.array(steps, dtype=float), matrix @ np.array(offsets, dtype=float))
+        weights = matrix * np.array(steps, dtype=float)
+        return _Rows(words, weights, matrix @ np.array(offsets, dtype=float), self._words(words))
+
+    def _shared_rows(self, matrix: Floats, vectors: Sequence[Sequence[ops.Node]]) -> list[_Rows]:
+        """For each vector. All their operands are put on one grid, so that the weights are stored once."""
+        values = self._values
+        bounds = {node: values.bounds(node) for vector in vectors for node in vector}
+        peak = max(*(each.peak for each in bounds.values()), _SMALLEST_STEP)
+        # A word may be up to twice its bounds, for all that the proof can tell.
+        grid = Grid(Fraction(0), Fraction(2) ** scale_exponent(Fraction(peak), self._bits - 1))
+        placed = {
+            node: values.word_on(values.of[node], grid, each, values.numbered("operand"))
+            for node, each in bounds.items()
+        }
+        operands = [tuple(placed[node] for node in vector) for vector in vectors]
+        ends = np.array(list(map(self._words, operands)))
+        words = np.array([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)])
+        return [_Rows(each, matrix * float(grid.scale), np.zeros(len(matrix)), words) for each in operands]
 
     def _operand(self, node: ops.Node) -> tuple[int, Fraction, Fraction]:
         """A word that fits a multiplier, with the step and the offset that make it the node's value."""
@@ -196,13 +220,13 @@ class Matrices:
         pieces = curves.pieces(function, span, self._values.arithmetic.function_cell_bits)
         return pieces[0] if len(pieces) == 1 else None
 
-    def _words(self, rows: _Rows) -> Floats:
+    def _words(self, operands: Sequence[int]) -> Floats:
         """The lowest and the highest word of each operand."""
-        return np.array([self._builder.ranges[node] for node in rows.operands], dtype=float).T
+        return np.array([self._builder.ranges[node] for node in operands], dtype=float).T
 
     def _extremes(self, rows: _Rows) -> tuple[Floats, Floats]:
         """Of each product."""
-        at_lowest, at_highest = (rows.weights * words for words in self._words(rows))
+        at_lowest, at_highest = (rows.weights * words for words in rows.words)
         return np.minimum(at_lowest, at_highest), np.maximum(at_lowest, at_highest)
 
     @property
@@ -215,7 +239,7 @@ class Matrices:
         below = -np.minimum(low, 0).sum(axis=1) - np.minimum(rows.offsets, 0)
         above = np.maximum(high, 0).sum(axis=1) + np.maximum(rows.offsets, 0)
         # Rounding moves each weight by up to a half, and the bias by as much again to make up for it.
-        rounding = np.abs(self._words(rows)).max(axis=0).sum() / self._weight_gain
+        rounding = np.abs(rows.words).max(axis=0).sum() / self._weight_gain
         room = max(_FULLEST * 2.0 ** (self._accumulator - 1) - rounding, 1)
         for_sums = np.maximum(below, above) / room
         for_weights = (
@@ -229,7 +253,7 @@ class Matrices:
         exact = rows.weights / steps[:, None]
         weights = np.rint(exact * self._weight_gain)
         # Each bias makes up for the rounding of its weights, at the middle of the operands' ranges.
-        biases = rows.offsets / steps + (exact - weights / self._weight_gain) @ self._words(rows).mean(axis=0)
+        biases = rows.offsets / steps + (exact - weights / self._weight_gain) @ rows.words.mean(axis=0)
         if self._high_word:  # each product is rounded down
             biases += len(rows.operands) / 2
         product = program.MatrixProduct(
