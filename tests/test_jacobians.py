@@ -10,7 +10,7 @@ from plant2c.data.signals import Signal
 from plant2c.emit.onnx_files import exported_graph
 from plant2c.emit.slopes_source import slopes_files
 from plant2c.fixed.arithmetic import DELTA_32, HIGH_WORD_32
-from plant2c.fixed.program import decode
+from plant2c.fixed.program import MatrixProduct, decode
 from plant2c.floating.lower import lower
 from plant2c.graph.expressions import Step
 from plant2c.interop.casadi_function import graph_function
@@ -67,6 +67,14 @@ def test_the_c_matches_the_references_and_they_match_casadis_derivatives(kind):
     for point in points[:-1]:
         assert max(errors(point.in_floats, exact, point.float_moves)) < 1e-4
         assert max(errors(in_own_units(point, part.program), exact, decode(part.inputs, point.moves))) < 1e-3
+
+
+def test_a_convolution_is_stored_once_in_each_direction_and_not_for_each_position():
+    fitted = plant2c.load(SAVED / "version_1_cvcnn/model.json").fitted_
+    graph = fitted.graph()
+    nodes = jacobians_of(graph, lowered(graph, HIGH_WORD_32.variants(graph)[-1])).integers.nodes
+    products = [op for op in nodes if isinstance(op, MatrixProduct)]
+    assert len(products) >= 8 and len({(op.weights, op.biases) for op in products}) <= 3
 
 
 def two_by_two(pole):

@@ -21,6 +21,7 @@ from plant2c.fixed.program import (
     Mean,
     Network,
     Normalise,
+    Op,
     Past,
     Read,
     Select,
@@ -235,8 +236,7 @@ class Body:
 
     def _sum(self, node: int, op: Sum) -> Paragraph:
         if suits_a_loop(op, self._size, self._file.core):
-            pending = {other: self._program.nodes[other] for other in self._live if other not in self._locals}
-            if rows := rows_with(node, pending, self._locals):
+            if op.high_word and (rows := rows_with(node, self._pending(), self._locals)):
                 self._in_matrices.update(rows)
                 return rows_statements(self._scope, rows)
             if sum(1 for _ in op.all_terms()) > _MOST_STRAIGHT_TERMS:
@@ -244,6 +244,9 @@ class Body:
                 return self._tables.define(self._scope, op, name)
         statements, self._locals[node] = self._straight.define(op, self._scope.claim(op.name))
         return statements
+
+    def _pending(self) -> dict[int, Op]:
+        return {node: self._program.nodes[node] for node in self._live if node not in self._locals}
 
     def _select(self, node: int, op: Select) -> Paragraph:
         name, bits = self._new_local(node)

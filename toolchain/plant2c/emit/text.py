@@ -77,14 +77,17 @@ class Names:
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
+        self._last_numbers: dict[tuple[str, ...], int] = {}
+        """So that a name that is wanted thousands of times is not searched for from the start."""
 
     def claim(self, wanted: str, endings: Sequence[str] = ("",)) -> str:
         """A stem that is free with each of these endings."""
-        stem = wanted
-        number = 1
+        number = self._last_numbers.get((wanted, *endings), 1)
+        stem = f"{wanted}_{number}" if number > 1 else wanted
         while any(self._is_taken(stem + ending) for ending in endings):
             number += 1
             stem = f"{wanted}_{number}"
+        self._last_numbers[wanted, *endings] = number
         self._take({stem + ending for ending in endings})
         return stem
 
