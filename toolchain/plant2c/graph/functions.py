@@ -10,6 +10,7 @@ import numpy as np
 _Value = Any  # an expressions.Value, which is built on this module
 
 _SMALLEST_FLOAT32 = 2.0**-126
+_FLAT_ERF = 10.0  # beyond this it is 1 in any float
 _LARGEST_EXPONENT = 88.0  # e to this power is still a float32
 
 
@@ -63,6 +64,15 @@ def _tanh_curvature(low: float, high: float) -> float:
 def _atan_curvature(low: float, high: float) -> float:
     from_zero = max(low, -high, 1.0)
     return min(3 * math.sqrt(3) / 8, 2 * from_zero**-3)
+
+
+def _erf(x: Any) -> Any:
+    return np.vectorize(math.erf, otypes=[float])(x)[()]  # SciPy's is slow to import
+
+
+def _erf_curvature(low: float, high: float) -> float:
+    from_zero = min(max(low, -high, math.sqrt(0.5)), _FLAT_ERF)  # it peaks at the root of a half
+    return 4 / math.sqrt(math.pi) * from_zero * math.exp(-from_zero * from_zero)
 
 
 _ROWS = (
@@ -136,6 +146,15 @@ _ROWS = (
         c="atan(x)",
         onnx="Atan",
         casadi="atan",
+    ),
+    Function(
+        "erf",
+        _erf,
+        derivative=lambda x, y: 2 / math.sqrt(math.pi) * (-(x * x)).apply("exp"),
+        curvature=_erf_curvature,
+        c="erf(x)",
+        onnx="Erf",
+        casadi="erf",
     ),
     Function(
         "reciprocal",

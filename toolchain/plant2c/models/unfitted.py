@@ -49,10 +49,15 @@ class Conditions:
     sample_time: float | None = None
     log: Record | None = None
     """Its columns are the model's signals, in order. It may lack all the outputs."""
+    units: tuple[str, ...] = ()
+    """For each input, and then each output, as far as they are known."""
 
     def __post_init__(self) -> None:
         if max(len(self.input_names), len(self.output_names)) > MAX_CHANNELS:
             raise InputError(f"the limit is {MAX_CHANNELS} inputs and {MAX_CHANNELS} outputs")
+        names = (*self.input_names, *self.output_names)
+        if not all(names) or len(set(names)) < len(names):
+            raise InputError(f"each signal needs a name of its own, and they are {list(names)}")
         if self.sample_time is not None and not 0 < self.sample_time < MAX_MAGNITUDE:
             raise InputError(f"the sample time must be above 0, and it is {self.sample_time:g}")
         if self.input_names and self.u_range is None and self.log is None:
@@ -131,7 +136,7 @@ def without_fit(
         outputs = _with_means(outputs, start.y)
     states = np.vstack([run.states for run in runs])
     ranges = {name: _span_of(column) for name, column in zip(runner.state_names, states.T, strict=True)}
-    origin = log.origin if log and conditions.is_scored else Origin()
+    origin = log.origin if log and conditions.is_scored else Origin(units=tuple(_units(conditions)))
     sample_time = conditions.sample_time or (log.origin.sample_time if log else None)
     return Fitted(
         kind=kind,
@@ -278,7 +283,7 @@ def _runs_away() -> InputError:
 
 def _units(conditions: Conditions) -> list[str]:
     """For each input, and then each output."""
-    units = list(conditions.log.origin.units) if conditions.log else []
+    units = list(conditions.units)
     return units + [""] * (len(conditions.input_names) + len(conditions.output_names) - len(units))
 
 

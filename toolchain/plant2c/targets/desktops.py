@@ -33,8 +33,8 @@ LIBRARY_SUFFIX = ".dll" if sys.platform == "win32" else ".so"
 """Of a library for this computer. Only Windows minds."""
 
 _REAL_FUNCTIONS = """
-    acos asin atan atan2 cbrt ceil copysign cos cosh exp exp2 expm1 floor fma fmax fmin fmod log log10 log1p
-    log2 lrint lround nearbyint nextafter pow rint round sin sinh sqrt tan tanh trunc
+    acos asin atan atan2 cbrt ceil copysign cos cosh erf exp exp2 expm1 floor fma fmax fmin fmod log log10
+    log1p log2 lrint lround nearbyint nextafter pow rint round sin sinh sqrt tan tanh trunc
 """
 _OTHER_FUNCTIONS = """
     abort calloc fabs free frexp ldexp malloc memchr memcmp memcpy memmove memset qsort realloc strcmp strlen

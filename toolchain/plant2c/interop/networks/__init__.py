@@ -1,0 +1,1 @@
+"""Reading a network from an ONNX file."""
