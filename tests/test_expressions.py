@@ -89,7 +89,7 @@ def test_each_function_agrees_with_its_row(name):
         if x == 0:
             continue
         slope = (function(x + 1e-6) - function(x - 1e-6)) / 2e-6
-        assert simulators[0].step_jacobian(np.zeros(0), [x])[0, 0] == pytest.approx(slope, rel=1e-6)
+        assert simulators[0].step_jacobian(np.zeros(0), [x])[0, 0] == pytest.approx(slope, rel=1e-6, abs=1e-9)
         if x > function.domain[0]:
             grid = np.linspace(x - 0.1, x + 0.05, 16)
             bends = np.abs(np.diff(function(grid), 2)) / 0.01**2

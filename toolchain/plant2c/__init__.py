@@ -5,7 +5,7 @@ from plant2c.data.plants import REFERENCE_PLANTS
 from plant2c.errors import CheckError, InputError, LinkError, Plant2cError
 from plant2c.graph.ops import Status
 from plant2c.interop.casadi_function import to_casadi
-from plant2c.interop.importing import from_control, from_onnx
+from plant2c.interop.importing import from_control, from_onnx, import_model
 from plant2c.interop.peers import from_fastcan, from_sysidentpy
 from plant2c.interop.python_control import initial_state, linearise, to_control
 from plant2c.models.cnn.family import Cvcnn
@@ -60,6 +60,7 @@ __all__ = [
     "from_fastcan",
     "from_onnx",
     "from_sysidentpy",
+    "import_model",
     "initial_state",
     "inspect",
     "linearise",

@@ -11,6 +11,7 @@ from plant2c.cli import options, show
 from plant2c.cli.options import Numbers
 from plant2c.data.logs import read_like, read_logs
 from plant2c.errors import Plant2cError
+from plant2c.interop.importing import import_model
 from plant2c.models.evaluate import evaluate
 from plant2c.models.families import fitted_of
 from plant2c.models.fitted import Fitted
@@ -98,6 +99,28 @@ def fit_command(logs: Paths, kind: str, target: str | None, output: str, **given
     Fitted.check_replaceable(Path(output))
     reading = options.take(given, "u", "y", *options.READING)
     model = make_model(kind, **options.stated(given)).fit_record(read_logs(logs, **reading), target)
+    model.save(output)
+    show.fit(model.fitted_, output)
+
+
+@main.command("import")
+@click.argument("source")
+@click.option("--u-range", type=Numbers(float, ",:"), metavar="LOW:HIGH[,...]", help="The inputs' ranges.")
+@click.option("--log", "logs", metavar="LOG", multiple=True, help="Take ranges from this, and score on it.")
+@options.columns(required=False)
+@options.reading
+@click.option("--features", metavar="TERMS", help="What a network takes, as in 'y[k-1],u[k]'.")
+@click.option("--window", type=int, metavar="N", help="How many samples it takes, if its file does not say.")
+@click.option("--stream", is_flag=True, help="Keep its recurrent state, though its file has a window.")
+@click.option(
+    "--state", metavar="IN:OUT", multiple=True, help="An input, and the output that is its next value."
+)
+@click.option("-o", "--output", metavar="MODEL.json", required=True, help="The model file.")
+def import_command(source: str, logs: Paths, output: str, **given: Any) -> None:
+    """Make a model of an ONNX network, or of a physics file without unknowns. Nothing is fitted."""
+    require_writable(Path(output).resolve().parent)
+    Fitted.check_replaceable(Path(output))
+    model = import_model(source, log=logs or None, **given)
     model.save(output)
     show.fit(model.fitted_, output)
 

@@ -21,9 +21,42 @@ from plant2c.files import PathLike
 from plant2c.interop import linear_systems
 from plant2c.models.base import Model
 from plant2c.models.families import model_of
+from plant2c.models.physics.source import named_in_errors, read_text, signal_names
+from plant2c.models.physics.unfitted import unfitted_physics
 from plant2c.models.unfitted import Conditions
 
 Ranges = Sequence[float] | Sequence[Sequence[float]] | None
+
+_NETWORK_OPTIONS = ("features", "window", "stream", "state")
+_FRAMEWORK_SUFFIXES = (".pt", ".pth", ".h5", ".keras", ".tflite", ".pb", ".pkl", ".joblib", ".safetensors")
+
+
+def import_model(
+    source: PathLike,
+    u_range: Ranges = None,
+    sample_time: float | None = None,
+    *,
+    log: Logs | None = None,
+    u: Columns = None,
+    y: Columns = None,
+    **options: Any,
+) -> Model:
+    """A model from a file: a network if its name ends in .onnx, and else physics without unknowns.
+
+    The arguments are those of `from_onnx`.
+    """
+    if str(source).lower().endswith(".onnx"):
+        return from_onnx(source, u_range, sample_time, log=log, u=u, y=y, **options)
+    if Path(source).suffix.lower() in _FRAMEWORK_SUFFIXES:
+        raise InputError(f"{source} is in a framework's own format: export the network to an .onnx file")
+    for name in _NETWORK_OPTIONS:
+        if options.pop(name, None):
+            raise InputError(f"--{name} is for a network, and {source} does not end in .onnx")
+    text, title = read_text(source)
+    with named_in_errors(title):
+        inputs, outputs = signal_names(text)
+    signals = _Signals(_names(u) or inputs, _names(y) or outputs, u, y)
+    return model_of(unfitted_physics(text, title, signals.conditions(u_range, sample_time, log, options)))
 
 
 def from_control(
