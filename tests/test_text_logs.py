@@ -283,3 +283,21 @@ def test_memory_is_a_small_multiple_of_the_file(tmp_path):
     assert len(read_logs(path, 1, 2)) == 150_000
     assert tracemalloc.get_traced_memory()[1] < 3 * path.stat().st_size + 50e6
     tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "prefix", ["2025-03-01 10:{:02}:{:02},125 INFO ", "[2025-03-01T10:{:02}:{:02}.125] "]
+)
+def test_labelled_numbers_may_follow_the_time_at_which_they_were_logged(tmp_path, prefix):
+    lines = [prefix.format(*divmod(2 * k, 60)) + f"u={k // 9} y={k**2}\n" for k in range(100)]
+    (tmp_path / "run.log").write_text("".join(lines))
+    record = read_logs(tmp_path / "run.log", "u", "y")
+    assert record.y[:, 0].tolist() == [k**2 for k in range(100)]
+    assert record.origin.sample_time == 2
+
+
+def test_a_binary_file_is_refused_in_one_message(tmp_path, caplog):
+    np.linspace(0, 9, 5000, dtype=np.float32).tofile(tmp_path / "scope.bin")
+    with pytest.raises(InputError, match="Export it as CSV"):
+        read_logs(tmp_path / "scope.bin", 1, 2)
+    assert not caplog.records

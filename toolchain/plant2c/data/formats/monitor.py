@@ -15,6 +15,11 @@ _LABELLED = re.compile(
     r"(?: ?(?P<unit>[*°º]?[^\W\d_]{1,4}(?:/[^\W_]{1,3})?|[%°])(?=\s*$|\s*[,;|\t]|  | \w+ ?[:=]| [^\w:=]))?"
     r"(?=[\s,;|]|$)"
 )
+# As a program's own logging begins a line, with a date, a time and perhaps a level.
+_LOGGED_AT = re.compile(
+    r"\[?(?P<time>\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[-+]\d\d:?\d\d)?)\]?"
+    r"[-\s:|,]*(?:\[?(?:DEBUG|INFO)\b\]?)?"
+)
 _LONGEST_LINE = 2000
 _MOST = 0.8  # of the lines; the others may be messages
 _LEAST_SHARE = 0.02  # of the lines; a rarer label belongs to a message
@@ -36,12 +41,15 @@ def _pairs(line: str) -> dict[str, str]:
     """Headings and values. Empty unless the line's numbers are all in pairs such as 'speed: 12.5 rpm'."""
     if len(line) > _LONGEST_LINE or not (":" in line or "=" in line):
         return {}
-    if re.search(r"\d", _LABELLED.sub("", line)):
+    logged_at = _LOGGED_AT.match(line)
+    rest = line[logged_at.end() :] if logged_at else line
+    if re.search(r"\d", _LABELLED.sub("", rest)):
         return {}
-    return {
+    pairs = {
         f"{label.strip()} [{unit}]" if unit else label.strip(): value
-        for label, value, unit in _LABELLED.findall(line)
+        for label, value, unit in _LABELLED.findall(rest)
     }
+    return {"logged at": logged_at["time"], **pairs} if logged_at and pairs else pairs
 
 
 def labelled_lines(lines: Sequence[str]) -> list[str]:

@@ -78,7 +78,7 @@ def _decoded(label: str, content: bytes, encoding: str | None) -> str:
         # A log has too few letters for a statistical guess: those read the °C of Windows-1252 as Chinese.
         # UTF-16 without a mark shows by its zero bytes. It is judged in the middle, past any noise.
         middle = len(content) // 8 * 4
-        encodings = [json.detect_encoding(content[middle : middle + 4]), "utf-8", "windows-1252"]
+        encodings = [json.detect_encoding(content[middle : middle + 4]), "utf-8", "windows-1252", "latin-1"]
         return UnicodeDammit(content, user_encodings=encodings).unicode_markup or ""
     try:
         return content.decode(encoding)
