@@ -29,13 +29,26 @@ static int32_t p2c_expected(const p2c_controller_t *c, size_t o)
     return p2c_saturate_word((int64_t)c->predicted[o] + c->offset[o]);
 }
 
+static bool p2c_believes(const P2C_ROM p2c_gate_t *gate, p2c_controller_t *c, size_t o, int32_t reading)
+{
+#if P2C_INTEGRATES /* it can rest anywhere, so only the training range can vouch for a first measurement */
+    if (c->believed[o] == P2C_NO_READING) {
+        int32_t nearest = p2c_clamp_word(reading, gate->familiar_low, gate->familiar_high);
+        const bool is_believed = p2c_screen(gate, reading, nearest, &nearest, &c->suspect[o]);
+        c->believed[o] = is_believed ? reading : P2C_NO_READING;
+        return is_believed;
+    }
+#endif
+    return p2c_screen(gate, reading, p2c_expected(c, o), &c->believed[o], &c->suspect[o]);
+}
+
 /* Screen the measurements, and count the samples for which each has been missing. */
 static uint16_t p2c_measure(const P2C_ROM p2c_config_t *config, p2c_controller_t *c, const int32_t *y)
 {
     uint16_t status = 0u;
     for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
         const P2C_ROM p2c_output_t *output = &config->outputs[o];
-        if (p2c_screen(&output->gate, y[o], p2c_expected(c, o), &c->believed[o], &c->suspect[o])) {
+        if (p2c_believes(&output->gate, c, o, y[o])) {
             c->offset[o] = p2c_saturate_word((int64_t)y[o] - c->predicted[o]);
             c->missing_for[o] = 0u;
             status |= ((y[o] < output->low) || (y[o] > output->high)) ? P2C_MEASUREMENT_CLAMPED : 0u;
@@ -120,7 +133,7 @@ static void p2c_settle(const P2C_ROM p2c_config_t *config, p2c_controller_t *c, 
     for (size_t o = 0u; o < P2C_OUTPUTS; o++) {
         const P2C_ROM p2c_output_t *output = &config->outputs[o];
         c->predicted[o] = (y[o] == P2C_NO_READING) ? output->centre : p2c_clamp_word(y[o], output->low, output->high);
-        c->believed[o] = y[o]; /* an integrating plant can rest anywhere */
+        c->believed[o] = P2C_NO_READING;
         c->suspect[o] = P2C_NO_READING;
         c->offset[o] = 0;
         c->missing_for[o] = 0u;

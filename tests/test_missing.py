@@ -12,8 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from make_heater_logs import simulate as simulate_heater
 from plant2c import HostBuild, InputError, Learner, Narx, Status
+from plant2c.control.design import Design
+from plant2c.control.request import ControlOptions, Request
+from plant2c.control.survey import Survey
 from plant2c.emit.counts import CountEncoder, telling_values
 from plant2c.fixed.encoding import Encoding
+from plant2c.report.control import ControlReport
 from plants import STRICT, noise, run, simulate, steps
 
 pytestmark = pytest.mark.usefixtures("_quick_exports")
@@ -157,13 +161,57 @@ def fitted(rule, equation, **options):
     return Narx(equation=equation).fit(u, y + noise(y.shape, 0.002))
 
 
-def test_an_integrating_plant_must_be_given_its_safe_move_and_keeps_its_load(tmp_path):
-    model = fitted(lambda y, u, k: y[k - 1] + 0.05 * u[k - 1], "y[k] = y[k-1] + b*u[k-1]")
+@pytest.fixture(scope="module")
+def integrator_model():
+    return fitted(lambda y, u, k: y[k - 1] + 0.05 * u[k - 1], "y[k] = y[k-1] + b*u[k-1]")
+
+
+@pytest.fixture(scope="module")
+def integrator_controller(integrator_model, tmp_path_factory, _quick_exports):
+    export = plant2c.mpc(integrator_model, tmp_path_factory.mktemp("mpc"), u_safe=0.1, rate=0.05, **BOX)
+    with HostBuild(export.folder) as c:
+        yield c
+
+
+def test_an_integrating_plant_must_be_given_its_safe_move(integrator_model, tmp_path):
     with pytest.raises(InputError, match="Give --u-safe"):
-        plant2c.mpc(model, tmp_path, **BOX)
+        plant2c.mpc(integrator_model, tmp_path, **BOX)
     with pytest.raises(InputError, match="must lie within"):
-        plant2c.mpc(model, tmp_path, u_safe=1, **BOX)
-    c = HostBuild(plant2c.mpc(model, tmp_path, u_safe=0.1, rate=0.05, **BOX).folder)
+        plant2c.mpc(integrator_model, tmp_path, u_safe=1, **BOX)
+
+
+@pytest.mark.parametrize("is_ready", [True, False])
+@pytest.mark.parametrize("widths", [-100, -0.3, 0.3, 100])
+def test_a_rail_at_power_up_does_not_run_an_integrating_plant_away(
+    integrator_model, integrator_controller, widths, is_ready
+):
+    c = integrator_controller
+    training = integrator_model.fitted_.outputs[0].training
+    rail = (training.low if widths < 0 else training.high) + widths * training.width
+    plant = Integrator(load=-0.1)
+    c.mpc_init(0.1, rail if is_ready else np.nan)
+    moves, _, flags = controlled(c, plant, 150, 0, lambda y: rail)
+    assert Status.FAILSAFE in flags[-1] and moves[-1] == pytest.approx(0.1)
+    plant.y = training.low + 0.9 * training.width
+    _, y, _ = controlled(c, plant, 500, 0)
+    assert y[-1] == pytest.approx(0, abs=0.01)
+
+
+@pytest.mark.parametrize("widths", [0.05, 0.3])
+def test_an_integrating_plant_may_start_outside_its_training_range(
+    integrator_model, integrator_controller, widths
+):
+    training = integrator_model.fitted_.outputs[0].training
+    plant = Integrator(load=0)
+    plant.y = training.high + widths * training.width
+    integrator_controller.mpc_init(0, plant.y)
+    _, y, flags = controlled(integrator_controller, plant, 500, 0)
+    assert not any(Status.FAILSAFE in each for each in flags)
+    assert y[-1] == pytest.approx(0, abs=0.01)
+
+
+def test_an_integrating_plant_keeps_its_load_through_a_failsafe(integrator_controller):
+    c = integrator_controller
     plant = Integrator(load=-0.2)
     c.mpc_init(0.2, 0)
     controlled(c, plant, 300, 1)
@@ -181,6 +229,11 @@ def test_a_cooler_is_not_switched_off_past_its_limit(tmp_path):
     c.mpc_init(0, np.nan)
     (safe,), status = c.mpc_step(np.nan, -0.5)
     assert Status.FAILSAFE in status and 0.5 < safe < 0.8
+
+    for u_safe, is_unsafe in [(0, True), (safe, False)]:
+        options = ControlOptions(u_min=-0.9, u_max=0.9, y_max=-0.2, u_safe=u_safe)
+        design = Design.of(Survey.of(model.fitted_, Request.of(model.fitted_, options)))
+        assert any("--u-safe" in text for text in ControlReport(design, []).warnings) == is_unsafe
 
 
 def test_one_output_of_two_and_a_disturbance_go_missing(tmp_path):

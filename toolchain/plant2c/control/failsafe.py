@@ -38,6 +38,14 @@ def safe_inputs(survey: Survey) -> Floats:
     return np.clip(request.centre + request.half * best, request.low, request.high)
 
 
+def rests_outside_limits(survey: Survey, inputs: Floats) -> bool:
+    """Whether these inputs, in their units, leave a stable model's outputs beyond --y-min or --y-max."""
+    request = survey.request
+    if survey.integrators or not request.has_output_limits:
+        return False
+    return _margin(survey, (inputs - request.centre) / request.half) < 0
+
+
 def _margin(survey: Survey, moves: Floats) -> float:
     """How far inside their limits the outputs rest, as a share of their training range."""
     y = survey.steady(moves) * survey.y_half

@@ -20,6 +20,17 @@ _INJECTION_BOUND = 1
 _LOAD_BOUND = 2
 
 
+def _believes(sensor: Sensor, reading: int, expected: int) -> bool:
+    if sensor.believed is not None:
+        return sensor.screen(reading, expected)
+    # An integrating plant can rest anywhere, so only the training range can vouch for a first measurement.
+    nearest = clamp_word(reading, sensor.gate.familiar_low, sensor.gate.familiar_high)
+    sensor.believed = nearest
+    is_believed = sensor.screen(reading, nearest)
+    sensor.believed = reading if is_believed else None
+    return is_believed
+
+
 class Tracker:
     """It begins at rest, beside a plant that rests at `u` and `y`."""
 
@@ -46,9 +57,6 @@ class Tracker:
             self._missing_for[o] = config.fault_samples if is_dead else 0
 
     def _settle_integrating(self, u: Sequence[int], y: Sequence[int]) -> None:
-        """Such a plant can rest anywhere."""
-        for sensor, word in zip(self._sensors, y, strict=True):
-            sensor.believed = None if word == MISSING else word
         for _ in range(self._config.settling):
             self.advance(u)
             self.measure(y)
@@ -125,7 +133,7 @@ class Tracker:
     def _screen(self, y: Sequence[int]) -> int:
         status = 0
         for o, (word, expected, clamped) in enumerate(zip(y, self.expected, self.clamped(y), strict=True)):
-            if self._sensors[o].screen(word, expected):
+            if _believes(self._sensors[o], word, expected):
                 self._offsets[o] = clamp_word(word - self._predicted[o])
                 self._missing_for[o] = 0
                 if word != clamped:

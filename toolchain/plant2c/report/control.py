@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plant2c.control.design import Design
+from plant2c.control.failsafe import rests_outside_limits
 from plant2c.data.record import Floats
 from plant2c.report import drawing as style
 from plant2c.report.drawing import MOST_SIGNALS, Picture, axis_label, drawing, plot_series
@@ -31,9 +32,11 @@ class ControlReport:
 
     @property
     def warnings(self) -> list[str]:
-        """Of the trials that were still far from the set point, or still swinging, at the end."""
+        """Of an unsafe failsafe, and of trials that ended far from the set point, or still swinging."""
         survey = self.design.survey
         found = []
+        if rests_outside_limits(survey, self.design.safe_inputs):
+            found.append("At the safe move the model rests outside the outputs' limits: check --u-safe.")
         for trial in self.trials:
             errors = (trial.outputs - trial.setpoints) / (2 * survey.y_half)
             at_the_end = errors[-len(errors) // _END_PARTS :, survey.request.y_weight > 0]
