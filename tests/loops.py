@@ -24,9 +24,15 @@ def loop(
     logged_every=1,
     start=50.0,
     limit=np.inf,
+    rate=np.inf,
+    hysteresis=None,
+    logger_noise=0.0,
     seed=0,
 ):
-    """A first-order plant under a PID, which acts once in `every` samples, `late` after it measures."""
+    """A first-order plant under a PID, which acts once in `every` samples, `late` after it measures.
+
+    With a `hysteresis`, a thermostat switches between the limits instead.
+    """
     count = rows * logged_every
     setpoints = np.broadcast_to(setpoints, count)
     dither = np.broadcast_to(dither, count)
@@ -45,11 +51,16 @@ def loop(
             u[k] = u[k - 1]
             continue
         error = setpoints[k] - y[max(k - late, 0)]
+        if hysteresis:
+            is_on = error > hysteresis or (u[k - 1] > 0 and error > -hysteresis)
+            u[k] = limit if is_on else -limit
+            continue
         slope = 0.6 * slope + 0.4 * (y[k] - y[max(k - 1, 0)])
         wanted = np.sign(gain) * kp * (error + integral - td * slope) + dither[k]
-        u[k] = np.clip(wanted, -limit, limit)
-        if u[k] == wanted:
+        u[k] = np.clip(np.clip(wanted, u[k - 1] - rate, u[k - 1] + rate), -limit, limit)
+        if abs(wanted) <= limit:
             integral += error / ti
+    y += noise(count, logger_noise, seed + 2)
     return np.round(u + 50, 2)[::logged_every], y[::logged_every]
 
 
@@ -71,6 +82,12 @@ AT_ONE_SET_POINT = {
     "dead time": {"dead_time": 8, "kp": 1},
     "starts off its set point": {"start": 45},
     "brushes its limits": {"limit": 3},
+    "often saturates": {"limit": 1.5},
+    "often saturates under P": {"limit": 1, "ti": np.inf},
+    "rate limit": {"rate": 0.3},
+    "noisy logger": {"logger_noise": 0.1},
+    "thermostat": {"hysteresis": 1, "limit": 10},
+    "narrow thermostat": {"hysteresis": 0.1, "limit": 10},
     "short": {"rows": 200},
 }
 
@@ -79,6 +96,8 @@ EXCITED = {
     "set points under P": {"setpoints": steps(1500, 100, 45, 55), "ti": np.inf},
     "one step of the set point": {"setpoints": np.repeat([50.0, 55.0], 750)},
     "sine set point": {"setpoints": 50 + 5 * np.sin(0.03 * np.arange(1500)) * np.sin(0.11 * np.arange(1500))},
+    "set points that saturate": {"setpoints": steps(1500, 100, 45, 55), "limit": 5},
+    "set points under a rate limit": {"setpoints": steps(1500, 100, 45, 55), "rate": 0.3},
     "dither": {"dither": steps(1500, 7, -3, 3)},
     "white dither": {"dither": noise(1500, 2, 7)},
     "cooler": {"setpoints": steps(1500, 100, 45, 55), "gain": -1},
@@ -86,6 +105,8 @@ EXCITED = {
 
 INPUTS = {
     "steps": steps(1500, 10),
+    "binary": np.sign(steps(1500, 7)),
+    "square": np.sign(np.sin(0.2 * np.arange(1500) + 0.1)),
     "uniform": steps(1500),
     "white": noise(1500, 1, 3),
     "coloured": lfilter([1], [1, -0.9], noise(1500, 1, 3)),

@@ -46,7 +46,7 @@ def test_no_excited_loop_is_refused(settings):
 @pytest.mark.parametrize("plant", OPEN_PLANTS)
 def test_open_loop_experiments_are_not_taken_for_feedback(plant):
     # Coloured noise through a gain or a high pass is, sample for sample, the log of a P or PI loop.
-    signals = ["steps", "uniform", "white", "sines"] if plant in ("static", "high pass") else INPUTS
+    signals = ["steps", "binary", "uniform", "white", "sines"] if plant in ("static", "high pass") else INPUTS
     for signal in signals:
         assert "feedback" not in kinds(*open_loop(plant, signal)), signal
     for signal in ("steps", "uniform", "sines"):

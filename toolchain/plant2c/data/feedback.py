@@ -6,7 +6,7 @@ the outputs, to see whether it follows a control law, and how much of its moveme
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,12 @@ _QUIET_SHARE = 0.6  # of the rows, in which neither a set point nor a dither is 
 _ABRUPT = 0.1  # the error in those rows beside that in all; for normal errors it would be 0.46
 _TRIMMING_ROUNDS = 4
 _SIGNIFICANT = 6  # standard errors; far beyond chance, since the residuals are not quite white
+_COLOURED = 0.8  # an input whose past leaves less than this unpredicted is no white test signal
+_WASHED_OUT = 0.3  # a static gain, in deviations, below which the input leaves the output's level alone
+_FEWEST_SWITCHES = 8  # each way, for a thermostat
+_EARLY_SWITCHES = 0.1  # the share of its switches that may come before its threshold, through noise
+_OVERDUE = 0.05  # the share of rows in which it may be past its threshold and not yet have switched
+_APPROACH = 0.3  # how much of what sets a switching row apart must show a sample earlier
 _RUNAWAY = 10  # time constants of an unstable pole that the log outlasts, which no open loop would
 
 
@@ -65,19 +71,78 @@ class _Pair:
     def target(self) -> Floats:
         return self.u[self.rows]
 
+    @property
+    def is_held(self) -> bool:
+        """Whether the input stands still in most rows, as a test signal of steps does."""
+        return bool(np.median(np.abs(self.target - self.u[self.rows - 1])) == 0)
+
+    def unsaturated(self) -> "_Pair":
+        """Without the rows in which a law would see the input at a limit, if that leaves enough."""
+        recent = _lags(self.u, self.rows, 0, _LAW_ORDER - 1)
+        is_inside = ((recent > self.u.min()) & (recent < self.u.max())).all(axis=1)
+        if np.count_nonzero(is_inside) < _FEWEST_ROWS:
+            return self
+        return replace(self, rows=self.rows[is_inside])
+
 
 def loops(record: Record) -> Iterator[Loop]:
     record = record.thinned(_MOST_ROWS)
     for channel in range(record.u.shape[1]):
-        found = _likeliest_pair(record, channel)
-        if found is None:
-            continue
-        output, pair = found
-        share = _error_share(pair, 0)
-        if share > _INDEPENDENT and _follows_between_steps(pair):
-            yield Loop(channel, output, is_excited=True)
-        elif share < _FOLLOWS and not _could_be_feedthrough(pair):
-            yield Loop(channel, output, is_excited=not _inverse_explains_output(pair))
+        loop = _thermostat(record, channel) or _linear_loop(record, channel)
+        if loop:
+            yield loop
+
+
+def _linear_loop(record: Record, channel: int) -> Loop | None:
+    found = _likeliest_pair(record, channel)
+    if found is None:
+        return None
+    output, whole = found
+    pair = whole.unsaturated()
+    share = _error_share(pair, 0)
+    if share > _INDEPENDENT and _follows_between_steps(pair):
+        return Loop(channel, output, is_excited=True)
+    if share < _FOLLOWS and not _could_be_feedthrough(pair):
+        return Loop(channel, output, is_excited=not _inverse_explains_output(pair))
+    if _fits_inverse_of_integral_action(pair):
+        return Loop(channel, output, is_excited=False)
+    return None
+
+
+def _thermostat(record: Record, channel: int) -> Loop | None:
+    """An input with two levels, which switches whenever an output reaches a fixed threshold."""
+    u = record.u[:, channel]
+    is_high = u == u.max()
+    if not (is_high | (u == u.min())).all():
+        return None
+    rows = np.flatnonzero(record.age > 0)
+    switches = is_high[rows] != is_high[rows - 1]
+    phases = (is_high[rows - 1], ~is_high[rows - 1])
+    if min(np.count_nonzero(switches & phase) for phase in phases) < _FEWEST_SWITCHES:
+        return None
+    if np.ptp(np.diff(rows[switches & phases[0]])) <= 1:
+        return None  # a square wave switches at the same output each time too
+    for output, y in enumerate(record.y.T):
+        if all(
+            _switches_at_threshold(y, rows[phase & switches], rows[phase & ~switches]) for phase in phases
+        ):
+            return Loop(channel, output, is_excited=False)
+    return None
+
+
+def _switches_at_threshold(y: Floats, switching: Integers, staying: Integers) -> bool:
+    """Whether the input leaves a level as soon as the output passes some value, upwards or downwards."""
+    if not len(staying):
+        return False
+    for signed in (y, -y):
+        threshold = np.quantile(signed[switching], _EARLY_SWITCHES)
+        is_prompt = np.mean(signed[staying] >= threshold) < _OVERDUE
+        # If the output only leaps there with the switch, it is answering the input.
+        lead = signed[switching].mean() - signed[staying].mean()
+        earlier_lead = signed[switching - 1].mean() - signed[staying - 1].mean()
+        if is_prompt and earlier_lead > _APPROACH * lead:
+            return True
+    return False
 
 
 def unstable_outputs(record: Record) -> Iterator[int]:
@@ -162,9 +227,8 @@ def _could_be_feedthrough(pair: _Pair) -> bool:
     innovations = _regress(pair.own_past(), pair.target)[1]
     is_bounded = np.mean(innovations**4) < _BOUNDED * innovations.var() ** 2
     is_white = innovations.std() > _WHITE
-    is_held = np.median(np.abs(np.diff(pair.u))) == 0
     opposes = on_outputs[0] < 0
-    if is_bounded or is_held or (is_white and not opposes):
+    if is_bounded or pair.is_held or (is_white and not opposes):
         return True  # a test signal
     has_integral_action = abs(1 - on_inputs.sum()) < _REGULATED * abs(on_outputs.sum())
     is_proportional = abs(np.mean(pair.u * pair.y)) > _STATIC
@@ -190,6 +254,27 @@ def _inverse_explains_output(pair: _Pair) -> bool:
     spectrum = np.abs(np.fft.fft(residuals, norm="ortho"))
     errors = spectrum / np.maximum(response, np.finfo(float).eps)
     return bool(np.sqrt(np.mean(errors**2)) < _USABLE_INVERSE)
+
+
+def _fits_inverse_of_integral_action(pair: _Pair) -> bool:
+    """Whether a fit has the output answer a wandering input at once, and then return to its old level.
+
+    That is the inverse of a PI controller. It shows even where no law is exact: under a rate limit or a dead
+    band, or if the logger has noise of its own.
+    """
+    innovation = _regress(pair.own_past(), pair.target)[1].std()
+    if pair.is_held or not _DETERMINISTIC < innovation < _COLOURED:
+        return False
+    past_outputs = _lags(pair.y, pair.rows, 1, _OWN_ORDER, constant=True)
+    regressors = np.hstack([past_outputs, _lags(pair.u, pair.rows, 0, _OWN_ORDER)])
+    coefficients, residuals = _regress(regressors, pair.y[pair.rows])
+    present = past_outputs.shape[1]
+    feedthrough = abs(coefficients[present])
+    uncertainty = _standard_error(regressors, residuals, np.arange(len(coefficients)) == present)
+    if feedthrough < _SIGNIFICANT * uncertainty:
+        return False
+    static_gain = abs(coefficients[present:].sum() / (1 - coefficients[1:present].sum()))
+    return bool(static_gain < min(_WASHED_OUT, _REGULATED * feedthrough))
 
 
 def _follows_between_steps(pair: _Pair) -> bool:
