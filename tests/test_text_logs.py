@@ -301,3 +301,8 @@ def test_a_binary_file_is_refused_in_one_message(tmp_path, caplog):
     with pytest.raises(InputError, match="Export it as CSV"):
         read_logs(tmp_path / "scope.bin", 1, 2)
     assert not caplog.records
+
+
+def test_the_nodes_of_a_circuit_are_not_units(tmp_path):
+    (tmp_path / "spice.txt").write_text("V(in)\tV(out)\n" + "".join(f"{k % 5}\t{k % 7}\n" for k in range(50)))
+    assert read_logs(tmp_path / "spice.txt", "V(in)", "V(out)").origin.units == ("", "")

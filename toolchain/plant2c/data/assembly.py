@@ -13,7 +13,7 @@ from plant2c.data.findings import Finding
 from plant2c.data.pauses import bridged, restarts_note
 from plant2c.data.reading import Reading
 from plant2c.data.record import Floats, Origin, Record, numbered
-from plant2c.data.table import LogTable, counted, split_unit
+from plant2c.data.table import LogTable, counted, plain, split_unit
 from plant2c.errors import InputError
 
 _FEWEST_TO_JUDGE = 50  # rows, for whether the last is one of them
@@ -85,7 +85,7 @@ def assemble(
 def _unit(table: LogTable, index: int, want: Wanted) -> str:
     """A unit that the log lacks may come with the name, as in -y 'level [m]'."""
     column = table.columns[index]
-    if column.unit or not isinstance(want, str) or want == column.name:
+    if column.unit or not isinstance(want, str) or plain(want) == plain(column.name):
         return column.unit
     return split_unit(want)[1]
 

@@ -224,7 +224,7 @@ def _are_like_millis(values: Floats, step: float) -> bool:
     if not is_odd_in_seconds or low < values[0] < high or (values != np.round(values)).any():
         return False
     wavers = np.mean(np.abs(np.abs(np.diff(values)) - step) == 1) > 0.2
-    return bool(wavers or step not in _USUAL_SECONDS)
+    return bool(wavers or (step < _LONGEST_ODD_STEP and step not in _USUAL_SECONDS))
 
 
 def _is_plausible_in_seconds(step: float) -> bool:
