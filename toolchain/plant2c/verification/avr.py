@@ -14,7 +14,6 @@ from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
-from elftools.elf.elffile import ELFFile
 
 from plant2c.emit.manifest import Cost
 from plant2c.emit.text import render
@@ -53,6 +52,8 @@ class Avr:
 
     def _section_sizes(self) -> dict[str, int]:
         """Of the functions alone, with one state. The linker is told of a chip that anything fits."""
+        from elftools.elf.elffile import ELFFile
+
         part = self._part
         kept = [f"-Wl,-u,{symbol}" for symbol in (*part.functions, "p2c_state")]
         roomy = [

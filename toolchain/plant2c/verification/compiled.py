@@ -16,7 +16,6 @@ from plant2c.files import write_files
 from plant2c.parts.base import EXTREME_WORDS, AnyPart
 from plant2c.targets.compilers import Compiler, bundled_compiler
 from plant2c.targets.cores import HOST, Core
-from plant2c.targets.emulator import Emulator
 from plant2c.targets.host import Host
 from plant2c.verification.avr import Avr
 
@@ -90,6 +89,8 @@ class Compiled:
         harness.write_text(text, encoding="utf-8")
         files = [*sources, harness]
         flags = [f"-I{sources[0].absolute().parent}"]
+        from plant2c.targets.emulator import Emulator  # unicorn is slow to import
+
         self._machine: Host | Emulator
         if core == HOST:
             self._machine = Host(compiler, files, flags, scratch)
@@ -126,7 +127,7 @@ class Compiled:
         """
         part = self._part
         machine = self._machine
-        if not isinstance(machine, Emulator):
+        if isinstance(machine, Host):
             return None
         typical = suite[part.TYPICAL].first(part.memory + part.profiled_rows)
         extreme = suite[EXTREME_WORDS].first(part.profiled_rows)

@@ -23,7 +23,6 @@ from plant2c.jacobians.program import SLOPE_FRACTION_BITS, Jacobians
 from plant2c.jacobians.reference import Slopes, float_slopes, in_own_unit, integer_slopes
 from plant2c.targets.compilers import Compiler, compilers_for
 from plant2c.targets.cores import HOST, Core
-from plant2c.targets.emulator import Emulator
 from plant2c.targets.host import Host
 from plant2c.verification.compiled import scratch_folder
 from plant2c.verification.results import TargetResult
@@ -165,6 +164,8 @@ def _replies(
         harness = scratch / "p2c_harness.c"
         harness.write_text(text, encoding="utf-8")
         build = [*sources, harness], [f"-I{sources[0].absolute().parent}"], scratch
+        from plant2c.targets.emulator import Emulator  # unicorn is slow to import
+
         machine = Host(compiler, *build) if core == HOST else Emulator(core, compiler, *build)
         size = sum(expected.nbytes for point in points for _, expected in point.replies())
         return machine.call("p2c_run", b"".join(point.request for point in points), size, _SECONDS)
