@@ -18,6 +18,7 @@ import float_cost
 import fuzzy
 import learning
 import networks
+import physics
 import speed
 
 SECTIONS = {
@@ -42,6 +43,9 @@ SECTIONS = {
     "learning-code": learning.cost,
     "networks": networks.accuracy,
     "network-code": networks.workload_c,
+    "physics": physics.records,
+    "physics-coverage": physics.coverage,
+    "physics-time": physics.fit_time,
     "control": control_loops.closed_loops,
     "control-code": control_loops.cost,
 }

@@ -17,6 +17,7 @@ from plant2c.files import write_files
 from plant2c.fixed import arithmetic
 from plant2c.floating.lower import lower
 from plant2c.graph.expressions import Step
+from plant2c.models.physics.form import Physical
 from plant2c.parts.controller import PredictiveController
 from plant2c.parts.float32 import Float32Model
 from plant2c.parts.folder import ExportFolder
@@ -24,6 +25,7 @@ from plant2c.parts.integer import IntegerModel
 from plant2c.parts.link import link_files
 from plant2c.parts.selftest import selftest_files
 from plant2c.targets.cores import CORES
+from plant2c.transforms.integration import Method
 from random_graphs import lowered
 
 CORE = CORES["cortex-m0"]
@@ -57,6 +59,27 @@ def from_equations(kind, export):
     return [IntegerModel("model", lowered(step.finish(memory=4), kind))]
 
 
+PHYSICS = """
+t = table(knots=[0, 0.3, 2], values=[0, 0.1, 0.15])
+level = state(start=1, min=0, max=4)
+hidden = state(min=-2, max=2)
+level.rate = hidden - 0.1 * sqrt(level) - t(level)
+hidden.rate = tanh(u[k-1]) - hidden
+y = level / 4
+"""
+
+
+def from_physics(is_float, export):
+    """With substeps, a table, and functions that read the states."""
+    form = Physical.unprimed(PHYSICS, ("u",), ("y",), sample_time=0.5)
+    form = form.with_state_ranges({"level": Span(0, 4), "hidden": Span(-1, 1)})
+    form = msgspec.structs.replace(form, method=Method("heun", 2))
+    graph = form.graph(export.fitted.inputs, export.fitted.outputs)
+    if is_float:
+        return [Float32Model("model", lower(graph, compensated=True))]
+    return [IntegerModel("model", lowered(graph, arithmetic.DELTA_16))]
+
+
 KINDS = {
     # The kind: the saved export that it starts from, and what makes its parts from that.
     "polynomial": ("version_1", as_saved),
@@ -67,6 +90,8 @@ KINDS = {
     "state-space": ("version_1_state-space", as_saved),
     "equations-16": ("version_1", partial(from_equations, arithmetic.DELTA_16)),
     "equations-32": ("version_1", partial(from_equations, arithmetic.DELTA_32)),
+    "physics": ("version_1", partial(from_physics, False)),
+    "float32-physics": ("version_1", partial(from_physics, True)),
     "learner": ("version_1_observer", as_saved),
     "controller": ("version_1_mpc", as_saved),
     "float-controller": ("version_1_mpc", with_a_float_solver),

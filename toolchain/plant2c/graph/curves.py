@@ -1,6 +1,7 @@
 """Straight lines between knots that need not be evenly spaced. Beyond the knots, the end values hold."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,11 +15,12 @@ _ON_GRID = 1e-9  # of a segment
 
 
 def piecewise_linear(step: Step, name: str, x: Value, knots: Sequence[float], values: Value) -> Value:
-    """Constant values become a table. Others, such as parameters, weigh a ramp for each segment."""
+    """Constant values become a table. Others, such as parameters, are weighed by their nearness to x."""
     positions = np.array(knots)
     known = [ops.constant_of(step.nodes[node]) for node in values.nodes]
     if None in known:
-        return values[0] + (values[1:] - values[:-1]) @ _ramps(x, positions)
+        ramps = step.stack([1, *_ramps(x, positions), 0])
+        return values @ (ramps[:-1] - ramps[1:])
     cells = np.array(known, float)
     if (argument := ops.constant_of(step.nodes[x.node])) is not None:
         return step.stack(float(np.interp(argument, positions, cells)))
@@ -28,8 +30,12 @@ def piecewise_linear(step: Step, name: str, x: Value, knots: Sequence[float], va
 
 
 def _ramps(x: Value, knots: Floats) -> Value:
-    """For each segment, how much of it lies below x, from 0 to 1."""
-    return (x.clip(knots[:-1], knots[1:]) - knots[:-1]) / np.diff(knots)
+    """For each segment, how much of it lies below x, from exactly 0 to exactly 1."""
+    shares = [
+        x.build.add(ops.Polynomial((x.node,), (left,), ((0,),), (1 / (right - left),)))
+        for left, right in pairwise(knots.tolist())
+    ]
+    return Value(x.build, shares, (len(shares),)).clip(0, 1)
 
 
 def _even_grid(knots: Floats) -> Floats | None:

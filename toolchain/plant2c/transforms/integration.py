@@ -36,7 +36,8 @@ _SERIES_RADIUS = 0.5  # within this, that series of exp is good to 1e-7
 _SPARE_DOUBLINGS = 2  # for a matrix of parameters, which training may enlarge
 _MOST_DOUBLINGS = 60
 
-_GAMMA = 1 - math.sqrt(0.5)  # makes the Rosenbrock method L-stable
+_GAMMA = 1 + math.sqrt(0.5)
+"""Of the two that make the Rosenbrock method L-stable, this one never overshoots in its first stage."""
 
 VectorFunction = Callable[[Value], Value]
 

@@ -1,7 +1,7 @@
 """Fitting the user's own equations."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Self
@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from plant2c.data.findings import of_training_record
 from plant2c.data.metrics import rmse
 from plant2c.data.record import Floats, Mask, Record
-from plant2c.data.signals import FEWEST_ROWS, Signal, describe, is_constant
+from plant2c.data.signals import FEWEST_ROWS, describe, is_constant
 from plant2c.errors import CheckError, InputError, Plant2cError
 from plant2c.files import PathLike
 from plant2c.fit.folds import QUARTERS, usable_rows
@@ -40,11 +40,15 @@ _MOST_STRETCHES = 100  # the longest are fitted: each has first values of its ow
 _BLOCKS = 24
 _STEP_TEST_BLOCKS = 64  # or a single block might hold the whole response
 
+_RUNAWAY = 1e6  # times an output's deviation
+
 _REAL_PART = 0.1  # a stretch with this share of the rows has an error of its own
 
 _EXPORT_SHARE = 0.05  # of the fit's error: the integration may add this, which is 0.1% in quadrature
 _LEAST_TOLERANCE = 1e-4  # of an output's deviation
 _NOTABLE = 5  # times the tolerance
+_DEAR = 32  # evaluations of the rates in a sample
+_SMOOTHING = "Smooth a sign() with tanh(), or give a very fast state as a formula."
 
 
 @dataclass(eq=False)
@@ -94,7 +98,8 @@ class Physics(Model):
         with named_in_errors(title):
             source = parse(text, record.input_names, record.output_names)
         record = self._timed(record, source)
-        with threadpool_limits(1), waiting("Fitting"):
+        # A trial that runs away overflows, and is simply not taken.
+        with threadpool_limits(1), waiting("Fitting"), np.errstate(all="ignore"):
             self.fitted_ = self._fitted(text, source, record)
         return self
 
@@ -128,7 +133,7 @@ class Physics(Model):
         unseen_runs = fitter.runs(_scoring(record, is_held_out))
         held_out = fitter.shooting(trial.numbers, unseen_runs, symbolic=False).errors(trial).rmse
 
-        form, states, notes = _completed(text, fitter, record, trial, inputs, outputs)
+        form, states, notes = _completed(text, fitter, record, trial)
         form = primed(form, inputs, outputs, record, states)
         form, outputs = with_ranges(form, inputs, outputs, record, states)
 
@@ -159,8 +164,8 @@ class Physics(Model):
             *((start, start + min(max(math.ceil(share * length), least), length)) for start, length in spans)
         )
         trial = fitter.search(beginnings, np.random.default_rng(self.seed))
-        if not math.isfinite(trial.cost):
-            raise CheckError("the equations give no finite output from any start: check them and their units")
+        if not trial.cost < np.log(_RUNAWAY * fitter.deviations).mean():
+            raise CheckError("the equations run away from every start: check their signs and their units")
         return fitter.refine(fitter.runs(record), trial)
 
 
@@ -169,8 +174,6 @@ def _completed(
     fitter: Fitter,
     record: Record,
     trial: Trial,
-    inputs: Sequence[Signal],
-    outputs: Sequence[Signal],
 ) -> tuple[Physical, Floats, list[str]]:
     """The form for all the rows, with no priming or ranges yet; its states in each row; and its notes."""
     source = fitter.source
@@ -186,8 +189,9 @@ def _completed(
         form = msgspec.structs.replace(form, numbers=tuple(trial.numbers.tolist()), errors=errors)
         notes += cautions(source, trial.numbers, found.errors)
     if any(state.is_continuous for state in source.states):
-        deviations = np.array([signal.deviation for signal in outputs])
-        tolerance = np.maximum(_EXPORT_SHARE * shooting.errors(trial).rmse, _LEAST_TOLERANCE * deviations)
+        tolerance = np.maximum(
+            _EXPORT_SHARE * shooting.errors(trial).rmse, _LEAST_TOLERANCE * fitter.deviations
+        )
         form = form.integrated_within(fitter.accuracy(runs, trial, tolerance), tolerance)
         notes += integration_cautions(form, tolerance)
     return form, fitter.trajectory(record, trial), notes
@@ -197,8 +201,11 @@ def integration_cautions(form: Physical, tolerance: Floats) -> Iterator[str]:
     if (np.array(form.integration_error) > _NOTABLE * tolerance).any():
         yield (
             "The equations change too abruptly for this sample time, so their integration is not exact. "
-            "Smooth a sign() with tanh(), give a very fast state as a formula, or sample faster."
+            f"{_SMOOTHING} A shorter sample time helps too."
         )
+    elif form.method.cost >= _DEAR:
+        steps = form.method.substeps
+        yield f"The integration takes {steps} steps for each sample, so the C is large. {_SMOOTHING}"
 
 
 def _with_inputs(record: Record, channels: list[int]) -> Record:

@@ -54,8 +54,13 @@ class Formulas:
         lookup: Lookup,
         tables: Mapping[str, Callable[[Value], Value]],
         names: tuple[str, ...] = (),
+        is_checked: bool = False,
     ) -> None:
-        """`names` are those that an error may suggest."""
+        """`names` are those that an error may suggest.
+
+        Once a file `is_checked`, a constant may be a fitted number, so an odd one is not refused.
+        """
+        self._is_checked = is_checked
         self._step = step
         self._definitions = definitions
         self._lookup = lookup
@@ -76,6 +81,10 @@ class Formulas:
         return value
 
     def constant(self, value: Value) -> float | None:
+        """Its number, if the file itself fixes that."""
+        return None if self._is_checked else self._number(value)
+
+    def _number(self, value: Value) -> float | None:
         return ops.constant_of(self._step.nodes[value.node])
 
     def _enter(self, tree: ast.expr) -> None:
@@ -170,7 +179,11 @@ class Formulas:
             raise mistake(tree, f"{quoted(tree)} needs a base above 0")
         if abs(known_exponent or 0) > MAX_POWER:
             raise mistake(tree, f"the power is {known_exponent:g}, and the limit is {MAX_POWER}")
-        if known_base is not None or (known_exponent is not None and known_exponent.is_integer()):
+        return self._raised(base, exponent)
+
+    def _raised(self, base: Value, exponent: Value) -> Value:
+        known_exponent = self._number(exponent)
+        if known_exponent is not None and known_exponent.is_integer():
             return base**exponent
         if known_exponent is not None and (2 * known_exponent).is_integer():
             root = base.apply("sqrt") * base ** math.floor(abs(known_exponent))

@@ -8,10 +8,12 @@ import numpy as np
 from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
 from plant2c.data.signals import Signal, Span, training_ends
+from plant2c.graph.ops import Clamp
 from plant2c.graph.responses import held
 from plant2c.graph.simulate import Prediction, Simulator
 from plant2c.models.physics.form import Physical
 from plant2c.models.physics.shooting import unlimited
+from plant2c.models.physics.step import stage_name
 
 _RUNAWAY = 10  # a prediction this many times as far out as the log's values is no guide to a range
 _LONGEST_PROBE = 4096
@@ -25,7 +27,9 @@ def with_ranges(
     form: Physical, inputs: Sequence[Signal], outputs: Sequence[Signal], record: Record, fitted_states: Floats
 ) -> tuple[Physical, tuple[Signal, ...]]:
     """The form, whose states have no limits yet, and the outputs, with room for what the model does."""
-    simulator = Simulator(form.graph_of_states(inputs, unlimited(outputs)))
+    graph = form.graph(inputs, unlimited(outputs))
+    clamps = [node for node, op in enumerate(graph.nodes) if isinstance(op, Clamp)]
+    simulator = Simulator(replace(graph, extras=tuple(clamps)))
     every_row = np.ones(len(record), dtype=bool)
     low, high = training_ends(outputs)
 
@@ -38,19 +42,23 @@ def with_ranges(
     for run in runs:
         outputs = [signal.including(column) for signal, column in zip(outputs, run.y.T, strict=True)]
 
-    seen = np.vstack([fitted_states, *(run.extras for run in runs)])
-    probed = np.vstack([seen[:1], _at_extreme_inputs(simulator, inputs, record)])
-    names = [state.name for state in form.source.states]
-    spans = {name: span_of(column) for name, column in zip(names, seen.T, strict=True)}
+    probed = _at_extreme_inputs(simulator, inputs, record)
+    spans = {}
     reached = {}
-    for (name, span), column in zip(spans.items(), probed.T, strict=True):
+    for state, fitted in zip(form.source.states, fitted_states.T, strict=True):
+        # Within a sample the integration may take it further than any sample shows.
+        is_its = [graph.symbol_of(node) in (state.name, stage_name(state)) for node in clamps]
+        span = span_of(np.concatenate([fitted, *(run.extras[:, is_its].ravel() for run in runs)]))
         most = span.widened(_MOST_ROOM)
-        reached[name] = span_of(np.clip([span.low, span.high, *column], most.low, most.high))
+        spans[state.name] = span
+        reached[state.name] = span_of(
+            np.r_[span.low, span.high, probed[:, is_its].ravel()].clip(most.low, most.high)
+        )
     return form.with_state_ranges(spans, reached), tuple(outputs)
 
 
 def _at_extreme_inputs(simulator: Simulator, inputs: Sequence[Signal], record: Record) -> Floats:
-    """The lowest and the highest value of each state."""
+    """The lowest and the highest value of each extra."""
     low, high = training_ends(inputs)
     corners = np.arange(2 ** min(len(inputs), _MOST_PROBED_INPUTS))[:, None]
     is_high = corners >> np.arange(len(inputs)) % _MOST_PROBED_INPUTS & 1

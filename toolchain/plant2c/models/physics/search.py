@@ -9,8 +9,8 @@ import numpy as np
 from plant2c.data.record import Floats, Mask, Record
 from plant2c.data.signals import Signal
 from plant2c.fit.optimise import Bounds
-from plant2c.graph.simulate import Simulator
-from plant2c.models.physics.accuracy import Accuracy
+from plant2c.graph.simulate import Prediction, Simulator
+from plant2c.models.physics.accuracy import STABLE, Accuracy
 from plant2c.models.physics.shooting import Run, Shooting, Trial, runs_over, simulator_for
 from plant2c.models.physics.source import Source
 from plant2c.models.physics.step import Plant
@@ -53,7 +53,7 @@ class Fitter:
         self._outputs = outputs
         self._sample_time = sample_time
         self._ahead = ahead
-        self._deviations = np.array([signal.deviation for signal in outputs])
+        self.deviations = np.array([signal.deviation for signal in outputs])
         self._is_continuous = any(state.is_continuous for state in source.states)
         self._state_bounds = Bounds(
             np.array([state.low for state in source.states]),
@@ -106,11 +106,11 @@ class Fitter:
         return Trial(numbers, states[[run.first_row for run in runs]])
 
     def accuracy(self, runs: Sequence[Run], trial: Trial, finest: Floats) -> Accuracy:
-        def outputs_with(method: Method) -> Floats:
+        def predictions_with(method: Method) -> list[Prediction]:
             shooting = self._over(self._simulator(trial.numbers, method, symbolic=False), runs)
-            return np.vstack([each.y for each in shooting.predictions(trial)])
+            return shooting.predictions(trial)
 
-        return Accuracy(outputs_with, finest)
+        return Accuracy(predictions_with, finest)
 
     def search(self, record: Record, rng: np.random.Generator) -> Trial:
         """The best of several attempts, from the file's starting values and from others round them."""
@@ -148,7 +148,8 @@ class Fitter:
         lead = self.source.history + (self._ahead or 0)
         runs = self.runs(record, _SHORTEST_RUN + 2 * lead)
         runs = runs[:: math.ceil(len(runs) / _SHOOTING_RUNS[0])]
-        tolerance = _ROUGH_SHARE * self._deviations
+        self.method = STABLE  # for the guess
+        tolerance = _ROUGH_SHARE * self.deviations
         self.method = self.accuracy(runs, self.guess(record, numbers, runs), tolerance).cheapest(tolerance)
 
     def _scattered(self, starts: Floats, rng: np.random.Generator) -> Floats:
@@ -163,14 +164,21 @@ class Fitter:
         return numbers
 
     def _attempt(self, record: Record, numbers: Floats, stages: Sequence[Shooting]) -> Trial:
-        """Fit over ever longer runs. Each takes its first values from the shorter runs before it."""
+        """Fit over ever longer runs. Each takes its first values from the shorter runs before it.
+
+        Until the last, each parameter keeps the sign of its start, so that a divisor cannot pass through 0.
+        """
+        is_parameter = np.arange(len(numbers)) < len(self.source.parameters)
+        is_positive = is_parameter & np.array([each.low >= 0 for each in self.source.unknowns], dtype=bool)
         trial = self.guess(record, numbers, stages[0].runs)
         for earlier, shooting in zip([None, *stages], stages, strict=False):
             if earlier:
                 trial = self._carried(record, earlier.runs, trial, shooting.runs)
-            iterations = _ITERATIONS if shooting is stages[-1] else _SHOOTING_ITERATIONS
             free = self.free(shooting.runs)
-            trial = shooting.minimise(trial, free, self._state_bounds, iterations, in_logarithms=True)
+            if shooting is stages[-1]:
+                trial = shooting.minimise(trial, free, self._state_bounds, _ITERATIONS, is_positive)
+            else:
+                trial = shooting.minimise(trial, free, self._state_bounds, _SHOOTING_ITERATIONS, is_parameter)
         return trial
 
     def _carried(self, record: Record, runs: Sequence[Run], trial: Trial, longer: Sequence[Run]) -> Trial:
@@ -193,7 +201,7 @@ class Fitter:
             share = np.clip(
                 _BIAS_IN_STANDARD_ERRORS / math.sqrt(max(errors.independent_samples, 1)), *_FIT_SHARES
             )
-            tolerance = np.maximum(share * errors.rmse, _LEAST_FIT_TOLERANCE * self._deviations)
+            tolerance = np.maximum(share * errors.rmse, _LEAST_FIT_TOLERANCE * self.deviations)
             accuracy = self.accuracy(runs, trial, tolerance)
             needed = accuracy.cheapest(tolerance)
             if needed == self.method or (accuracy.error(self.method) <= tolerance).all():

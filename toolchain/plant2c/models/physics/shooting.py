@@ -135,39 +135,41 @@ class Shooting:
         return places
 
     def minimise(
-        self, start: Trial, free: Mask, states: Bounds, iterations: int, in_logarithms: bool = False
+        self, start: Trial, free: Mask, states: Bounds, iterations: int, logarithms: Mask | None = None
     ) -> Trial:
         """Fit the numbers, and the first values that are `free`.
 
-        `in_logarithms` of the positive numbers, a start that is far off matters less.
+        The numbers that are fitted as `logarithms` keep their signs, and may start much further off.
         """
         lower = np.r_[self.simulator.lower[: self.count], np.broadcast_to(states.lower, free.shape)[free]]
         upper = np.r_[self.simulator.upper[: self.count], np.broadcast_to(states.upper, free.shape)[free]]
-        vector = np.clip(np.r_[start.numbers, start.firsts[free]], lower, upper)
-        is_logarithm = (lower >= 0) & (vector > 0) & (np.arange(len(vector)) < self.count) & in_logarithms
-        problem = _Problem(self, start, free, is_logarithm, Bounds(lower, upper))
+        bounds = Bounds(np.maximum(lower, ANYTHING.low), np.minimum(upper, ANYTHING.high))
+        values = bounds.clip(np.r_[start.numbers, start.firsts[free]])
+        signs = np.zeros(len(values))
+        if logarithms is not None:
+            signs[: self.count] = np.where(logarithms, np.sign(values[: self.count]), 0)
+        problem = _Problem(self, start, free, signs, bounds)
         with np.errstate(all="ignore"):
-            first = np.where(is_logarithm, np.log(vector), vector)
-            bounds = Bounds(
-                np.where(is_logarithm, np.maximum(np.log(lower), first - _FURTHEST_LOGARITHM), lower),
-                np.where(is_logarithm, np.minimum(np.log(upper), first + _FURTHEST_LOGARITHM), upper),
-            )
+            first = np.where(signs, np.log(np.abs(values)), values)
             if not len(first):
                 return replace(start, cost=problem.cost(first))
-            solution = levenberg_marquardt(problem, first, iterations, damping=_DAMPING, bounds=bounds)
+            sizes = np.log(np.sort([signs * bounds.lower, signs * bounds.upper], axis=0).clip(min=0))
+            sizes = sizes.clip(first - _FURTHEST_LOGARITHM, first + _FURTHEST_LOGARITHM)
+            within = Bounds(np.where(signs, sizes[0], bounds.lower), np.where(signs, sizes[1], bounds.upper))
+            solution = levenberg_marquardt(problem, first, iterations, damping=_DAMPING, bounds=within)
             return replace(problem.trial(solution.parameters), cost=solution.cost)
 
 
 class _Problem:
     """The mean logarithm of the outputs' errors, in which their units and noise levels do not matter."""
 
-    def __init__(
-        self, shooting: Shooting, start: Trial, free: Mask, is_logarithm: Mask, bounds: Bounds
-    ) -> None:
+    def __init__(self, shooting: Shooting, start: Trial, free: Mask, signs: Floats, bounds: Bounds) -> None:
+        """`signs` has that of each value which is fitted as a logarithm, and 0 for the others."""
         self._shooting = shooting
         self._start = start
         self._free = free
-        self._is_logarithm = is_logarithm
+        self._signs = signs
+        self._is_logarithm = signs != 0
         self._bounds = bounds
         self._places = shooting.places(free)
         self._floor = noise_floor(shooting.outputs)
@@ -175,7 +177,7 @@ class _Problem:
         self.least_cost = float(np.log(self._floor).mean() + math.log(2) / len(self._floor))
 
     def _values(self, parameters: Floats) -> Floats:
-        return self._bounds.clip(np.where(self._is_logarithm, np.exp(parameters), parameters))
+        return self._bounds.clip(np.where(self._is_logarithm, self._signs * np.exp(parameters), parameters))
 
     def trial(self, parameters: Floats) -> Trial:
         values = self._values(parameters)

@@ -24,6 +24,11 @@ _MOST_DECLARED_ROOM = 64  # a min or max that is further off than this would lea
 _NEAR_A_STOP = 0.05  # of a state's range: between samples it may have gone that much further
 
 
+def stage_name(state: State) -> str:
+    """Of its values within a sample."""
+    return f"{state.name}_stage"
+
+
 class StateRange(msgspec.Struct, frozen=True):
     limits: Span
     stops_low: bool = False
@@ -150,7 +155,7 @@ class StepWriter:
 
         def bounded(x: Value) -> Value:
             clamped = [
-                self._stopped(place, value).clamp(f"{declared[place].name}_stage", self._ranges[place].limits)
+                self._stopped(place, value).clamp(stage_name(declared[place]), self._ranges[place].limits)
                 for place, value in zip(places, x, strict=True)
             ]
             return step.stack(clamped)
@@ -173,7 +178,7 @@ class StepWriter:
 
     def _formulas(self, lookup: Lookup) -> Formulas:
         tables = {table.name: partial(self._look_up, table) for table in self._source.tables}
-        return Formulas(self.step, self._source.definitions, lookup, tables)
+        return Formulas(self.step, self._source.definitions, lookup, tables, is_checked=True)
 
     def _in_step(self, states: Mapping[str, Value], name: str, lag: int) -> Value | None:
         source = self._source

@@ -4,13 +4,13 @@ import msgspec
 import numpy as np
 
 from plant2c.data.excitation import random_steps
-from plant2c.data.record import Floats, Record
+from plant2c.data.record import Record
 from plant2c.data.schedule import Schedule
 from plant2c.errors import InputError
 from plant2c.graph.expressions import UNLIMITED_SIGNAL
-from plant2c.graph.simulate import Simulator
+from plant2c.graph.simulate import Prediction, Simulator
 from plant2c.models.fitted import Fitted
-from plant2c.models.physics.accuracy import Accuracy
+from plant2c.models.physics.accuracy import STABLE, Accuracy
 from plant2c.models.physics.family import Physics, integration_cautions
 from plant2c.models.physics.form import Physical
 from plant2c.models.physics.source import named_in_errors
@@ -60,13 +60,10 @@ def _with_method(form: Physical, conditions: Conditions) -> tuple[Physical, list
         record = Record.from_logs([(u, np.zeros((_ROWS, len(outputs))))], form.input_names, form.output_names)
         schedule = Schedule.of(record, 0)
 
-    def outputs_with(method: Method) -> Floats:
+    def predictions_with(method: Method) -> list[Prediction]:
         graph = msgspec.structs.replace(form, method=method).graph(inputs, outputs)
-        return Simulator(graph).run(record, schedule).y
+        return [Simulator(graph).run(record, schedule)]
 
-    # This method stays stable on a stiff model, so it shows the outputs' sizes.
-    tolerance = (
-        _TOLERANCE * np.nan_to_num(outputs_with(Method("rosenbrock", 8))).std(axis=0) + np.finfo(float).tiny
-    )
-    form = form.integrated_within(Accuracy(outputs_with, tolerance), tolerance)
+    tolerance = _TOLERANCE * np.nan_to_num(predictions_with(STABLE)[0].y).std(axis=0) + np.finfo(float).tiny
+    form = form.integrated_within(Accuracy(predictions_with, tolerance), tolerance)
     return form, list(integration_cautions(form, tolerance))
