@@ -104,7 +104,10 @@ w.rate = b * u - a * sin(y) - c * w
 
 def test_each_log_of_an_integrator_has_its_own_first_value():
     inputs = [steps(200, 10, seed=seed) for seed in (0, 1)]
-    outputs = [first + 0.3 * (np.cumsum(u) - u) + noise(200, 0.3, 2) for first, u in zip((5, -40), inputs)]
+    outputs = [
+        first + 0.3 * (np.cumsum(u) - u) + noise(200, 0.3, 2)
+        for first, u in zip((5, -40), inputs, strict=True)
+    ]
     model = Physics("g = parameter(1.5)\ny = state()\ny.next = y + g * u\n").fit(inputs, outputs)
     assert_found(model, {"g": 0.3})
 

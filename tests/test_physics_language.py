@@ -1,4 +1,4 @@
-"""Physics files mean what Python would make of them, their rates are integrated rightly, and mistakes are named."""
+"""The meaning of a physics file, the integration of its rates, and the messages for its mistakes."""
 
 import math
 
@@ -19,8 +19,10 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 
-def outputs(text, u, method=Method(), sample_time=1.0, symbolic=False):
-    form = msgspec.structs.replace(Physical.unprimed(text, ("u",), ("y",), sample_time), method=method)
+def outputs(text, u, method=None, sample_time=1.0, symbolic=False):
+    form = msgspec.structs.replace(
+        Physical.unprimed(text, ("u",), ("y",), sample_time), method=method or Method()
+    )
     graph = form.graph([UNLIMITED_SIGNAL], [UNLIMITED_SIGNAL], symbolic)
     record = Record.from_arrays(u, np.zeros(len(u)))
     return Simulator(graph).run(record, Schedule.of(record, 0)).y[:, 0]
