@@ -149,6 +149,9 @@ exporting = _together(
     click.option("--onnx", is_flag=True, help="Also write the float and the integer model as ONNX."),
     click.option("--fmu", is_flag=True, help="Also wrap the C as an FMI co-simulation unit."),
     click.option("--jacobians", is_flag=True, help="Also write C for Jacobians and rollouts."),
+    click.option(
+        "--estimator", is_flag=True, help="Also write a Kalman estimator, with a band and an alarm."
+    ),
     click.option("--learn", is_flag=True, help="Export float32 C that goes on learning."),
     click.option("--memory", type=int, metavar="N", help="The samples that a learner remembers."),
     click.option(

@@ -101,6 +101,8 @@ def _code(result: Export) -> None:
         figures = ", ".join(f"{measured:.3g} (allowed {allowed:.3g})" for measured, allowed in pairs)
         rows.append(["measured", f"RMS from the float model {difference.test}: {figures}"])
     rows += [["verified", _matched(check)] for check in manifest.verified]
+    if estimator := result.estimator:
+        rows += [["estimator", line] for line in (estimator.arithmetic, *estimator.summary)]
     if controller := result.controller:
         tuning = (
             f"a horizon of {controller.horizon} samples, {controller.iterations} iterations, "
@@ -114,6 +116,7 @@ def _code(result: Export) -> None:
         )
     _table([*rows, *(["note", note] for note in result.notes)])
     _cost(manifest.cost, "model")
+    _cost(manifest.estimator_cost, "estimator")
     _cost(manifest.controller_cost, "controller")
     _say("", f"Report: {result.folder / REPORT}")
 

@@ -161,6 +161,7 @@ class Manifest(Document, frozen=True):
     """The files that carry an excerpt of the log."""
     files: dict[RelativePath, str]
     """Each file that the export wrote, and its SHA-256 with LF line ends."""
+    estimator_cost: Cost | None = None
 
     @property
     def is_current(self) -> bool:

@@ -24,6 +24,7 @@ from plant2c.graph import ops
 from plant2c.graph.folding import folded, weighted_sum
 from plant2c.graph.functions import FUNCTIONS
 from plant2c.graph.ops import GraphBuilder, Node
+from plant2c.graph.unmeasured import without_unmeasured_feedback
 
 Operand: TypeAlias = "Value | float | Floats | Sequence[Operand]"
 
@@ -334,7 +335,7 @@ class Step(GraphBuilder):
         return State(self, name, spans, start.shape, start.clip(lows, highs))
 
     def finish(self, memory: int, extras: Sequence[Node] = ()) -> ops.Graph:
-        return super().finish(memory, extras).pruned()
+        return without_unmeasured_feedback(super().finish(memory, extras)).pruned()
 
 
 def _element_names(name: str, shape: tuple[int, ...]) -> list[str]:

@@ -2,12 +2,13 @@
 
 from plant2c.parts.base import AnyModel, AnyPart
 from plant2c.parts.controller import PredictiveController
+from plant2c.parts.estimator import StateEstimator
 from plant2c.parts.float32 import Float32Model
 from plant2c.parts.integer import IntegerModel
 from plant2c.parts.learner import LearningModel
 
 _MODELS: list[type[AnyModel]] = [IntegerModel, Float32Model, LearningModel]
-_COMPANIONS: list[type[AnyPart]] = [PredictiveController]
+_COMPANIONS: list[type[AnyPart]] = [StateEstimator, PredictiveController]
 
 MODELS = {kind.KIND: kind for kind in _MODELS}
 """An export's first part is one of these."""

@@ -17,6 +17,7 @@ from plant2c.report.behaviour import behaviour_pictures
 from plant2c.report.control import ControlReport
 from plant2c.report.drawing import MOST_SIGNALS
 from plant2c.report.errors import Run, error_pictures
+from plant2c.report.estimator import EstimatorReport
 from plant2c.report.families import family_pictures
 from plant2c.report.race import race_pictures
 
@@ -28,6 +29,7 @@ def report_page(
     run: Run,
     usage: str,
     control: ControlReport | None,
+    estimator: EstimatorReport | None = None,
 ) -> str:
     sides = zip(
         "uy",
@@ -51,12 +53,13 @@ def report_page(
         signals=signals,
         usage=usage,
         control=control,
+        estimator=estimator,
     )
 
 
 def rejection_page(fitted: Fitted, name: str, scores: Sequence[Score], run: Run) -> str:
     """For a model that got no C."""
-    return _page(fitted, name, scores, run, manifest=None, control=None)
+    return _page(fitted, name, scores, run, manifest=None, control=None, estimator=None)
 
 
 def _page(fitted: Fitted, name: str, scores: Sequence[Score], run: Run, **of_the_code: Any) -> str:

@@ -14,8 +14,10 @@ from plant2c.fixed.program import decode, encode
 from plant2c.graph.ops import Status
 from plant2c.parts.base import AnyPart, ModelPart
 from plant2c.parts.controller import PredictiveController
+from plant2c.parts.estimator import StateEstimator
 from plant2c.parts.folder import ExportFolder
 from plant2c.targets.link import DEFAULT_BAUD, Link, Port, open_port
+from plant2c.transforms.estimator import GROUPS
 from plant2c.verification.board import Board, HostPort
 
 Reply = tuple[Floats, Status]
@@ -38,6 +40,7 @@ class Calls:
         self._boards = {part.TITLE: Board(link, part) for part in parts}
         self._knows_missing = knows_missing
         self._has_taken_over = False
+        self._band: tuple[Floats, Floats] | None = None
         self._no_u = np.zeros(parts[0].n_inputs)
         self._no_y = np.zeros(parts[0].n_outputs)
 
@@ -67,6 +70,25 @@ class Calls:
             raise InputError("this export does not learn: export it with --learn")
         return self._model(Action.OBSERVE | Action.LEARN, u, y_measured)
 
+    def estimator_init(self) -> None:
+        self._call(self._estimator(), Action.RESET | Action.PAUSE, self._no_u, self._no_y)
+
+    def estimate(self, u: Any, y_measured: Any = None) -> Reply:
+        """Every output's estimate. Give NaN for a sensor with no new reading, or None if none has one."""
+        action = Action.STEP if y_measured is None else Action.OBSERVE
+        replies, status = self._call(
+            self._estimator(), action, u, self._no_y if y_measured is None else y_measured
+        )
+        y, low, high, _ = np.split(replies, len(GROUPS))
+        self._band = low, high
+        return y, status
+
+    def estimator_band(self) -> tuple[Floats, Floats]:
+        """The lower and the upper ends, about the last estimates."""
+        if self._band is None:
+            raise InputError("call estimate first")
+        return self._band
+
     def mpc_init(self, u_now: Any, y_now: Any) -> None:
         self._call(self._controller(), Action.REST | Action.PAUSE, u_now, y_now, y_now)
         self._has_taken_over = True
@@ -79,6 +101,11 @@ class Calls:
         if not self._has_taken_over:
             raise InputError("call mpc_init first, so that the controller starts from the plant's inputs")
         return self._call(controller, Action.STEP, self._no_u if u is None else u, setpoint, y_measured)
+
+    def _estimator(self) -> AnyPart:
+        if StateEstimator.TITLE not in self._parts:
+            raise InputError("this export has no estimator: export it with --estimator")
+        return self._parts[StateEstimator.TITLE]
 
     def _controller(self) -> AnyPart:
         if PredictiveController.TITLE not in self._parts:

@@ -1,4 +1,4 @@
-"""The code in an export beyond its model: slopes, a controller, the link, ONNX and an FMU."""
+"""The code in an export beyond its model: slopes, an estimator, a controller, the link, ONNX and an FMU."""
 
 from dataclasses import dataclass
 
@@ -25,6 +25,7 @@ from plant2c.verification.onnx_check import check_onnx
 from plant2c.verification.results import TargetResult
 from plant2c.verification.slopes import check_slopes, require_accuracy, standard_points
 from plant2c.workflow.destination import Destination
+from plant2c.workflow.estimator import EstimatorCode, estimator_code
 from plant2c.workflow.word_lengths import Code
 
 _TEST_OPERATIONS = 4_000_000  # of the test log, in the interpreter: a few seconds
@@ -39,22 +40,26 @@ class Contents:
     onnx: dict[str, bytes]
     fmu: dict[str, bytes]
     jacobians: Jacobians | None
+    estimator: EstimatorCode | None
 
     @classmethod
     def of(cls, fitted: Fitted, code: Code, destination: Destination, design: Design | None) -> "Contents":
         options = destination.options
         model = code.model
         parts: list[AnyPart] = [model]
+        sources = dict(code.sources)
+        estimator = estimator_code(fitted, model, code.sources, destination) if options.estimator else None
+        if estimator:
+            parts.append(estimator.part)
+            sources |= estimator.sources
         if design:
             loop = Loop(model.program, design.controller(model.program))
             parts.append(PredictiveController(model.name, loop))
+            sources |= parts[-1].sources(destination.core)
 
-        sources = dict(code.sources)
         jacobians = model.jacobians(fitted) if options.jacobians else None
         if jacobians:
             sources |= slopes_files(jacobians, model.program, model.name, destination.core)
-        for part in parts[1:]:
-            sources |= part.sources(destination.core)
         if warnings := warnings_of(fitted):
             preface = render("warnings.h", warnings=warnings)
             for part in parts:
@@ -68,7 +73,7 @@ class Contents:
         if options.fmu:
             model_sources = {file: sources[file] for file in code.sources}
             fmu[f"{model.name}.fmu"] = fmu_file(model, fitted, model_sources, fingerprint)
-        return cls(code, parts, sources, fingerprint, onnx, fmu, jacobians)
+        return cls(code, parts, sources, fingerprint, onnx, fmu, jacobians, estimator)
 
     @property
     def documents(self) -> dict[str, str]:

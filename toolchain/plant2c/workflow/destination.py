@@ -64,6 +64,8 @@ class ExportOptions:
     """Also wrap the C as an FMI co-simulation unit."""
     jacobians: bool = False
     """Also write C for Jacobians and rollouts."""
+    estimator: bool = False
+    """Also write a Kalman estimator of every output, with a band and an alarm."""
     learn: bool = False
     """Export float32 C that goes on learning, instead of integer C."""
     memory: int | None = None
@@ -81,6 +83,8 @@ class ExportOptions:
             raise InputError("a memory and a dead zone are for learners: add --learn")
         if self.learn and (self.onnx or self.jacobians):
             raise InputError("--onnx and --jacobians are for frozen models: leave them out, or --learn")
+        if self.learn and self.estimator:
+            raise InputError("--estimator is for frozen models: leave it out, or --learn")
         if self.learn and self.bits != "auto":
             raise InputError("a learner computes in float32: leave out --bits")
         if self.float32 and self.bits != "auto":

@@ -28,10 +28,12 @@ from plant2c.models.fitted import Fitted
 from plant2c.models.verdict import warnings_of
 from plant2c.parts.base import AnyModel, AnyPart
 from plant2c.parts.controller import PredictiveController
+from plant2c.parts.estimator import StateEstimator
 from plant2c.parts.folder import MODEL, REJECTED, REPORT, digest
 from plant2c.parts.selftest import selftest_files, vectors_file
 from plant2c.report.control import ControlReport
 from plant2c.report.errors import Run
+from plant2c.report.estimator import EstimatorReport
 from plant2c.report.page import report_page
 from plant2c.verification.compiled import Compiled, on_host
 from plant2c.verification.results import TargetResult
@@ -58,6 +60,8 @@ class Export:
     scores: tuple[Score, ...]
     """In free run, and then at the model's horizon if it has one."""
     notes: tuple[str, ...]
+    estimator: EstimatorReport | None = None
+    """Its figures, if the export has one."""
 
     @property
     def warnings(self) -> list[str]:
@@ -124,22 +128,25 @@ def write_export(
         trials = closed_loops(design, contents.parts, contents.sources, contents.fingerprint)
         control = ControlReport(design, trials)
 
+    estimator = contents.estimator.report(code.sources, stored, plotted) if contents.estimator else None
+
     manifest = _manifest(fitted, destination, contents, results, _data_files(stored, shown, destination.name))
     usage = render(
-        "mpc/usage.c" if design else "usage.c",
+        "mpc/usage.c" if design else "estimator/usage.c" if estimator else "usage.c",
         name=destination.name,
         program=code.model.program,
         learns=code.model.LEARNS,
     )
     texts = _texts(stored, destination, contents, usage)
-    texts[REPORT] = report_page(stored, manifest, scores, shown, usage, control)
+    texts[REPORT] = report_page(stored, manifest, scores, shown, usage, control, estimator)
     files = {file: text.encode() for file, text in texts.items()} | contents.onnx | contents.fmu
     digests = {file: digest(content) for file, content in sorted(files.items())}
     manifest = msgspec.structs.replace(manifest, files=digests)
     edits = destination.folder.write(files, manifest, destination.cleaned_files())
 
     notes = (*code.notes, *(control.warnings if control else ()), *edits, *destination.notes)
-    return Export(destination.folder.path, fitted, manifest, code.model, tuple(contents.parts), scores, notes)
+    parts = tuple(contents.parts)
+    return Export(destination.folder.path, fitted, manifest, code.model, parts, scores, notes, estimator)
 
 
 def _texts(stored: Fitted, destination: Destination, contents: Contents, usage: str) -> dict[str, str]:
@@ -157,6 +164,7 @@ def _texts(stored: Fitted, destination: Destination, contents: Contents, usage: 
         usage=usage,
         model=contents.code.model,
         warnings=[_as_markdown(warning) for warning in warnings_of(stored)],
+        estimates=contents.estimator is not None,
         controls=destination.control is not None,
     )
     return texts | {file: text for file, text in optional.items() if not destination.folder.is_taken(file)}
@@ -208,6 +216,7 @@ def _manifest(
         ),
         data_files=data_files,
         files={},
+        estimator_cost=costs.get(StateEstimator.TITLE),
     )
 
 

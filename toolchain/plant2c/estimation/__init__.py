@@ -1,0 +1,1 @@
+"""An estimator's tuning, its calibration, its lowering and its reference."""
