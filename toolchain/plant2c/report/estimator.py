@@ -107,7 +107,8 @@ class EstimatorReport:
             if alarm := output.alarm:
                 lines.append(
                     f"{name}: the alarm catches an offset of {alarm.smallest_fault:.2g} within "
-                    f"{CATCHING_SAMPLES} samples; false alarms: {alarm.false_alarms} in {alarm.samples:,} held-out samples"
+                    f"{CATCHING_SAMPLES} samples; "
+                    f"false alarms: {alarm.false_alarms} in {alarm.samples:,} held-out samples"
                 )
         return lines
 
