@@ -5,7 +5,7 @@ import pandas as pd
 import plant2c
 import pytest
 from loops import AT_ONE_SET_POINT, EXCITED, INPUTS, OPEN_PLANTS, loop, open_loop
-from plant2c import Arx, InputError
+from plant2c import Arx, InputError, StateSpace
 from plant2c.data.findings import of_training_record
 from plant2c.data.record import Record
 from plants import first_order, noise, steps, write_csv
@@ -51,6 +51,14 @@ def test_open_loop_experiments_are_not_taken_for_feedback(plant):
         assert "feedback" not in kinds(*open_loop(plant, signal)), signal
     for signal in ("steps", "uniform", "sines"):
         assert "feedback" not in kinds(*open_loop(plant, signal, sign=-1, size=0)), signal
+
+
+@pytest.mark.parametrize("family", [Arx, StateSpace])
+def test_under_feedback_an_input_does_not_act_within_its_sample(family):
+    u, y = loop(600, setpoints=np.repeat([50.0, 52.0], 300))
+    model = family(**({"tables": 0, "order": 1} if family is StateSpace else {})).fit(u, y)
+    step = model.predict(np.repeat([50.0, 52.0], 20))[:, 0]
+    assert step[20] == model.predict(np.full(40, 50.0))[20, 0]
 
 
 def test_the_user_can_vouch_for_an_open_loop(cli, tmp_path):

@@ -1,6 +1,6 @@
 """What in an experiment limits a model of it. `inspect` and every fit give the same findings."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import combinations
 
@@ -15,6 +15,7 @@ FEW_ROWS = 200
 FEWEST_ROWS_FOR_DYNAMICS = 32
 """Fewer rows have no spectrum or dead time worth estimating."""
 
+EXCITED_LOOP = "feedback"
 UNEXCITED_LOOP = "feedback without excitation"
 UNSTABLE = "unstable plant"
 
@@ -48,6 +49,11 @@ def of_training_record(record: Record, open_loop: bool = False) -> tuple[Finding
         if finding.kind in (UNEXCITED_LOOP, UNSTABLE):
             raise InputError(f"{finding} If there was no controller, check -u and -y, or add --open-loop")
     return tuple(found)
+
+
+def controlled_inputs(record: Record, findings: Iterable[Finding]) -> frozenset[int]:
+    names = {finding.column for finding in findings if finding.kind == EXCITED_LOOP}
+    return frozenset(channel for channel, name in enumerate(record.input_names) if name in names)
 
 
 def of_length(rows: int) -> Iterator[Finding]:
@@ -125,7 +131,7 @@ def _feedback(record: Record) -> Iterator[Finding]:
             advice = (
                 "It has other movement too, so it can show the plant. Test the model on another experiment."
             )
-            yield Finding("feedback", name, text, advice)
+            yield Finding(EXCITED_LOOP, name, text, advice)
         else:
             text = (
                 "The log cannot show the plant: it was taken under feedback at one set point, "

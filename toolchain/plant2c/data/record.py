@@ -51,6 +51,8 @@ class Record:
     """The rows in which a held or interpolated value stands in for an output. None is fitted or scored."""
     is_compared: bool = False
     """Its sample time has been checked against a model's, so its notes already say what was assumed."""
+    controlled: frozenset[int] = frozenset()
+    """The inputs that a fit has found to follow an output."""
 
     def __len__(self) -> int:
         return len(self.y)

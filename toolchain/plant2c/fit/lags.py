@@ -1,7 +1,7 @@
 """Which past samples a model sees: as the user states them, and as a search fills them in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -74,6 +74,15 @@ class LagRequest:
     y: tuple[int | tuple[int, ...] | None, ...]
     u: tuple[int | tuple[int, ...] | None, ...]
     delays: tuple[int | None, ...]
+    controlled: frozenset[int] = frozenset()
+    """Inputs that a search must delay: within one sample the log shows their controller, not the plant."""
+
+    @classmethod
+    def of(
+        cls, record: Record, y_lags: LagSetting = None, u_lags: LagSetting = None, delay: DelaySetting = None
+    ) -> "LagRequest":
+        request = cls.parse(y_lags, u_lags, delay, record.u.shape[1], record.y.shape[1])
+        return replace(request, controlled=record.controlled)
 
     @classmethod
     def parse(
@@ -100,8 +109,11 @@ class LagRequest:
         )
 
     def fill_delays(self, delays: Sequence[int]) -> Delays:
+        allowed = (
+            max(delay, 1) if channel in self.controlled else delay for channel, delay in enumerate(delays)
+        )
         return tuple(
-            delay if given is None else given for given, delay in zip(self.delays, delays, strict=True)
+            delay if given is None else given for given, delay in zip(self.delays, allowed, strict=True)
         )
 
     @property

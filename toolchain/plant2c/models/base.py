@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from plant2c.data.findings import Finding, of_training_record
+from plant2c.data.findings import Finding, controlled_inputs, of_training_record
 from plant2c.data.logs import columns_named, read_arrays
 from plant2c.data.reading import Missing
 from plant2c.data.record import Floats, Record, as_columns, numbered
@@ -95,10 +95,19 @@ class Model:
             declared.check(name, getattr(self, name))
 
     def lag_request(self, record: Record) -> LagRequest:
-        return LagRequest.parse(None, None, None, record.u.shape[1], record.y.shape[1])
+        return LagRequest.of(record)
 
     def study_of(self, record: Record) -> Study:
         return Study(record, self.lag_request(record), self.ahead, search_linear)
+
+    def examine(self, record: Record, open_loop: bool) -> tuple[Study, tuple[Finding, ...]]:
+        """The record's study and findings. Raises InputError if it cannot give a model of its plant."""
+        study = self.study_of(record)  # first, since it refuses a record that is unfit to be judged
+        findings = of_training_record(record, open_loop)
+        controlled = controlled_inputs(record, findings)
+        if controlled:
+            study = self.study_of(replace(record, controlled=controlled))
+        return study, findings
 
     def choose(self, study: Study, core: Core | None) -> Choice:
         search = Search(study, self.scope(study))
@@ -124,8 +133,7 @@ class Model:
         self.check_settings()
         # The matrices are small: threads only slow them, and change their rounding from machine to machine.
         with threadpool_limits(1):
-            study = self.study_of(record)
-            findings = of_training_record(record, self.open_loop)
+            study, findings = self.examine(record, self.open_loop)
             choice = self.choose(study, core_named(target) if target else None)
             self.fitted_ = self.as_fitted(study, choice, findings)
         return self
@@ -253,7 +261,7 @@ class LaggedModel(Model):
         return {"y_lags": order, "u_lags": order + 1, "delay": list(sooner(study.linear.dead_times[0]))}
 
     def lag_request(self, record: Record) -> LagRequest:
-        return LagRequest.parse(self.y_lags, self.u_lags, self.delay, record.u.shape[1], record.y.shape[1])
+        return LagRequest.of(record, self.y_lags, self.u_lags, self.delay)
 
 
 def schedule_for(record: Record, init: int, ahead: int | None) -> Schedule:

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 from threadpoolctl import threadpool_limits
 
-from plant2c.data.findings import of_training_record
 from plant2c.data.record import Record
 from plant2c.errors import CheckError, InputError
 from plant2c.fit.settings import setting, settings_of
@@ -72,8 +71,7 @@ class Auto(Model):
                 _require_within(budget, self.fitted_, destination)
             return self
         with threadpool_limits(1):
-            study = models[0].study_of(record)
-            findings = of_training_record(record, self.open_loop)
+            study, findings = models[0].examine(record, self.open_loop)
             if len(models) == 1 and not budget:
                 model = replace(models[0], **models[0].settings_for_effort(self.effort, study) | given)
                 self.fitted_ = model.as_fitted(study, model.choose(study, destination.core), findings)
