@@ -51,6 +51,19 @@ def test_a_batch_runs_free_and_observes_side_by_side(folder, n_model, file):
     np.testing.assert_allclose(np.array(outputs)[4:], expected[4:], atol=5e-4)
 
 
+def test_the_float_file_runs_free_past_a_missing_measurement(folder):
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    initial = json.loads(session.get_modelmeta().custom_metadata_map["initial_state"])
+    given = {
+        "u": np.full((2, 1), 0.3, np.float32),
+        "state": np.array([initial] * 2, np.float32),
+        "y_measured": np.full((2, 1), np.nan, np.float32),
+        "use_measured": np.array([False, True]),
+    }
+    ((free, observing),) = session.run(["next_state"], given)
+    assert observing.tolist() == free.tolist()
+
+
 def test_the_float_file_indexes_in_int32_as_microcontroller_importers_need(n_model):
     for model in (n_model, Path(__file__).with_name("saved") / "version_1_dcfs/model.json"):
         graph = fitted_of(model).graph()

@@ -55,7 +55,10 @@ def float_model(graph: ops.Graph, name: str, facts: Mapping[str, Any]) -> onnx.M
                 value = clamped(values[source], graph.outputs[channel].limits)
             case ops.Feedback(output):
                 channel = graph.channel_of(op)
-                measured = clamped(sheet.column("y_measured", channel), graph.outputs[channel].limits)
+                given = sheet.column("y_measured", channel)
+                is_number = sheet.op("Equal", given, given)  # small runtimes lack IsNaN
+                within_limits = clamped(given, graph.outputs[channel].limits)
+                measured = sheet.op("Where", is_number, within_limits, values[output])
                 value = sheet.op("Where", sheet.is_observing, measured, values[output])
             case ops.Clamp(_, source, limits):
                 value = clamped(values[source], limits)
