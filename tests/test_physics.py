@@ -11,6 +11,7 @@ import numpy as np
 import plant2c
 import pytest
 from plant2c import InputError, Physics, Status
+from plant2c.workflow.synthetic import without_data
 from plants import noise, run, steps
 from scipy.integrate import odeint
 from scipy.signal import lfilter
@@ -239,3 +240,18 @@ def test_the_guide(cli, capsys):
         assert float(re.search(rf"{name} = (\S+) \+/-", output)[1]) == pytest.approx(float(value), rel=1e-3)
     exec(blocks("python"))
     assert float(capsys.readouterr().out.split()[0]) == pytest.approx(40, abs=1)
+
+
+def test_a_gap_does_not_put_a_state_back_at_its_start():
+    record = log("cell", "train")
+    current = record.u.copy()
+    current[[300, 301, 302, 555]] = np.nan
+    text = (EXAMPLES / "cell.txt").read_text().replace(" I ", " u ").replace("\nV =", "\ny =")
+    model = Physics(text, sample_time=5).fit(current, record.y)
+    assert_found(model, TRUTH["cell"])
+    assert model.validation_rmse_ < 0.003
+
+
+def test_synthetic_signals_keep_an_integrator_within_its_range(models):
+    fitted = without_data(models["cell"].fitted_)
+    assert plant2c.evaluate(fitted, fitted.record()).clamped == 0

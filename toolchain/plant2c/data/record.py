@@ -51,6 +51,8 @@ class Record:
     """The rows in which a held or interpolated value stands in for an output. None is fitted or scored."""
     is_compared: bool = False
     """Its sample time has been checked against a model's, so its notes already say what was assumed."""
+    resumptions: tuple[int, ...] = ()
+    """The starts that follow a gap within a log, and so are not where an experiment began."""
     controlled: frozenset[int] = frozenset()
     """The inputs that a fit has found to follow an output."""
 
@@ -84,7 +86,14 @@ class Record:
         rows = np.concatenate(pieces)
         begins = (self.age[rows] == 0) | np.concatenate([piece == piece[:1] for piece in pieces])
         held = None if self.held is None else self.held[rows]
-        return replace(self, u=self.u[rows], y=self.y[rows], starts=np.flatnonzero(begins), held=held)
+        starts = np.flatnonzero(begins)
+        resumptions = tuple(starts[np.isin(rows[starts], self.resumptions)].tolist()) if self.resumptions else ()
+        return replace(self, u=self.u[rows], y=self.y[rows], starts=starts, held=held, resumptions=resumptions)
+
+    def beginnings(self) -> "Record":
+        """The first stretch of each log."""
+        spans = zip(self.starts.tolist(), (self.starts + self.lengths).tolist(), strict=True)
+        return self.part(*(span for span in spans if span[0] not in self.resumptions))
 
     def thinned(self, limit: int, pieces: int = 4) -> "Record":
         """At most `limit` rows, in long pieces spread evenly from the first row to the last."""
@@ -125,14 +134,17 @@ class Record:
         if interpolated is not None:
             held |= interpolated
         held = held[complete]
+        starts = np.flatnonzero(begins[:-1][complete])
+        log_numbers = np.repeat(np.arange(len(pairs)), [len(y) for _, y in pairs])[complete][starts]
         record = cls(
             np.ascontiguousarray(u[complete]),
             np.ascontiguousarray(y[complete]),
-            np.flatnonzero(begins[:-1][complete]),
+            starts,
             tuple(input_names),
             tuple(output_names),
             Origin(reading=Reading(hold_missing=hold_missing)),
             held=held if hold_missing or held.any() else None,
+            resumptions=tuple(starts[1:][np.diff(log_numbers) == 0].tolist()),
         )
         for name, column in zip([*input_names, *output_names], [*record.u.T, *record.y.T], strict=True):
             if (peak := np.abs(column).max()) > MAX_MAGNITUDE:

@@ -7,7 +7,7 @@ import numpy as np
 
 from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
-from plant2c.data.signals import Signal, Span, training_ends
+from plant2c.data.signals import FEWEST_ROWS, Signal, Span, training_ends
 from plant2c.graph.ops import Clamp
 from plant2c.graph.responses import held
 from plant2c.graph.simulate import Prediction, Simulator
@@ -23,6 +23,13 @@ _MOST_ROOM = 8
 """Times the log's range. A lasting input takes a slow state further, and an integrator anywhere."""
 
 
+def runnable(form: Physical, record: Record) -> Record:
+    """The stretches that a device could be started on. After a gap, a state is no longer at its start."""
+    has_starts = any(state.start for state in form.source.states)
+    lengths = record.lengths[~np.isin(record.starts, record.resumptions)]
+    return record.beginnings() if has_starts and lengths.max(initial=0) >= form.memory + FEWEST_ROWS else record
+
+
 def with_ranges(
     form: Physical, inputs: Sequence[Signal], outputs: Sequence[Signal], record: Record, fitted_states: Floats
 ) -> tuple[Physical, tuple[Signal, ...]]:
@@ -30,6 +37,7 @@ def with_ranges(
     graph = form.graph(inputs, unlimited(outputs))
     clamps = [node for node, op in enumerate(graph.nodes) if isinstance(op, Clamp)]
     simulator = Simulator(replace(graph, extras=tuple(clamps)))
+    record = runnable(form, record)
     every_row = np.ones(len(record), dtype=bool)
     low, high = training_ends(outputs)
 

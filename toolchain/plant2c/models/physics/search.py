@@ -91,6 +91,8 @@ class Fitter:
     def guess(self, record: Record, numbers: Floats, runs: Sequence[Run]) -> Trial:
         """First values from a run in which the measured states follow their measurements."""
         source = self.source
+        # The states after a gap are likeliest to be as they were before it.
+        record = replace(record, starts=np.setdiff1d(record.starts, [row for row in record.resumptions if row]))
         usual = np.tile([state.usual_first for state in source.states], (len(record.starts), 1))
         outputs = [
             (place, state.name) for place, state in enumerate(source.states) if state.name in source.outputs
