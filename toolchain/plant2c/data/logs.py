@@ -240,7 +240,9 @@ def _joined(records: Sequence[Record]) -> Record:
         y=np.vstack([record.y for record in records]),
         starts=np.concatenate(starts),
         resumptions=tuple(
-            row + int(offset) for record, offset in zip(records, offsets, strict=True) for row in record.resumptions
+            row + int(offset)
+            for record, offset in zip(records, offsets, strict=True)
+            for row in record.resumptions
         ),
         held=~np.concatenate([record.is_measured for record in records]) if has_held_rows else None,
         origin=msgspec.structs.replace(first.origin, sample_time=periods[0] if periods else None),

@@ -87,8 +87,12 @@ class Record:
         begins = (self.age[rows] == 0) | np.concatenate([piece == piece[:1] for piece in pieces])
         held = None if self.held is None else self.held[rows]
         starts = np.flatnonzero(begins)
-        resumptions = tuple(starts[np.isin(rows[starts], self.resumptions)].tolist()) if self.resumptions else ()
-        return replace(self, u=self.u[rows], y=self.y[rows], starts=starts, held=held, resumptions=resumptions)
+        resumptions = (
+            tuple(starts[np.isin(rows[starts], self.resumptions)].tolist()) if self.resumptions else ()
+        )
+        return replace(
+            self, u=self.u[rows], y=self.y[rows], starts=starts, held=held, resumptions=resumptions
+        )
 
     def beginnings(self) -> "Record":
         """The first stretch of each log."""

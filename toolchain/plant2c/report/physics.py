@@ -57,7 +57,7 @@ def _states(form: Physical, fitted: Fitted) -> Picture:
     schedule = Schedule.of(record, form.memory)
     values = Simulator(form.graph_of_states(fitted.inputs, fitted.outputs)).run(record, schedule).extras
     sample_time = fitted.origin.sample_time
-    times = np.flatnonzero(schedule.scored) * (sample_time or 1.0)
+    times = np.flatnonzero(schedule.scored).astype(float) * (sample_time or 1.0)
     picture = Picture("States", "In free run on the stored signals.")
     with drawing(picture, len(form.source.states), 1, row_height=1.1) as axes:
         for (ax,), state, column in zip(axes, form.source.states, values.T, strict=True):

@@ -200,7 +200,7 @@ class Physical(msgspec.Struct, Form, frozen=True, tag="physics", tag_field="form
             elif state.name in source.outputs:
                 firsts[place] = writer.measured[source.outputs.index(state.name)]
         for place, rest, gain in zip(source.hidden, self.priming.rest, gains, strict=True):
-            signals = [*map(step.input, range(len(step.inputs))), *writer.measured, 1]
+            signals = [*map(step.input, range(len(step.inputs))), *writer.measured, step.stack(1)]
             firsts[place] = step.stack(signals) @ rest
             excess = step.stack(writer.measured) - writer.predicted
             states[place] = writer.corrected(place, states[place] + gain @ excess)

@@ -27,7 +27,9 @@ def runnable(form: Physical, record: Record) -> Record:
     """The stretches that a device could be started on. After a gap, a state is no longer at its start."""
     has_starts = any(state.start for state in form.source.states)
     lengths = record.lengths[~np.isin(record.starts, record.resumptions)]
-    return record.beginnings() if has_starts and lengths.max(initial=0) >= form.memory + FEWEST_ROWS else record
+    return (
+        record.beginnings() if has_starts and lengths.max(initial=0) >= form.memory + FEWEST_ROWS else record
+    )
 
 
 def with_ranges(

@@ -92,14 +92,16 @@ class Fitter:
         """First values from a run in which the measured states follow their measurements."""
         source = self.source
         # The states after a gap are likeliest to be as they were before it.
-        record = replace(record, starts=np.setdiff1d(record.starts, [row for row in record.resumptions if row]))
+        record = replace(
+            record, starts=np.setdiff1d(record.starts, [row for row in record.resumptions if row])
+        )
         usual = np.tile([state.usual_first for state in source.states], (len(record.starts), 1))
         outputs = [
             (place, state.name) for place, state in enumerate(source.states) if state.name in source.outputs
         ]
         measured = [place for place, _ in outputs]
         channels = [source.outputs.index(name) for _, name in outputs]
-        usual[:, measured] = record.y[np.ix_(record.starts, channels)]
+        usual[:, measured] = record.y[record.starts][:, channels]
 
         states = self.trajectory(record, Trial(numbers, usual), observes=True)
         states[:, measured] = record.y[:, channels]

@@ -40,7 +40,9 @@ class Run:
     def of(cls, record: Record, start: int, stop: int, init: int, ahead: int | None = None) -> "Run":
         objective = Objective.of(record.part((start, stop)), init, ahead)
         objective.schedule.actions[0] = Action.REST | (objective.schedule.actions[0] & Action.OBSERVE)
-        return cls(objective, start, is_beginning=bool(record.age[start] == 0) and start not in record.resumptions)
+        return cls(
+            objective, start, is_beginning=bool(record.age[start] == 0) and start not in record.resumptions
+        )
 
 
 def runs_over(record: Record, init: int, ahead: int | None = None, longest: int | None = None) -> list[Run]:
