@@ -73,7 +73,7 @@ def pieces(function: Function, span: Interval, cell_bits: CellBits) -> tuple[Cur
     for part in parts:
         spacing = layout.spacing(part)
         knots = spacing * np.arange(math.floor(part.low / spacing), math.ceil(part.high / spacing) + 1)
-        heights = function(knots)
+        heights = _without_bias(function(knots))
         # An end cell stands for all of the flat stretch beyond it.
         if span.low < knots[0] and part is parts[0]:
             heights[0] = function(span.low)
@@ -98,6 +98,16 @@ def stretch(function: Function, start: float, length: float, cell_bits: CellBits
     heights = function(np.linspace(*span, steps + 1))
     note = f"{function.name} from {start:.7g} to {start + length:.7g}"
     return Curve.of(heights, Fraction(start), Fraction(length) / steps, cell_bits, note)
+
+
+def _without_bias(heights: Floats) -> Floats:
+    """Chords all lie on one side of a bend, by a twelfth of its second difference on average.
+
+    Moving the knots by that leaves less than half the error, and none that a state would add up.
+    """
+    moved = heights.copy()
+    moved[1:-1] -= np.diff(heights, 2) / 12
+    return moved.clip(heights.min(), heights.max())
 
 
 def _too_wide(function: Function, span: Interval) -> CheckError:

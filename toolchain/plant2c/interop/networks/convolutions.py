@@ -28,8 +28,8 @@ def sequence_of(call: Call) -> Value:
     return call.sheet.of_nodes(x.array.reshape(*x.shape[:_CHANNELS_AND_BATCH], length).swapaxes(1, 2))
 
 
-def _taps(call: Call, kernel: Sequence[int]) -> np.ndarray:
-    """For each result, the positions that it reads. Those outside the input are its padding."""
+def _taps(call: Call, kernel: Sequence[int]) -> tuple[np.ndarray, int]:
+    """For each result, the positions that it reads, and then the position at which the padding ends."""
     axis = _long_axis(call)
     count = len(kernel)
     length = call.value().shape[_CHANNELS_AND_BATCH + axis]
@@ -52,7 +52,7 @@ def _taps(call: Call, kernel: Sequence[int]) -> np.ndarray:
     starts = stride * np.arange(results) - before
     if call.attribute("ceil_mode"):
         starts = starts[starts < length]
-    return starts[:, None] + dilation * np.arange(kernel[axis])
+    return starts[:, None] + dilation * np.arange(kernel[axis]), length + after
 
 
 def _as_result(call: Call, nodes: np.ndarray) -> Value:
@@ -66,7 +66,7 @@ def _convolution(call: Call) -> Value:
     sheet = call.sheet
     weights = call.constant(1)
     x = sequence_of(call).array
-    taps = _taps(call, weights.shape[_CHANNELS_AND_BATCH:])
+    taps, _ = _taps(call, weights.shape[_CHANNELS_AND_BATCH:])
     length = x.shape[1]
     sheet.require_room(len(x) * taps.size * x.shape[2] // len(weights))
     is_inside = (taps >= 0) & (taps < length)
@@ -84,12 +84,13 @@ def _convolution(call: Call) -> Value:
 def _pool(function: Callable[[Value], Value], call: Call) -> Value:
     x = sequence_of(call)
     results = []
-    for taps in _taps(call, call.attribute("kernel_shape")):
+    windows, end = _taps(call, call.attribute("kernel_shape"))
+    for taps in windows:
         inside = taps[(taps >= 0) & (taps < x.shape[1])]
         call.sheet.require_room()
         result = reduced(x[:, inside], [1], function)
         if call.attribute("count_include_pad"):
-            result *= len(inside) / len(taps)
+            result *= len(inside) / int(np.count_nonzero(taps < end))
         results.append(result.array)
     return _as_result(call, np.concatenate(results, axis=1))
 

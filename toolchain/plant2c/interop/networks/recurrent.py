@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -100,16 +101,19 @@ def _activations(call: Call, names: Sequence[str]) -> list[_Function]:
     """The lists of alphas and betas have entries only for the activations that take them."""
     given = {name: iter(call.attribute(f"activation_{name}", [])) for name in ("alpha", "beta")}
     by_lower_case = {name.lower(): activation for name, activation in ACTIVATIONS.items()}
-    limit = call.attribute("clip")
 
     def function_for(name: str) -> _Function:
         if name.lower() not in by_lower_case:
             raise ValueError(f"its activation {name!r} is not supported")
         activation = by_lower_case[name.lower()]
         settings = [next(given.get(key, iter(())), default) for key, default in activation.settings.items()]
-        return lambda x: activation.function(x.clip(-limit, limit) if limit else x, *settings)
+        return lambda x: activation.function(x, *settings)
 
     return list(map(function_for, names))
+
+
+def _clipped(limit: float | None, function: _Function) -> _Function:
+    return (lambda x: function(x.clip(-limit, limit))) if limit else function
 
 
 def _directions(call: Call, kind: _Kind) -> list[_Direction]:
@@ -118,12 +122,17 @@ def _directions(call: Call, kind: _Kind) -> list[_Direction]:
     count = len(w)
     biases = call.constant(_BIASES) if call.has(_BIASES) else np.zeros((count, 2 * w.shape[1]))
     peepholes = call.constant(_PEEPHOLES) if call.has(_PEEPHOLES) else np.zeros((count, 3 * r.shape[2]))
-    activations = _activations(call, call.attribute("activations", kind.activations * count))
-    each = len(kind.activations)
-    return [
-        _Direction(call, w[d], r[d], *biases[d].reshape(2, -1), peepholes[d], activations[d * each :][:each])  # type: ignore[call-arg]
-        for d in range(count)
-    ]
+    functions = iter(_activations(call, call.attribute("activations", kind.activations * count)))
+    directions = []
+    for number in range(count):
+        activations = list(islice(functions, len(kind.activations)))
+        # The clip is on the gates' sums. An LSTM's third activation reads the cell as it is.
+        activations[:2] = [_clipped(call.attribute("clip"), function) for function in activations[:2]]
+        w_bias, r_bias = biases[number].reshape(2, -1)
+        directions.append(
+            _Direction(call, w[number], r[number], w_bias, r_bias, peepholes[number], activations)
+        )
+    return directions
 
 
 def recurrent_layer(call: Call, streams: bool) -> list[Tensor]:
