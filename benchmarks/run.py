@@ -16,6 +16,7 @@ import code_cost
 import control_loops
 import float_cost
 import fuzzy
+import importing
 import learning
 import networks
 import physics
@@ -32,6 +33,7 @@ SECTIONS = {
     "commands": speed.commands,
     "code": code_cost.workload_n,
     "float-code": float_cost.families,
+    "imported": importing.imported,
     "avr": boards.avr,
     "link": boards.link,
     "gas-furnace": fuzzy.gas_furnace,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from plant2c.cli.main import main
+from plant2c.interop.networks.tracing import SUPPORTED
 from plants import run
 
 ROOT = Path(__file__).parents[1]
@@ -53,6 +54,17 @@ def test_the_learning_page(workplace):
     run("sh", "-ec", "".join(blocks("docs/learning.md", "sh")), **workplace)
     run(sys.executable, "-c", "".join(blocks("docs/learning.md", "python")), **workplace)
     assert (workplace["cwd"] / "learnt.json").exists()
+
+
+def test_the_importing_page(workplace):
+    run("sh", "-ec", "".join(blocks("docs/importing.md", "sh")), **workplace)
+    run(sys.executable, "-c", "".join(blocks("docs/importing.md", "python")), **workplace)
+    assert (workplace["cwd"] / "tank.json").exists()
+
+
+def test_every_onnx_operator_is_documented():
+    text = (ROOT / "docs/importing.md").read_text(encoding="utf-8")
+    assert [name for name in SUPPORTED if f"`{name}`" not in text] == []
 
 
 def test_the_python_page(workplace):
