@@ -78,10 +78,10 @@ def test_a_budget_holds_for_the_compiled_code(cli, tmp_path, raced):
 def test_ctrl_c_keeps_the_best_so_far(monkeypatch):
     run = race.run
 
-    def interrupted(entry, *others):
+    def interrupted(entry, *others, **named):
         if entry.kind != "arx":
             raise KeyboardInterrupt
-        return run(entry, *others)
+        return run(entry, *others, **named)
 
     monkeypatch.setattr(race, "run", interrupted)
     fitted = Auto(jobs=1, **SMALL).fit(*bent()).fitted_

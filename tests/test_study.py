@@ -61,7 +61,7 @@ def test_every_family_carries_the_same_baseline_and_a_race_searches_it_once(monk
     linear = Arx().fit(u, y).fitted_
     for model in (StateSpace(order=1, tables=0), Narx(equation="y[k] = a*u[k-1]"), Tsk(rules=2, width=1)):
         baseline = model.fit(u, y).fitted_.baseline
-        assert (baseline.form, baseline.validation) == (linear.form, linear.validation)
+        assert (baseline.form, baseline.validation.rmse) == (linear.form, linear.validation.rmse)
 
     studies = []
     search_linear = base.search_linear

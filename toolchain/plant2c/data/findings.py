@@ -105,7 +105,7 @@ def _weaknesses(record: Record) -> Iterator[tuple[str, str]]:
     inputs = list(zip(record.input_names, record.u.T, strict=True))
     for name, values in inputs:
         moves = len(symptoms.moves(values))
-        if moves < symptoms.FEW_MOVES:
+        if symptoms.moves_rarely(values):
             yield name, "makes only 1 large move" if moves == 1 else f"makes only {moves} large moves"
         elif len(np.unique(values)) == 2:
             yield name, "has only two levels, which shows a linear response but nothing of the levels between"

@@ -11,6 +11,8 @@ _SEGMENT = 8192  # samples in each of Welch's periodograms
 _ABOVE_NOISE = 10  # times the noise floor
 _LARGE_MOVE = 0.1  # of an input's range
 _REST = 10  # samples without a large move
+_TRANSIT_SPANS = 50  # so each step keeps an input in transit for a fiftieth of the log
+_MOST_IN_TRANSIT = 0.25  # of the log; seven steps take 0.14
 _FEWEST_FOR_SPIKES = 200  # with fewer, the outer hundredths are the spikes themselves
 
 
@@ -82,10 +84,18 @@ def moves(values: Floats) -> list[int]:
     return rows
 
 
+def moves_rarely(values: Floats) -> bool:
+    """Whether an input makes few moves, and rests between them. A slow wave makes few, but never rests."""
+    if len(moves(values)) >= FEW_MOVES:
+        return False
+    span = max(len(values) // _TRANSIT_SPANS, 1)
+    is_under_way = np.abs(values[span:] - values[:-span]) > _LARGE_MOVE / 2 * np.ptp(values)
+    return np.count_nonzero(is_under_way) <= _MOST_IN_TRANSIT * len(is_under_way)
+
+
 def rare_moves(record: Record) -> list[int]:
     """The rows at which inputs move, for those inputs that seldom do; as in a step test."""
-    each = (moves(values) for values in record.u.T)
-    return sorted({row for rows in each if len(rows) < FEW_MOVES for row in rows})
+    return sorted({row for values in record.u.T if moves_rarely(values) for row in moves(values)})
 
 
 def spikes(values: Floats) -> Mask:

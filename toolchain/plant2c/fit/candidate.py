@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from plant2c.data.record import Floats
 from plant2c.fit.folds import TrainingSet
 from plant2c.fit.form import Form
 from plant2c.fit.gate import Gate
@@ -89,9 +88,9 @@ class Choice:
     """On the study's common fold. Likewise the score."""
     on_logs: Errors
     """Pooled over the training logs, primed as on the device."""
-    on_worst_log: Floats
-    """Each output's RMSE."""
     score: float
     loses_to_baseline: bool
     """The linear baseline follows the training logs better."""
+    rivals: tuple[Any, ...]
+    """Other forms that the log supports nearly as well. Where they disagree, the log does not tell."""
     notes: tuple[str, ...] = ()

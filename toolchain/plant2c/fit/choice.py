@@ -13,7 +13,7 @@ from plant2c.errors import CheckError
 from plant2c.fit.candidate import Candidate, Choice
 from plant2c.fit.folds import TrainingSet
 from plant2c.fit.form import Form
-from plant2c.fit.gate import Gate
+from plant2c.fit.gate import Gate, comes_to_rest
 from plant2c.fit.objective import Objective
 from plant2c.fit.score import Errors, Validation, in_order_of_preference, preferred
 from plant2c.fit.search import Search
@@ -28,6 +28,15 @@ _CLEARLY_WORSE = math.log(1.1)
 _FRAGILE_TIES = 10
 _MOST_FRAGILE_HANDICAP = math.log(2)
 """A model that more rows make unstable is stable partly by luck. It is handicapped by so many ties."""
+
+_RESTLESS_HANDICAP = math.log(1.5)
+"""For a model that drifts or cycles under constant inputs. It is no fault, since some plants do."""
+
+# A winner's rivals are those near its score. If it has hardly any, it may only have been lucky.
+_RIVAL = math.log(1.5)
+_DISTANT_RIVAL = math.log(3)
+_FEWEST_RIVALS = 2
+_MOST_RIVALS = 6
 
 _REAL_PART = 0.1
 """A stretch with this share of the rows counts as a log of its own. The worst of many short ones is luck."""
@@ -118,11 +127,19 @@ def choose(search: Search, candidates: Sequence[Candidate], baseline: Choice | N
         validation=claim,
         held_out=common.held_out,
         on_logs=best.judged.pooled,
-        on_worst_log=best.judged.worst,
         score=search.score(proposal, best.form, common.held_out, best.judged.pooled),
         loses_to_baseline=best.loses_to_baseline,
+        rivals=_rivals(candidates, best.candidate),
         notes=(*proposal.notes(search, best.form), *_missed_stretch(search, best.judged, claim)),
     )
+
+
+def _rivals(candidates: Sequence[Candidate], winner: Candidate) -> tuple[Form, ...]:
+    others = sorted((each for each in _stable(candidates) if each is not winner), key=lambda each: each.score)
+    near = [each for each in others if each.score <= winner.score + _RIVAL][:_MOST_RIVALS]
+    if len(near) < _FEWEST_RIVALS:
+        near = [each for each in others if each.score <= winner.score + _DISTANT_RIVAL][:_FEWEST_RIVALS]
+    return (*winner.forms, *(each.form for each in near))
 
 
 def _size(rival: Candidate | _Finalist) -> int:
@@ -200,7 +217,8 @@ def _excess(search: Search, finalist: _Finalist | None) -> float:
 
 def _checked(search: Search, candidate: Candidate, form: Form, baseline: Choice | None) -> _Finalist | None:
     """None if it fails the gate."""
-    ahead = search.study.ahead
+    study = search.study
+    ahead = study.ahead
     gate = candidate.proposal.gate
     free_run = _Replay.of(search, form, None)
     if gate is not Gate.OPEN and free_run.pooled.is_clamped:
@@ -211,6 +229,9 @@ def _checked(search: Search, candidate: Candidate, form: Form, baseline: Choice 
     judged = _Replay.of(search, form, ahead) if ahead else free_run
     claimed = replace(candidate.held_out, rmse=np.maximum(candidate.held_out.rmse, judged.pooled.rmse))
     score = search.score(candidate.proposal, form, claimed, judged.pooled)
+    should_rest = gate is Gate.PROBES and study.inputs and not study.integrators
+    if should_rest and not comes_to_rest(search.simulator(form), study.sample):
+        score += _RESTLESS_HANDICAP
     loses = baseline is not None and _loses(search, judged, baseline)
     return _Finalist(candidate, form, free_run, judged, score, loses)
 
@@ -228,9 +249,8 @@ def _claim(held_out: Validation, free_run: _Replay, judged: _Replay) -> Validati
 
 
 def _loses(search: Search, replay: _Replay, baseline: Choice) -> bool:
-    pooled = _log_ratio(replay.pooled.rmse, baseline.on_logs.rmse, search)
-    at_worst = _log_ratio(replay.worst, baseline.on_worst_log, search)
-    return max(pooled, at_worst) > _CLEARLY_WORSE
+    """Against the baseline's stated error, since one that is overfitted follows its own logs all too well."""
+    return _log_ratio(replay.worst, np.array(baseline.validation.judged_rmse), search) > _CLEARLY_WORSE
 
 
 def _missed_stretch(search: Search, replay: _Replay, claim: Validation) -> list[str]:

@@ -19,6 +19,15 @@ _RUNAWAY = 10
 
 PROBES = 3 * len(_GAINS) + _RESTARTS
 
+_RESTING_QUANTILES = (0.1, 0.5, 0.9)
+_FEWEST_RESTING_STEPS = 2000
+_MOST_RESTING_STEPS = 8000
+_STILL = 0.05
+"""Of a signal's span."""
+_DECAYING = 0.8
+_LONG_REST = 0.05
+"""Of the record."""
+
 
 class Gate(Enum):
     """What a model must pass to be returned."""
@@ -58,3 +67,32 @@ def failed_probe(simulator: Simulator, record: Record) -> str | None:
         if runs_away(record.part((row - graph.memory, row), (0, len(record))), restarted):
             return f"a restart from the state at sample {row + 1}"
     return None
+
+
+def comes_to_rest(simulator: Simulator, record: Record) -> bool:
+    """Whether the outputs settle within their limits when the inputs stop where the plant's have been.
+
+    The inputs are held at those of a low, a middle and a high output, from the state at that sample.
+    """
+    memory = max(simulator.graph.memory, 1)
+    rows = np.flatnonzero(record.age >= memory)
+    by_output = rows[np.argsort(record.y[rows, 0], kind="stable")]
+    steps = min(max(len(record), _FEWEST_RESTING_STEPS), _MOST_RESTING_STEPS)
+    for row in by_output[(np.array(_RESTING_QUANTILES) * (len(rows) - 1)).astype(int)]:
+        played = np.minimum(np.arange(row - memory, row + steps), row)
+        probe = Record(record.u[played], record.y[played], np.array([0]), (), ())
+        y = simulator.run(probe, Schedule.of(probe, memory)).y
+        before, last = (np.ptp(part, axis=0) for part in np.array_split(y, 4)[-2:])
+        is_moving = (last > _STILL * np.ptp(record.y, axis=0)) & (last > _DECAYING * before)
+        limits = np.array([(signal.limits.low, signal.limits.high) for signal in simulator.graph.outputs])
+        is_pinned = (y[-1] <= limits[:, 0]) | (y[-1] >= limits[:, 1])
+        if is_moving.any() or (is_pinned.any() and _has_rested_near(record, row)):
+            return False
+    return True
+
+
+def _has_rested_near(record: Record, row: int) -> bool:
+    """Whether the log itself held these inputs for long. A brief peak, held, may rightly go anywhere."""
+    is_near = (np.abs(record.u - record.u[row]) <= _STILL * np.ptp(record.u, axis=0)).all(axis=1)
+    edges = np.flatnonzero(np.diff(np.r_[False, is_near, False]))
+    return bool((edges[1::2] - edges[::2]).max() >= _LONG_REST * len(record))

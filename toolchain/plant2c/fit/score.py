@@ -35,6 +35,8 @@ class Validation(msgspec.Struct, frozen=True):
     """At the horizon, for a model fitted to predict n steps ahead."""
     source: Literal["held out", "log", "nothing"] = "held out"
     """A model that was not fitted is scored on a whole log, or on nothing: then its errors here are 0."""
+    cautious_rmse: OutputErrors | None = None
+    """What to expect, at the same horizon as `judged_rmse`, on inputs unlike the log's."""
 
     @property
     def judged_rmse(self) -> tuple[float, ...]:
@@ -91,11 +93,15 @@ class Scored(Protocol):
 Rival = TypeVar("Rival", bound=Scored)
 
 
-def preferred(rivals: Sequence[Rival], size: Callable[[Rival], Any]) -> Rival:
-    """The tie rule: of those that nearly tie with the best, the smallest."""
+def ties(rivals: Sequence[Rival]) -> list[Rival]:
+    """The best, and those that are as good as far as the evidence goes."""
     leader = min(rivals, key=lambda rival: rival.score)
-    tied = [rival for rival in rivals if rival.score <= leader.score + leader.held_out.tie]
-    return min(tied, key=lambda rival: (size(rival), rival.score))
+    return [rival for rival in rivals if rival.score <= leader.score + leader.held_out.tie]
+
+
+def preferred(rivals: Sequence[Rival], size: Callable[[Rival], Any]) -> Rival:
+    """The tie rule: the smallest wins."""
+    return min(ties(rivals), key=lambda rival: (size(rival), rival.score))
 
 
 def in_order_of_preference(rivals: Iterable[Rival], size: Callable[[Rival], Any]) -> Iterator[Rival]:

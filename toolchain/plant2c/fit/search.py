@@ -19,6 +19,13 @@ from plant2c.fit.study import SEARCH_ROWS, Study
 from plant2c.graph.ops import LIMITED
 from plant2c.graph.simulate import Simulator
 
+_JUDGING_WORK = 1.5e6
+"""Building a graph and running it a few times, however small it is."""
+
+# What a thrifty stage may spend while it is no better than linear. Small fits are mostly overhead.
+_WORK_PER_VALUE = 2e5
+_WORK_PER_ROOT_OF_VALUES = 2e7
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -35,6 +42,10 @@ class Scope:
     """The most that one refinement may take, in the units of `Search.work`."""
     fewest_iterations: int = 0
     """It makes these whatever they take."""
+    is_thrifty: bool = False
+    """It is one of several in a race, and should go on only as far as its gains promise more."""
+    is_trial: bool = False
+    """It is only a first look, which a family may refuse if even its smallest model would take long."""
 
 
 class Search:
@@ -124,6 +135,14 @@ class Search:
             return candidate.forms[self.training_sets.index(data)]
         return self._fitted(candidate.proposal, candidate.parent, data)
 
+    def allowance(self, most: float, gain: float) -> float:
+        """The work for one stage of a search. Gains come to those searches that have had some."""
+        if not self.scope.is_thrifty:
+            return most
+        values = self.study.sample.y.size
+        least = max(_WORK_PER_VALUE * values, _WORK_PER_ROOT_OF_VALUES * values**0.5)
+        return min(least * max(gain, 1) ** 2, most)
+
     def score(self, proposal: Proposal[Any], form: Form, held_out: Errors, trained: Errors) -> float:
         value = score(held_out, trained, self.study.floor, proposal.free_parameters(form)) + proposal.handicap
         return value + self.study.flexibility_handicap if proposal.is_flexible else value
@@ -157,6 +176,7 @@ class Search:
     ) -> Candidate:
         ahead = self.study.ahead
         objectives = [self._objectives_for(data, form.memory) for data, form in zip(sets, forms, strict=True)]
+        self.work += _JUDGING_WORK * len(forms)
         predictions = []
         for form, row in zip(forms, objectives, strict=True):
             simulator = self.simulator(form)

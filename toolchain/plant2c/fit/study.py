@@ -9,7 +9,7 @@ import numpy as np
 
 from plant2c.data.record import Floats, Integers, Record
 from plant2c.data.signals import FEWEST_ROWS, Signal, describe
-from plant2c.data.symptoms import rare_moves
+from plant2c.data.symptoms import moves_rarely, rare_moves
 from plant2c.fit.candidate import Candidate, Choice
 from plant2c.fit.dead_time import estimate_dead_times, typical_stretch
 from plant2c.fit.folds import FEWEST_SAMPLES, QUARTERS, Fold, by_blocks, interleaved
@@ -21,7 +21,7 @@ SEARCH_ROWS = 1 << 15
 """The folds hold at most this many rows. The model that is chosen is then fitted to all of them."""
 
 _FEW_VALUES = 8192
-"""With fewer output samples one split misleads, and four are cheap."""
+"""With fewer output samples a single quarter is too often unlike the rest."""
 
 _VERY_FEW_VALUES = 2000
 
@@ -32,7 +32,7 @@ _SHORTEST_BLOCK = 16
 _LONGEST_WINDOW = 14
 """The most lags of one signal that a search may try by itself."""
 
-_MISLEADING_HANDICAP = math.log(4)
+MISLEADING_HANDICAP = math.log(4)
 """Where held-out data flatters a flexible model, it must cut the error fourfold."""
 
 _LEAST_SETTLING = 8
@@ -108,9 +108,15 @@ class Study:
     def _rare_moves(self) -> list[int]:
         return rare_moves(self.sample)
 
+    @cached_property
+    def rare_inputs(self) -> set[int]:
+        """Those that move too seldom to show whether a nonlinear term in them holds for any other moves."""
+        return {channel for channel, values in enumerate(self.sample.u.T) if moves_rarely(values)}
+
     @property
     def is_step_test(self) -> bool:
-        return bool(self._rare_moves)
+        """Whether every input moves rarely."""
+        return len(self.rare_inputs) == len(self.inputs) and bool(self._rare_moves)
 
     @cached_property
     def integrators(self) -> set[int]:
@@ -160,7 +166,7 @@ class Study:
         plant is logged in closed loop, where the input and the level follow the motion, so that nonlinear
         terms in them fit held-out data well, and any other input badly.
         """
-        return _MISLEADING_HANDICAP if self.is_step_test or self.integrators else 0.0
+        return MISLEADING_HANDICAP if self.is_step_test or self.integrators else 0.0
 
     # Dead times and priming
 
@@ -218,10 +224,6 @@ class Study:
 
     # Folds
 
-    @property
-    def _is_one_split_enough(self) -> bool:
-        return self._in_time_order or self.sample.y.size >= _FEW_VALUES
-
     def _folds(self, blocks_per_fold: int) -> list[Fold]:
         if self.is_step_test and not self._in_time_order:
             return interleaved(self.sample, self._lead, self.ahead, self._rare_moves[0])
@@ -234,15 +236,15 @@ class Study:
         A long record holds out its last quarter. In a short one a single quarter is often unlike the rest,
         so the held-out rows are spread over it.
         """
-        if self._is_one_split_enough:
+        if self._in_time_order or self.sample.y.size >= _FEW_VALUES:
             return self._folds(blocks_per_fold=1)[0]
         affordable = len(self.sample.rows_after(self.init)) // (QUARTERS * _SHORTEST_BLOCK)
         return self._folds(min(max(affordable, 1), _MOST_BLOCKS))[0]
 
     @cached_property
     def cross_folds(self) -> list[Fold]:
-        """Each quarter of a short record in turn, for the searches that can afford to fit all four."""
-        return [] if self._is_one_split_enough else self._folds(blocks_per_fold=1)
+        """Each quarter of a very short record in turn, for the searches that can afford to fit all four."""
+        return self._folds(blocks_per_fold=1) if self.is_short and not self._in_time_order else []
 
     def held_out(self, fold: Fold, memory: int, ahead: int | None) -> Objective:
         """Every model is scored on the same rows, and primed as on the device: with its own memory."""

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from plant2c.data.coverage import Coverage
 from plant2c.data.findings import Finding, controlled_inputs, of_training_record
 from plant2c.data.logs import columns_named, read_arrays
 from plant2c.data.reading import Missing
@@ -16,6 +17,7 @@ from plant2c.data.schedule import Schedule
 from plant2c.errors import InputError
 from plant2c.files import PathLike
 from plant2c.fit.candidate import Candidate, Choice
+from plant2c.fit.caution import with_caution
 from plant2c.fit.choice import best_as_judged, choose
 from plant2c.fit.form import Form
 from plant2c.fit.lags import DelaySetting, LagRequest, LagSetting, sooner
@@ -23,6 +25,7 @@ from plant2c.fit.search import Scope, Search
 from plant2c.fit.settings import setting, settings_of, whole_number
 from plant2c.fit.study import Study
 from plant2c.graph.simulate import Simulator
+from plant2c.models.experiment import advice
 from plant2c.models.fitted import Baseline, Excerpt, Fitted
 from plant2c.models.narx.linear import search_linear
 from plant2c.targets.cores import Core, core_named
@@ -31,7 +34,8 @@ Settings = dict[str, Any]
 
 DELAY_HELP = "The dead time D, in samples."
 
-_TRIAL_ROWS = 4096
+_TRIAL_ROWS = 2048
+_TRIAL_REFINEMENT_WORK = 0.1e9
 _QUICK_ORDER = 3
 
 MAX_AHEAD = 10_000
@@ -109,15 +113,15 @@ class Model:
             study = self.study_of(replace(record, controlled=controlled))
         return study, findings
 
-    def choose(self, study: Study, core: Core | None) -> Choice:
-        search = Search(study, self.scope(study))
+    def choose(self, study: Study, core: Core | None, is_thrifty: bool = False) -> Choice:
+        search = Search(study, replace(self.scope(study), is_thrifty=is_thrifty))
         candidates = self.propose(search, core)
         return choose(search, candidates, study.linear.baseline)
 
     def try_out(self, study: Study, core: Core | None) -> Candidate:
         """Its best candidate when it is trained on few rows, and not refitted."""
-        scope = self.scope(study)
-        search = Search(study, replace(scope, rows=min(scope.rows, _TRIAL_ROWS)))
+        scope = replace(self.scope(study), rows=_TRIAL_ROWS, cross_validates=False, is_trial=True)
+        search = Search(study, replace(scope, refinement_work=_TRIAL_REFINEMENT_WORK, fewest_iterations=2))
         return best_as_judged(search, self.propose(search, core))
 
     def fit(self, u: Any, y: Any, *, hold_missing: bool = False, missing: Missing = None) -> Self:
@@ -140,6 +144,7 @@ class Model:
 
     def as_fitted(self, study: Study, choice: Choice, findings: tuple[Finding, ...]) -> Fitted:
         """The chosen model, with everything else that its file holds."""
+        choice = with_caution(study, choice)
         record = study.record
         outputs = study.outputs
         graph = choice.form.graph(*study.signals)
@@ -166,7 +171,8 @@ class Model:
             baseline=Baseline(baseline.form, baseline.validation),
             notes=(*record.notes, *choice.notes, *_cautions(record, choice.form)),
             excerpt=Excerpt.of(excerpt),
-            findings=findings,
+            findings=(*findings, *advice(study, choice)),
+            coverage=Coverage.of(record),
         )
 
     def predict(self, u: Any, y: Any = None, *, ahead: int | None = None, init: int | None = None) -> Floats:
@@ -230,6 +236,12 @@ class Model:
     def validation_rmse_(self) -> Floats:
         """Each output's free-run error on held-out training data or, if larger, on a training log."""
         return np.array(self.fitted_.validation.rmse)
+
+    @property
+    def cautious_rmse_(self) -> Floats:
+        """Each output's error to expect on inputs unlike the log's. A model of version 0.1.0 has NaN."""
+        cautious = self.fitted_.validation.cautious_rmse
+        return np.array(cautious) if cautious else np.full(len(self.fitted_.outputs), np.nan)
 
     def save(self, path: PathLike) -> None:
         self.require_fitted().save(path)

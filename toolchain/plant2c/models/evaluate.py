@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from plant2c.data.columns import Columns
+from plant2c.data.coverage import Outside
 from plant2c.data.logs import Logs, read_like
 from plant2c.data.metrics import ndei, rmse, step_ndei, vaf
 from plant2c.data.reading import ReadingOptions
@@ -43,6 +44,8 @@ class Evaluation(msgspec.Struct, frozen=True):
     """On how this log was read."""
     warnings: tuple[str, ...]
     """From the model's fit."""
+    outside: Outside | None = None
+    """How much of the log lies outside what training covered. None if the model's file does not say."""
 
 
 class Score(msgspec.Struct, frozen=True):
@@ -93,6 +96,7 @@ def evaluate(
         int(np.count_nonzero(prediction.status & LIMITED)),
         record.notes,
         tuple(warnings_of(fitted)),
+        fitted.coverage.outside(record) if fitted.coverage else None,
     )
 
 

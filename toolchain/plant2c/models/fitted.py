@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar
 import msgspec
 import numpy as np
 
+from plant2c.data.coverage import Coverage
 from plant2c.data.findings import Finding
 from plant2c.data.record import MAX_CHANNELS, Origin, Record
 from plant2c.data.signals import Signal
@@ -96,6 +97,8 @@ class Fitted(Document, frozen=True):
     """What in its log limits how far it can be trusted."""
     has_learnt: bool = False
     """It has gone on learning, so the errors and the excerpt are of a plant that may have changed."""
+    coverage: Coverage | None = None
+    """What its training record covered."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z-]+", self.kind):
@@ -107,6 +110,7 @@ class Fitted(Document, frozen=True):
                 part.validation.rmse,
                 part.validation.deviation,
                 part.validation.ahead_rmse or self.outputs,
+                part.validation.cautious_rmse or self.outputs,
             )
             if set(map(len, errors)) != {len(self.outputs)}:
                 raise ValueError("it needs one validation error for each output")
@@ -116,6 +120,8 @@ class Fitted(Document, frozen=True):
         if {len(self.origin.units), len(self.origin.positions)} - {0, len(self.inputs) + len(self.outputs)}:
             raise ValueError("its origin does not list one column for each signal")
         self._check_excerpt()
+        if self.coverage:
+            self.coverage.check(len(self.inputs) + len(self.outputs))
 
     def _check_excerpt(self) -> None:
         excerpt = self.excerpt

@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # an evaluation carries the warnings from here
 
 _CLEAR_GAIN = 0.95
 _POOR = 0.5
+_SMALL_SHARE = 0.1
 
 _FAILED_TEST = "failed test"
 _POOR_TEST = "poor test"
@@ -30,6 +31,8 @@ class Verdict:
     is_linear: bool
     is_scored: bool = True
     """If not, there were no measurements, and the numbers mean nothing."""
+    cautious_rmse: float | None = None
+    """What to expect on inputs unlike the training log's. A test log speaks for itself, and has none."""
 
     @property
     def rejects(self) -> bool:
@@ -46,6 +49,16 @@ class Verdict:
         return self.rmse > _CLEAR_GAIN * self.baseline_rmse - 1e-7 * self.deviation
 
     def __str__(self) -> str:
+        if self.cautious_rmse is None or self.rejects:
+            return self._judgement
+        amount = f"{self.cautious_rmse:.2g} {self.unit}".rstrip()
+        share = f"{100 * self.cautious_rmse / self.deviation:.0f}%"
+        if self.cautious_rmse < _SMALL_SHARE * self.deviation:
+            share = f"{100 * self.cautious_rmse / self.deviation:.2g}%"
+        return f"{self._judgement} On inputs unlike the log's, allow for {amount}, or {share}."
+
+    @property
+    def _judgement(self) -> str:
         if not self.is_scored:
             return f"For {self.output}, the error is unknown: the model was not fitted, or scored on a log."
         if self.rejects:
@@ -81,6 +94,7 @@ def verdicts(fitted: Fitted, test: "Evaluation | None" = None) -> list[Verdict]:
         errors = fitted.validation.judged_rmse
         deviations = fitted.validation.deviation
         baseline = fitted.baseline.validation.judged_rmse if fitted.baseline else None
+    cautious = None if test else fitted.validation.cautious_rmse
     is_linear = fitted.baseline is not None and fitted.baseline.form == fitted.form and fitted.kind == "arx"
     is_scored = test is not None or fitted.validation.source != "nothing"
     return [
@@ -92,6 +106,7 @@ def verdicts(fitted: Fitted, test: "Evaluation | None" = None) -> list[Verdict]:
             deviations[i],
             is_linear,
             is_scored,
+            cautious[i] if cautious else None,
         )
         for i, signal in enumerate(fitted.outputs)
     ]

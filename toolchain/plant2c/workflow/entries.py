@@ -8,9 +8,9 @@ from enum import Enum
 
 from threadpoolctl import threadpool_limits
 
-from plant2c.data.findings import Finding
 from plant2c.emit.manifest import Cost
 from plant2c.errors import CheckError, Plant2cError
+from plant2c.fit.candidate import Choice
 from plant2c.fit.score import Errors, Validation
 from plant2c.fit.study import Study
 from plant2c.models.base import Model, Settings
@@ -52,16 +52,14 @@ class Entry:
 
 @dataclass(frozen=True)
 class Result:
-    """A trial has only the first four."""
-
     entry: Entry
     score: float
     held_out: Errors
     validation: Validation
-    on_logs: Errors | None = None
-    loses_to_baseline: bool = False
-    fitted: Fitted | None = None
+    choice: Choice | None = None
+    """A trial has none."""
     cost: Cost | None = None
+    """None until it has been priced."""
 
 
 class Obstacle(Enum):
@@ -81,7 +79,7 @@ class Failure:
 
 
 def run(
-    entry: Entry, study: Study, findings: tuple[Finding, ...], destination: Destination
+    entry: Entry, study: Study, destination: Destination, is_thrifty: bool, prices: bool
 ) -> Result | Failure:
     if multiprocessing.parent_process() and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then stops its workers
@@ -92,34 +90,29 @@ def run(
             if entry.is_trial:
                 best = model.try_out(study, destination.core)
                 return Result(entry, best.score, best.held_out, best.validation)
-            choice = model.choose(study, destination.core)
-            fitted = model.as_fitted(study, choice, findings)
+            choice = model.choose(study, destination.core, is_thrifty)
     except Plant2cError as error:
         return Failure(
             entry, Obstacle.UNSTABLE if isinstance(error, CheckError) else Obstacle.UNSUITED, error
         )
+    result = Result(entry, choice.score, choice.held_out, choice.validation, choice)
+    return priced(result, study, destination) if prices else result
+
+
+def priced(result: Result, study: Study, destination: Destination) -> Result | Failure:
+    """With the cost of its compiled export."""
+    assert result.choice
+    with threadpool_limits(1):
+        fitted = result.entry.configured().as_fitted(study, replace(result.choice, rivals=()), findings=())
     try:
-        cost = export_cost(fitted, destination)
+        return replace(result, cost=export_cost(fitted, destination))
     except Plant2cError as error:
-        return Failure(entry, Obstacle.NOT_EXPORTED, error, choice.validation)
-    return Result(
-        entry,
-        choice.score,
-        choice.held_out,
-        choice.validation,
-        choice.on_logs,
-        choice.loses_to_baseline,
-        fitted,
-        cost,
-    )
+        return Failure(result.entry, Obstacle.NOT_EXPORTED, error, result.validation)
 
 
 def export_cost(fitted: Fitted, destination: Destination) -> Cost | None:
     code = code_for(fitted, destination)
     core = destination.core
     compiler = compilers_for([core], destination.options.cc, others=True)[0]
-    with (
-        drafted(code.sources) as sources,
-        compiled(code.model, sources, core, compiler) as model,
-    ):
+    with drafted(code.sources) as sources, compiled(code.model, sources, core, compiler) as model:
         return model.cost(code.model.standard_vectors(fitted.record()))

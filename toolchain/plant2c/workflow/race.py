@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import msgspec
 from threadpoolctl import threadpool_limits
 
 from plant2c.data.findings import Finding
 from plant2c.errors import CheckError, Plant2cError
-from plant2c.fit.score import preferred
+from plant2c.fit.candidate import Choice
+from plant2c.fit.score import preferred, ties
 from plant2c.fit.study import Study
 from plant2c.models.base import Model, Settings
 from plant2c.models.fitted import Fitted, Leaderboard, Standing
@@ -16,14 +18,17 @@ from plant2c.models.narx.family import Arx
 from plant2c.progress import track
 from plant2c.verification.budget import Budget
 from plant2c.workflow.destination import Destination
-from plant2c.workflow.entries import Entry, Failure, Result, run
+from plant2c.workflow.entries import Entry, Failure, Result, priced, run
 
 _TRIAL_ORDER = 2
 
-_PROMISING = math.log(1.25)
-"""A trial within this of the leader may beat it after a whole search."""
+_MOST_FINALS = 1
 
-_MOST_FINALS = 2
+_USUAL_FLASH = 8192
+"""Without a budget, a larger model is taken only if there is no other."""
+
+_RIVAL = math.log(2)
+"""Another family's model within this of the winner shows what the log leaves open."""
 
 # What a nonlinear model must gain over the linear one: more, the less evidence there is.
 _CLEAR_GAIN = 0.05
@@ -55,21 +60,31 @@ class Race:
         self._destination = destination
         self._budget = budget
         self._jobs = jobs
+        self._is_thrifty = True
         self._results: list[Result] = []
         self._failures: list[Failure] = []
 
     def winner(self, effort: str) -> Fitted:
         notes = []
+        self._is_thrifty = effort != "thorough"
         try:
             self._rounds(effort)
         except KeyboardInterrupt:
-            if not any(map(self._qualifies, self._results)):
+            if not self._contenders():
                 raise
             notes.append("The search was interrupted: this is the best model so far.")
         best = self._best()
-        assert best.fitted
+        choice = _choice(best)
+        others = [
+            result.choice.form
+            for result in self._results
+            if result.choice and result is not best and result.score <= best.score + _RIVAL
+        ]
+        with threadpool_limits(1):
+            choice = replace(choice, rivals=(*choice.rivals, *others))
+            fitted = best.entry.configured().as_fitted(self._study, choice, self._findings)
         return msgspec.structs.replace(
-            best.fitted, leaderboard=self._leaderboard(best), notes=(*best.fitted.notes, *notes)
+            fitted, leaderboard=self._leaderboard(best), notes=(*fitted.notes, *notes)
         )
 
     def _rounds(self, effort: str) -> None:
@@ -77,7 +92,7 @@ class Race:
         with threadpool_limits(1):
             _ = self._study.linear  # found once, here, and sent to every worker with the study
         self._run([Entry(model) for model in self._models if model.KIND == Arx.KIND], jobs=1)
-        if any(self._qualifies(result) and self._is_exact(result) for result in self._results):
+        if any(map(self._is_exact, self._contenders())):
             return
 
         others = [model for model in self._models if model.KIND != Arx.KIND]
@@ -99,7 +114,7 @@ class Race:
         self._run([Entry(trial.entry.model) for trial in trials[:_MOST_FINALS]])
 
         leader = self._leader()
-        if self._budget and not (leader and self._qualifies(leader)):
+        if self._budget and not (leader and self._is_within_budget(leader)):
             self._run(list(self._smaller_entries()))
 
     def _entry(self, model: Model, settings: Settings, is_trial: bool = False) -> Entry:
@@ -121,16 +136,22 @@ class Race:
         if not entries:
             return
         calls = [
-            joblib.delayed(run)(entry, self._study, self._findings, self._destination) for entry in entries
+            joblib.delayed(run)(
+                entry, self._study, self._destination, self._is_thrifty, prices=bool(self._budget)
+            )
+            for entry in entries
         ]
         parallel = joblib.Parallel(
             jobs or self._jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None
         )
         for outcome in track(parallel(calls), "Racing the families", total=len(calls)):
-            if isinstance(outcome, Failure):
-                self._failures.append(outcome)
-            else:
-                self._results.append(outcome)
+            self._add(outcome)
+
+    def _add(self, outcome: Result | Failure) -> None:
+        if isinstance(outcome, Failure):
+            self._failures.append(outcome)
+        else:
+            self._results.append(outcome)
         # The order in which workers finish must decide nothing.
         self._results.sort(key=lambda result: str(result.entry))
         self._failures.sort(key=lambda failure: str(failure.entry))
@@ -138,37 +159,56 @@ class Race:
     def _is_exact(self, result: Result) -> bool:
         return bool((result.validation.judged_rmse < _EXACT * self._study.floor).all())
 
-    def _qualifies(self, result: Result) -> bool:
-        return result.cost is not None and not self._budget.breaches(result.cost)
+    def _is_within_budget(self, result: Result) -> bool:
+        """As far as is known."""
+        return result.cost is None or not self._budget.breaches(result.cost)
+
+    def _contenders(self) -> list[Result]:
+        finished = [result for result in self._results if result.choice and self._is_within_budget(result)]
+        if not self._budget:
+            finished = list(filter(_is_of_usual_size, finished)) or finished
+        return _unbeaten(finished)
 
     def _leader(self) -> Result | None:
         """Whatever the budget."""
-        finished = _unbeaten([result for result in self._results if result.cost])
+        finished = _unbeaten([result for result in self._results if result.choice])
         return min(finished, key=lambda result: result.score, default=None)
 
     def _bar_for_trials(self) -> float:
+        """A trial must beat the leader already, and more clearly if the leader leaves only noise."""
         leader = self._leader()
         if leader is None:
             return math.inf
-        assert leader.on_logs
-        if leader.on_logs.independent_samples > _WHITE * leader.on_logs.samples:
-            return leader.score - _CLEAR_GAIN
-        return leader.score + _PROMISING
+        residuals = _choice(leader).on_logs
+        if residuals.independent_samples > _WHITE * residuals.samples:
+            return leader.score - 2 * _CLEAR_GAIN
+        return leader.score - _CLEAR_GAIN
 
     def _best(self) -> Result:
-        within_budget = _unbeaten(list(filter(self._qualifies, self._results)))
-        if not within_budget:
-            raise self._error()
-        leader = min(within_budget, key=lambda result: result.score)
-        assert leader.on_logs
-        luck = max(leader.on_logs.independent_samples, 1) ** -0.5
+        """Only the finalists are compiled. One that then proves too large or cannot be exported makes way."""
+        while finalists := self._finalists():
+            unpriced = [result for result in finalists if result.cost is None]
+            if not unpriced:
+                return preferred(finalists, size=_instructions_and_flash)
+            for result in unpriced:
+                self._results = [other for other in self._results if other is not result]
+                self._add(priced(result, self._study, self._destination))
+        raise self._error()
+
+    def _finalists(self) -> list[Result]:
+        """Those that tie for the lead: among the linear models, unless another is clearly better."""
+        contenders = self._contenders()
+        if not contenders:
+            return []
+        leader = min(contenders, key=lambda result: result.score)
+        luck = max(_choice(leader).on_logs.independent_samples, 1) ** -0.5
         margin = min(max(luck, _CLEAR_GAIN), _SURE_GAIN)
         linear = [
             result
-            for result in within_budget
+            for result in contenders
             if result.entry.kind == Arx.KIND and result.score <= leader.score + margin
         ]
-        return preferred(linear or within_budget, size=_instructions_and_flash)
+        return ties(linear or contenders)
 
     def _error(self) -> Plant2cError:
         costs = [(result.cost, result.entry) for result in self._results if result.cost]
@@ -202,19 +242,30 @@ class Race:
     def _outcome(self, result: Result, best: Result) -> str:
         if result is best:
             return "chosen"
-        if result.cost is None:
+        if result.choice is None:
             return ""
-        if breaches := self._budget.breaches(result.cost):
-            return "; ".join(breaches)
-        if result.loses_to_baseline and result.score < best.score:
-            return "worse than linear on a training log"
+        if result.cost and not self._is_within_budget(result):
+            return "; ".join(self._budget.breaches(result.cost))
+        if not self._budget and not _is_of_usual_size(result):
+            return f"over {_USUAL_FLASH:,} bytes: --max-flash allows more"
+        if result.choice.loses_to_baseline and result.score < best.score:
+            return "worse than linear on the training logs"
         has_smaller_errors = math.prod(result.validation.judged_rmse) < math.prod(best.validation.judged_rmse)
         return "not enough better" if result.score < best.score or has_smaller_errors else ""
 
 
+def _choice(result: Result) -> Choice:
+    assert result.choice
+    return result.choice
+
+
+def _is_of_usual_size(result: Result) -> bool:
+    return result.cost is None or result.cost.flash <= _USUAL_FLASH
+
+
 def _unbeaten(results: list[Result]) -> list[Result]:
     """Those that follow the training logs as well as the linear baseline, if any does."""
-    return [result for result in results if not result.loses_to_baseline] or results
+    return [result for result in results if not _choice(result).loses_to_baseline] or results
 
 
 def _instructions_and_flash(result: Result) -> tuple[int, int]:

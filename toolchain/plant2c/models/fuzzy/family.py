@@ -49,10 +49,9 @@ class Wm(LaggedModel):
 
     def scope(self, study: Study) -> Scope:
         if self.training == WANG_MENDEL:
-            return Scope(cross_validates=study.is_short)
+            return Scope()
         return Scope(
             _SEARCH_ROWS,
-            cross_validates=study.is_short,
             refinement_work=_REFINEMENT_WORK,
             fewest_iterations=2,
         )

@@ -19,6 +19,7 @@ _MOST_CHOSEN_CELLS = 512
 
 _MOST_CHOSEN_BY_ALGORITHM_1 = 1 << 15
 _MOST_REGRESSORS = 128
+_MOST_TABLES_IN_A_TRIAL = 15
 _LEAST_CELL_BYTES = 2
 _STAGE_WORK = 13e9
 
@@ -137,6 +138,8 @@ class CascadeSearch:
         )
         layout = self._layout(smallest)
         cells = layout.cells * self._outputs
+        if self._search.scope.is_trial and len(layout.systems) * self._outputs > _MOST_TABLES_IN_A_TRIAL:
+            raise InputError("there are too many signals for a trial")
         if self._core:
             self._core.require_room(cells)
         if cells > MAX_CELLS or layout.axes > MAX_AXES:

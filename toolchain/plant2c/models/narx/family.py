@@ -55,12 +55,12 @@ class Arx(LaggedModel):
             raise too_small_a_log(search.study)
         return list(linear.judged.values())
 
-    def choose(self, study: Study, core: Core | None) -> Choice:
+    def choose(self, study: Study, core: Core | None, is_thrifty: bool = False) -> Choice:
         lags = self.lag_request(study.record)
         refuse_too_many_terms(len(lags.smallest.regressors), len(study.outputs))
         if lags == study.lags and study.linear.is_as_asked:
             return study.linear.baseline
-        return super().choose(study, core)
+        return super().choose(study, core, is_thrifty)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -115,9 +115,9 @@ class Narx(Arx):
             raise too_small_a_log(search.study)
         return candidates
 
-    def choose(self, study: Study, core: Core | None) -> Choice:
+    def choose(self, study: Study, core: Core | None, is_thrifty: bool = False) -> Choice:
         try:
-            choice = LaggedModel.choose(self, study, core)
+            choice = LaggedModel.choose(self, study, core, is_thrifty)
         except CheckError as error:
             if self.equation is None:
                 raise

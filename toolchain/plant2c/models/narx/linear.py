@@ -11,7 +11,7 @@ from plant2c.fit.candidate import Candidate, Choice
 from plant2c.fit.choice import choose
 from plant2c.fit.lags import Delays, Factor, LagRequest, sooner
 from plant2c.fit.search import Search
-from plant2c.fit.study import LinearFit, Study
+from plant2c.fit.study import MISLEADING_HANDICAP, LinearFit, Study
 from plant2c.models.least_squares import Template
 from plant2c.models.narx.proposals import Hint, LeastSquares, increment_limits, judge_terms
 from plant2c.models.narx.structure import Basis, Library, Shape, lagged_factors
@@ -22,6 +22,10 @@ STAGE_WORK = 30e9
 """What one stage of a search may spend, in the units of `Search.work`."""
 
 FULL_ITERATIONS = 20
+
+# Every fit searches the linear models, so that search keeps in proportion to the record.
+_WORK_PER_VALUE = 0.6e6
+_LEAST_WORK = 1.5e9
 
 _ORDERS = (1, 2, 3, 4, 6, 10, 0)
 _DELAY_STEPS = (1, 2, 4, 8)
@@ -100,6 +104,10 @@ class LinearSearch:
             return None
         return max(len(study.sample) // _SHORT_RUNS, _SHORTEST_RUN)
 
+    @property
+    def stage_work(self) -> float:
+        return min(max(_WORK_PER_VALUE * self.study.sample.y.size, _LEAST_WORK), STAGE_WORK)
+
     def best_linear(self) -> Structure:
         """Judge ARX models, with every lag in their windows."""
         refuse_too_many_terms(len(self.lags.smallest.regressors), len(self.study.outputs))
@@ -131,17 +139,19 @@ class LinearSearch:
 
     def scan(self, structures: Sequence[Structure], task: str) -> Structure:
         """The best of these, or of as many as the work allows."""
-        deadline = self.search.work + STAGE_WORK
+        begun = self.search.work
         ranks = {}
         for structure in track(structures, task):
             ranks[structure] = self._explore(structure)
-            if min(ranks.values()) < math.inf and (self.search.work > deadline or self.has_exact()):
+            if min(ranks.values()) < math.inf and (
+                self.search.work > begun + self.stage_work or self.has_exact()
+            ):
                 break
         return min(ranks, key=ranks.__getitem__)
 
     def descend(self, structure: Structure, steps: Sequence[int], rounds: int, task: str) -> Structure:
         """Move one dead time or one lag count at a time, while that helps."""
-        deadline = self.search.work + STAGE_WORK / 2
+        deadline = self.search.work + self.stage_work / 2
         for _ in track(range(rounds), task):
             start = structure
             for channel in range(len(start.delays)):
@@ -220,16 +230,19 @@ class LinearSearch:
             return known
         template = self.template(monomials)
         degree = max(len(monomial) for row in monomials for monomial in row)
-        plain = LeastSquares(
-            template,
-            self.limits,
-            is_flexible=degree > 1 and not self._is_friction(template),
-            handicap=_STEEPNESS_HANDICAP * max(degree - _USUAL_DEGREE, 0),
-        )
+        is_flexible = degree > 1 and not self._is_friction(template)
+        handicap = _STEEPNESS_HANDICAP * max(degree - _USUAL_DEGREE, 0)
+        if self._bends_a_rare_input(monomials) and not (is_flexible and self.study.flexibility_handicap):
+            handicap += MISLEADING_HANDICAP
+        plain = LeastSquares(template, self.limits, is_flexible, handicap)
         candidate = judge_terms(self.search, plain, iterations, self.run_length, hint)
         if known is None or candidate.rank < known.rank:
             self.judged[monomials] = candidate
         return candidate
+
+    def _bends_a_rare_input(self, monomials: Monomials) -> bool:
+        bent = {factor for row in monomials for monomial in row if len(monomial) > 1 for factor in monomial}
+        return any(factor.kind == "u" and factor.channel in self.study.rare_inputs for factor in bent)
 
     def _is_friction(self, template: Template) -> bool:
         """Whether it is an integrator, nonlinear only in its speed. A closed loop does show such terms."""

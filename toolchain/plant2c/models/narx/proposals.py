@@ -1,5 +1,6 @@
 """The ways to find the coefficients of given terms: one-step least squares, and refinement from there."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -15,6 +16,9 @@ from plant2c.models.least_squares import Template
 from plant2c.models.polynomial import Equations
 
 _FINAL_ITERATIONS = 30
+
+_DRIFT_HANDICAP = math.log(1.5)
+"""One long run of an integrating plant is fitted by tuning its drift, which holds for that log alone."""
 
 _INCREMENT_ROOM = 4
 """Times the largest step in the log, which leaves room for brisker inputs."""
@@ -117,8 +121,11 @@ def judge_terms(
     fitted = search.assess(plain)
     candidates = [fitted]
     for length in dict.fromkeys([run_length, None]):
+        handicap = plain.handicap
+        if run_length and not length:
+            handicap += _DRIFT_HANDICAP
         proposal = Refinement(
-            plain.template, plain.limits, plain.is_flexible, plain.handicap, iterations, length, hint
+            plain.template, plain.limits, plain.is_flexible, handicap, iterations, length, hint
         )
         candidates.append(search.assess(proposal, parent=fitted))
     return search.best_of(candidates)

@@ -87,6 +87,12 @@ class TermSearch(LinearSearch):
             self._shrink()
         return [candidate for candidate in self.judged.values() if self.is_as_asked(candidate)]
 
+    @property
+    def stage_work(self) -> float:
+        ranks = (candidate.rank for candidate in self.judged.values())
+        linear = self.study.linear.leaders[0].rank
+        return self.search.allowance(STAGE_WORK, gain=math.exp(linear - min(ranks, default=linear)))
+
     def is_as_asked(self, candidate: Candidate) -> bool:
         if self._terms is None:
             return True
@@ -168,7 +174,9 @@ class TermSearch(LinearSearch):
         if not (self._terms or 1) <= library.size <= MAX_CANDIDATES:
             return False
         has_products = any(best and shape is Shape.PRODUCTS for (_, shape), best in self._best.items())
-        allowance = _MOST_SELECTION_WORK if self._degree and not has_products else _USUAL_SELECTION_WORK
+        allowance = min(_USUAL_SELECTION_WORK, self.stage_work)
+        if self._degree and not has_products:
+            allowance = _MOST_SELECTION_WORK
         if self._terms:  # one count is judged, and not many
             allowance *= 2
         return len(self.study.outputs) * selection_work(library.size, rows, terms) <= allowance
@@ -192,7 +200,7 @@ class TermSearch(LinearSearch):
                 if library := self.library(structure):
                     starts.setdefault(library, next(self.models_from(library, structure), None))
 
-        deadline = self.search.work + STAGE_WORK
+        deadline = self.search.work + self.stage_work
         growth = self._growth()
         for library, start in track(list(starts.items()), "Growing terms"):
             if start and not self.has_exact() and self.search.work < deadline:
@@ -202,7 +210,7 @@ class TermSearch(LinearSearch):
 
     def _shrink(self) -> None:
         """Give each leader the chance to be as good with fewer terms."""
-        deadline = self.search.work + STAGE_WORK / 2
+        deadline = self.search.work + self.stage_work / 2
         growth = self._growth()
         leaders = sorted(self.judged.values(), key=lambda candidate: candidate.rank)[:_SHRUNK_LEADERS]
         for start in track(leaders, "Dropping terms"):

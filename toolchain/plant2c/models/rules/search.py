@@ -42,9 +42,7 @@ class Plan:
 
 
 def scope_of(study: Study) -> Scope:
-    return Scope(
-        _SEARCH_ROWS, cross_validates=study.is_short, refinement_work=_REFINEMENT_WORK, fewest_iterations=2
-    )
+    return Scope(_SEARCH_ROWS, refinement_work=_REFINEMENT_WORK, fewest_iterations=2)
 
 
 def _parameters(lags: Lags, rules: int) -> int:

@@ -1,5 +1,6 @@
 """The state-space family."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -14,7 +15,7 @@ from plant2c.fit.settings import setting
 from plant2c.fit.study import Study
 from plant2c.models.base import DELAY_HELP, Model, Settings
 from plant2c.models.states.form import MAX_ORDER
-from plant2c.models.states.search import OrderSearch
+from plant2c.models.states.search import Lineage
 from plant2c.models.states.system import System
 from plant2c.progress import track
 from plant2c.targets.cores import Core
@@ -23,16 +24,31 @@ MAX_TABLES = 2
 
 _SEARCH_ROWS = 8000
 _MOST_SIGNALS = 24
-_ORDERS = (2, 3, 4, 6)
-_ORDER_FOR_MANY_OUTPUTS = 8
-_FURTHER_ATTEMPTS = 2
-_RETRIED_ON_A_SHORT_RECORD = 3
+_ORDERS = (1, 2, 3, 4, 6, 8, 12, 16)
+_TABLE_ORDERS = (2, 3, 4, 6)
+_HIGHEST_NONLINEAR_ORDER = 8
 
+_WORTH_AN_ORDER = 0.03
+_WORTH_A_DELAY = 0.3
+"""The gain in score for which a dead time is taken. States can stand for a short one, and more freely."""
+
+_FEW_POLE_SETS = 2
+_POLE_SETS = 4
+_FEW_STARTS = 9
 _STARTS = 24
 _STARTS_ON_A_SHORT_RECORD = 48
+_FURTHER_ATTEMPTS = 2
 
-_PARAMETERS_PER_SIGNAL = 62.5
-"""Unless the order is given. It keeps a model of one input and one output near 2 kB of flash."""
+_STAGE_WORK = 40e9
+
+_HEAD_START = 1.75
+"""A gain that is taken on trust, since one start of a table costs as much as many polynomials."""
+
+_PROMISING_GAIN = 1.5
+"""Over the baseline. Tables have many minima, but only a plant that bends this much repays many starts."""
+
+_MOST_PARAMETERS = 400
+"""Unless the order is given. So many take about 8 kB of flash."""
 
 _ROWS_BESIDES_STATES = 32
 _ROWS_PER_STATE = 4
@@ -82,31 +98,81 @@ class StateSpace(Model):
         request = self.lag_request(study.record)
         likely = [sooner(study.linear.dead_times[0]), (0,) * len(study.inputs)]
         delays = list(dict.fromkeys(map(request.fill_delays, likely)))
-        orders = self._orders(study, delays)
-        starts = self.starts or (_STARTS_ON_A_SHORT_RECORD if study.is_short else _STARTS)
+        lineages = self._linear_lineages(search, self._orders(study, delays), delays)
+        if self.tables != 0:
+            self._bend(search, lineages)
+        candidates = _all_of(lineages)
+        return [candidate for candidate in candidates if self._is_as_asked(candidate.proposal.system)]
 
-        def attempt(order: int, number: int) -> list[Candidate]:
-            grown = OrderSearch(search, order, seed=(self.seed, order, number))
-            return grown.candidates(delays, MAX_TABLES if self.tables is None else self.tables, starts)
+    def _lineage(self, search: Search, order: int, delays: Delays, attempt: int = 0) -> Lineage:
+        pole_sets = _POLE_SETS if attempt or not search.scope.is_thrifty else _FEW_POLE_SETS
+        return Lineage(search, order, delays, (self.seed, order, attempt), pole_sets)
 
-        by_order = {order: attempt(order, 0) for order in track(orders, "Orders")}
-        candidates = [candidate for found in by_order.values() for candidate in found]
-        if self.tables != 0 and self.starts is None:
-            # The minima are many, so the best orders start again. A short record can afford more of that.
-            ranked = sorted(orders, key=lambda order: min(candidate.rank for candidate in by_order[order]))
-            retried = ranked[:_RETRIED_ON_A_SHORT_RECORD] if study.is_short else [ranked[0], orders[-1]]
-            again = product(dict.fromkeys(retried), range(1, 1 + _FURTHER_ATTEMPTS))
-            for order, number in track(list(again), "Starting again"):
-                candidates += attempt(order, number)
-        return [candidate for candidate in candidates if self._is_as_asked(study, candidate.proposal.system)]
+    def _linear_lineages(self, search: Search, orders: Sequence[int], delays: list[Delays]) -> list[Lineage]:
+        """Ever higher orders, until two in a row have gained little."""
+        lineages: list[Lineage] = []
+        deadline = search.work + search.allowance(_STAGE_WORK, gain=_HEAD_START)
+        setbacks = 0
+        for order in track(orders, "Orders"):
+            best = min((self._lineage(search, order, each) for each in delays), key=_rank_with_delay)
+            lowest = min((lineage.linear_rank for lineage in lineages), default=math.inf)
+            setbacks = 0 if best.linear_rank < lowest - _WORTH_AN_ORDER else setbacks + 1
+            lineages.append(best)
+            if order > 2:  # by now the states can stand for a short delay, so the choice is made
+                delays = [best.delays]
+            if order > 1 and (setbacks == 2 or search.work > deadline):
+                break
+        return lineages
+
+    def _bend(self, search: Search, lineages: list[Lineage]) -> None:
+        """Try the best orders quickly and then, if the plant repays it, all orders thoroughly."""
+        tables = MAX_TABLES if self.tables is None else self.tables
+        small = [each for each in lineages if self.order or each.order <= _HIGHEST_NONLINEAR_ORDER]
+        best = sorted(small, key=lambda lineage: lineage.linear_rank)[:2]
+        begun = search.work
+
+        def gain() -> float:
+            """Of bending, over the best linear model of either kind."""
+            linear = min(search.study.linear.baseline.score, *(each.linear_rank for each in lineages))
+            return math.exp(linear - min(lineage.rank for lineage in lineages))
+
+        def has_time() -> bool:
+            return search.work < begun + search.allowance(_STAGE_WORK, _HEAD_START * gain())
+
+        for lineage in best if self.tables is None else ():
+            if lineage is best[0] or has_time():
+                lineage.add_units()
+        for lineage in track(best, "Tables"):
+            if has_time() or (lineage is best[0] and self.tables):
+                lineage.add_tables(tables, self.starts or _FEW_STARTS)
+        if self.starts and self.order:
+            return
+        if search.scope.is_thrifty and gain() < _PROMISING_GAIN:
+            return
+
+        starts = self.starts or (_STARTS_ON_A_SHORT_RECORD if search.study.is_short else _STARTS)
+        delays = min(lineages, key=lambda lineage: lineage.rank).delays
+        orders = [
+            order for order in self._orders(search.study, [delays]) if self.order or order in _TABLE_ORDERS
+        ]
+
+        def start_again(order: int, attempt: int, starts: int) -> Lineage:
+            lineage = self._lineage(search, order, delays, attempt)
+            lineage.add_tables(tables, starts)
+            lineages.append(lineage)
+            return lineage
+
+        first_starts = self.starts or starts // 2
+        tried = [start_again(order, 1, first_starts) for order in track(orders, "Orders") if has_time()]
+        ranked = [lineage.order for lineage in sorted(tried, key=lambda lineage: lineage.rank)]
+        again = [] if self.starts else list(product(range(2, 2 + _FURTHER_ATTEMPTS), ranked[:2]))
+        for attempt, order in track(again, "Starting again"):
+            if has_time():
+                start_again(order, attempt, starts)
 
     def _orders(self, study: Study, delays: Sequence[Delays]) -> list[int]:
         """Those that the record's stretches are long enough for."""
-        orders = list(_ORDERS)
-        if self.order is not None:
-            orders = [int(self.order)]
-        elif len(study.outputs) > 2:
-            orders.append(_ORDER_FOR_MANY_OUTPUTS)
+        orders = _ORDERS if self.order is None else [int(self.order)]
         longest = int(study.sample.lengths.max())
         spare_rows = longest - _ROWS_BESIDES_STATES - 2 * max(map(max, delays))
         if affordable := [order for order in orders if _ROWS_PER_STATE * order <= spare_rows]:
@@ -116,7 +182,14 @@ class StateSpace(Model):
             message += ". If missing outputs split the log, --hold-missing bridges them"
         raise InputError(message)
 
-    def _is_as_asked(self, study: Study, system: System) -> bool:
-        most = _PARAMETERS_PER_SIGNAL * (len(study.inputs) + len(study.outputs))
-        is_small = self.order is not None or system.size <= most
+    def _is_as_asked(self, system: System) -> bool:
+        is_small = self.order is not None or system.size <= _MOST_PARAMETERS
         return is_small and self.tables in (None, len(system.tables))
+
+
+def _all_of(lineages: Sequence[Lineage]) -> list[Candidate]:
+    return [candidate for lineage in lineages for candidate in lineage.candidates]
+
+
+def _rank_with_delay(lineage: Lineage) -> float:
+    return lineage.linear_rank + _WORTH_A_DELAY if any(lineage.delays) else lineage.linear_rank

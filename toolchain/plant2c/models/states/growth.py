@@ -9,12 +9,12 @@ import scipy.linalg
 
 from plant2c.data.record import Floats
 from plant2c.fit.least_squares import solve
+from plant2c.models.states.subspace import subspace_dynamics
 from plant2c.models.states.system import Samples, System
-from plant2c.models.states.training import Trained, trained
+from plant2c.models.states.training import Shrinkage, Trained, iteration_work, trained
 
 FIRST_SEGMENTS = 8
 
-_RANDOM_POLE_SETS = 4
 _LINEAR_KEPT = 3
 _LINEAR_ITERATIONS = (20, 15)
 """For every start, and then for those that are kept."""
@@ -23,6 +23,12 @@ _HEATS = ((10, 4), (20, 12))
 """The race of a new table's starts: after so many iterations, one start in so many is left."""
 _FINAL_ITERATIONS = 50
 _FINER_ITERATIONS = 20
+
+_UNIT_KNOTS = np.linspace(-1, 1, 5)
+_UNIT_SHAPES = (np.tanh(2.5 * _UNIT_KNOTS), 2 * _UNIT_KNOTS**2 - 0.5, 2 * np.maximum(_UNIT_KNOTS, 0) - 0.5)
+"""A saturation, a square and a ramp. Training may bend them further."""
+_SHRINKAGE_WEIGHTS = (1.0, 0.15, 0.025, 0.004, 0.0006, 0.0)
+_SHRINKAGE_ITERATIONS = 10
 
 _SLOWEST_POLE = 0.9999
 _FASTEST_POLE = 2.5
@@ -43,20 +49,54 @@ class Growth:
         self.samples = samples
         self._order = order
         self._rng = rng
+        self.work = 0.0
+        """Spent so far, in the units of `Search.work`."""
 
-    def linear(self) -> list[System]:
-        """From an ARX model's poles, and from random ones."""
+    def _trained(self, system: System, iterations: int, shrinkage: Shrinkage | None = None) -> Trained:
+        fit = trained(system, self.samples, iterations, shrinkage)
+        self.work += (1 + fit.iterations) * iteration_work(system, self.samples)
+        return fit
+
+    def linear(self, random_starts: int) -> list[System]:
+        """From the subspace method, from an ARX model's poles, and from random ones."""
         samples = self.samples
         speed = float(np.mean(np.diff(samples.y, axis=0).std(axis=0)))
-        pole_sets = [self._arx_poles(), *(self._random_poles(speed) for _ in range(_RANDOM_POLE_SETS))]
+        pole_sets = [self._arx_poles(), *(self._random_poles(speed) for _ in range(random_starts))]
+        starts = [self._with_poles(poles) for poles in pole_sets]
+        if dynamics := subspace_dynamics(samples, self._order):
+            starts.append(self._with_dynamics(*dynamics))
         first, final = _LINEAR_ITERATIONS
-        fits = (trained(self._with_poles(poles), samples, first) for poles in pole_sets)
-        return self._finished(_best(fits)[:_LINEAR_KEPT], final)
+        fits = (self._trained(start, first) for start in starts)
+        return self._finished(_best(fits)[: min(_LINEAR_KEPT, random_starts)], final)
+
+    def with_units(self, linear: System, count: int) -> Iterator[tuple[System, Shrinkage]]:
+        """The linear system with small bent units of its states and inputs, ever less shrunk towards it.
+
+        A unit is a coarse table. Half read only the inputs, as the static curves of drives and fans do.
+        """
+        start = replace(linear, tables=np.zeros((0, len(_UNIT_KNOTS))))
+        for number in range(count):
+            run = start.run(self.samples.u, self.samples.stretches)
+            assert run
+            argument = np.zeros(run.v.shape[1])
+            first = start.order if number % 2 else 0
+            argument[first : start.one] = self._rng.normal(size=start.one - first)
+            no_entry = np.zeros(len(start.rows) - len(start.tables))
+            start = _with_table(start, argument, no_entry, run.v @ argument)
+            start.tables[-1] = _UNIT_SHAPES[number % len(_UNIT_SHAPES)]
+        system = start
+        for weight in _SHRINKAGE_WEIGHTS:
+            shrinkage = Shrinkage(start, weight)
+            fit = self._trained(system, _SHRINKAGE_ITERATIONS, shrinkage)
+            if fit.cost == math.inf:
+                return
+            system = fit.system
+            yield system, shrinkage
 
     def with_table(self, bases: Sequence[System], starts: int) -> list[System]:
         systems = list(self._new_tables(bases, starts))
         for iterations, one_in in _HEATS:
-            systems = _best(trained(system, self.samples, iterations) for system in systems)
+            systems = _best(self._trained(system, iterations) for system in systems)
             systems = systems[: max(starts // one_in, 2)]
         return self._finished(systems, _FINAL_ITERATIONS)
 
@@ -65,7 +105,7 @@ class Growth:
         return self._finished([system.refined_tables()], _FINER_ITERATIONS)
 
     def _finished(self, systems: Sequence[System], iterations: int) -> list[System]:
-        return _best(trained(whitened(system, self.samples), self.samples, iterations) for system in systems)
+        return _best(self._trained(whitened(system, self.samples), iterations) for system in systems)
 
     def _arx_poles(self) -> np.ndarray:
         """Of one denominator for all outputs."""
@@ -92,19 +132,23 @@ class Growth:
         return np.array(poles)
 
     def _with_poles(self, poles: np.ndarray) -> System:
-        """In modal form. The output is linear in what is left to find, so one step finds it."""
-        samples = self.samples
-        n = self._order
-        inputs = samples.u.shape[1]
-        outputs = samples.y.shape[1]
+        """In modal form."""
         modes = [
             [[pole.real, pole.imag], [-pole.imag, pole.real]] if pole.imag else [[pole.real]]
             for pole in poles
             if pole.imag >= 0
         ]
-        rows = np.zeros((n + outputs, n + inputs + 1))
-        rows[:n, :n] = scipy.linalg.block_diag(*modes) - np.eye(n)
-        rows[n:, :n] = self._rng.normal(size=(outputs, n))
+        readout = self._rng.normal(size=(self.samples.y.shape[1], self._order))
+        return self._with_dynamics(scipy.linalg.block_diag(*modes), readout)
+
+    def _with_dynamics(self, transition: Floats, readout: Floats) -> System:
+        """The output is linear in what is left to find, so one step finds it."""
+        samples = self.samples
+        n = self._order
+        outputs = len(readout)
+        rows = np.zeros((n + outputs, n + samples.u.shape[1] + 1))
+        rows[:n, :n] = transition - np.eye(n)
+        rows[n:, :n] = readout
         no_tables = np.zeros((0, FIRST_SEGMENTS + 1))
         system = System(rows, np.ones(n), no_tables, np.zeros((len(samples.stretches), n)))
 

@@ -1,8 +1,8 @@
 """Searching the state-space models of one order. All of it is done on the common fold's training rows."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,15 +14,18 @@ from plant2c.models.states.estimator import form_of
 from plant2c.models.states.form import States
 from plant2c.models.states.growth import Growth, whitened
 from plant2c.models.states.system import Samples, System
-from plant2c.models.states.training import samples_of, trained, with_first_states
+from plant2c.models.states.training import Shrinkage, iteration_work, samples_of, trained, with_first_states
 
 _MOST_SEGMENTS = 32
 _MOST_ROWS = 1 << 17
 _FINAL_ITERATIONS = 25
 _JUDGED_SURVIVORS = 2
 
-_WORTH_A_DELAY = 0.3
-"""The gain in score for which a dead time is taken. States can stand for a short one, and more freely."""
+_UNITS = 6
+
+_GAIN_WORK = 20e6
+"""Choosing a candidate's observer gain."""
+_FINAL_GAIN_WORK = 150e6
 
 
 @dataclass(eq=False)
@@ -32,6 +35,7 @@ class Grown(Proposal[States]):
     system: System
     samples: Samples
     delays: Delays
+    shrinkage: Shrinkage | None
 
     def __post_init__(self) -> None:
         self.is_flexible = len(self.system.tables) > 0
@@ -47,8 +51,11 @@ class Grown(Proposal[States]):
         system = self.system
         if [rows.start for rows in samples.stretches] != [rows.start for rows in self.samples.stretches]:
             system = with_first_states(system, samples)
-        fit = trained(system, samples, _FINAL_ITERATIONS)
-        search.work += _FINAL_ITERATIONS * data.objective.iteration_work(system.size)
+        shrinkage = self.shrinkage
+        if shrinkage:
+            shrinkage = replace(shrinkage, towards=replace(shrinkage.towards, starts=system.starts))
+        fit = trained(system, samples, _FINAL_ITERATIONS, shrinkage)
+        search.work += fit.iterations * iteration_work(system, samples) + _FINAL_GAIN_WORK
         if fit.cost == math.inf:
             return judged
         record = data.record.thinned(search.scope.rows)
@@ -63,53 +70,61 @@ class Grown(Proposal[States]):
         return self.system.order * (inputs + outputs) + outputs * (inputs + 1)
 
 
-class OrderSearch:
-    def __init__(self, search: Search, order: int, seed: Sequence[int]) -> None:
-        self._search = search
-        self._order = order
-        self._seed = seed
+class Lineage:
+    """The models that grow from the best linear system of one order and one set of dead times."""
 
-    def candidates(self, delays: Sequence[Delays], tables: int, starts: int) -> list[Candidate]:
-        """The linear model at the best of these dead times, and then its best with each further table."""
-        growths = {each: self._growth(each) for each in delays}
-        linear = {each: growth.linear() for each, growth in growths.items()}
-        judged = [self._judge(growths[each], each, systems[0]) for each, systems in linear.items() if systems]
-        if not judged:
-            return []
-        candidates = [min(judged, key=_rank_with_delay)]
-        delay = candidates[0].proposal.delays
-        growth = growths[delay]
-        bases = linear[delay]
+    def __init__(
+        self, search: Search, order: int, delays: Delays, seed: Sequence[int], random_starts: int
+    ) -> None:
+        (data,) = search.training_sets
+        self._search = search
+        self.order = order
+        self.delays = delays
+        self._growth = Growth(
+            samples_of(search.study, data.record, delays), order, np.random.default_rng(seed)
+        )
+        self._linear = self._growth.linear(random_starts)
+        self.candidates: list[Candidate] = []
+        self.linear_rank = self._judge(self._linear[0]).rank if self._linear else math.inf
+
+    @property
+    def rank(self) -> float:
+        return min((candidate.rank for candidate in self.candidates), default=math.inf)
+
+    def add_units(self) -> None:
+        """Let go of the linear system step by step, until that has twice failed to help."""
+        if not self._linear:
+            return
+        lowest = self.linear_rank
+        setbacks = -1  # the first step hardly differs from the linear system
+        for system, shrinkage in self._growth.with_units(self._linear[0], _UNITS):
+            rank = self._judge(system, shrinkage).rank
+            setbacks = 0 if rank < lowest else setbacks + 1
+            lowest = min(lowest, rank)
+            if setbacks == 2:
+                return
+
+    def add_tables(self, tables: int, starts: int) -> None:
+        bases = self._linear
         for _ in range(tables):
-            survivors = growth.with_table(bases, starts)[:_JUDGED_SURVIVORS]
+            survivors = self._growth.with_table(bases, starts)[:_JUDGED_SURVIVORS] if bases else []
             if not survivors:
-                break
-            found = [self._judge(growth, delay, system) for system in survivors]
-            best = min(found, key=lambda candidate: candidate.rank)
-            candidates += [*found, *self._finer_while_it_helps(growth, best)]
+                return
+            best = min(map(self._judge, survivors), key=lambda candidate: candidate.rank)
+            self._refine_while_it_helps(best)
             bases = [best.proposal.system]
             starts = max(2 * starts // 3, 1)  # one base leaves fewer places to try
-        return candidates
 
-    def _growth(self, delays: Delays) -> Growth:
-        (data,) = self._search.training_sets
-        samples = samples_of(self._search.study, data.record, delays)
-        return Growth(samples, self._order, np.random.default_rng(self._seed))
+    def _judge(self, system: System, shrinkage: Shrinkage | None = None) -> Candidate:
+        self._search.work += self._growth.work + _GAIN_WORK
+        self._growth.work = 0
+        candidate = self._search.judge(Grown(system, self._growth.samples, self.delays, shrinkage))
+        self.candidates.append(candidate)
+        return candidate
 
-    def _judge(self, growth: Growth, delays: Delays, system: System) -> Candidate:
-        return self._search.judge(Grown(system, growth.samples, delays))
-
-    def _finer_while_it_helps(self, growth: Growth, coarser: Candidate) -> Iterator[Candidate]:
+    def _refine_while_it_helps(self, coarser: Candidate) -> None:
         while coarser.proposal.system.tables.shape[1] <= _MOST_SEGMENTS:
-            found = [
-                self._judge(growth, coarser.proposal.delays, system)
-                for system in growth.finer(coarser.proposal.system)
-            ]
+            found = list(map(self._judge, self._growth.finer(coarser.proposal.system)))
             if not found or found[0].fault or found[0].score >= coarser.score:
                 return
             coarser = found[0]
-            yield coarser
-
-
-def _rank_with_delay(candidate: Candidate) -> float:
-    return candidate.rank + _WORTH_A_DELAY if any(candidate.proposal.delays) else candidate.rank

@@ -26,6 +26,8 @@ _SIZE_WEIGHT = 0.1
 _TABLE_SIZE_WEIGHT = 0.8
 _BEND_WEIGHT = 20 / 8**2
 
+_ITERATION_OVERHEAD = 0.4e6
+
 _FIRST_STATE_ROWS = 200
 _FIRST_STATE_ITERATIONS = 4
 _FIRST_STATE_RIDGE = 1e-6
@@ -37,6 +39,16 @@ class Trained:
     system: System
     cost: float
     """Infinite if it runs away."""
+    iterations: int
+
+
+@dataclass(frozen=True)
+class Shrinkage:
+    """A pull towards a simpler system of the same shape, beside the usual penalty."""
+
+    towards: System
+    weight: float
+    """On the squared distance, beside the logarithms of the squared errors."""
 
 
 def samples_of(study: Study, record: Record, delays: Sequence[int]) -> Samples:
@@ -72,37 +84,60 @@ def _penalty(system: System, scored: int) -> Floats:
     return matrix * (_PRIOR_SAMPLES / scored)
 
 
+def _has_unstable_pole(system: System) -> bool:
+    n = system.order
+    transition = np.eye(n) + system.pace[:, None] * system.blocks[1][:, :n]
+    return not np.isfinite(transition).all() or np.abs(np.linalg.eigvals(transition)).max() >= 1
+
+
 class _FreeRunError:
     least_cost = -math.inf
 
-    def __init__(self, system: System, samples: Samples) -> None:
+    def __init__(self, system: System, samples: Samples, shrinkage: Shrinkage | None) -> None:
         self._system = system
         self._samples = samples
         self._scored = int(np.count_nonzero(samples.scored))
         self._penalty = _penalty(system, self._scored)
         self._errors = np.ones(samples.y.shape[1])
+        self._target = (shrinkage.towards if shrinkage else system).parameters
+        self._pull = np.zeros(len(self._target))
+        self._pull[: system.size] = shrinkage.weight if shrinkage else 0
+        # Left free, a linear fit explains drift by a pole just outside the unit circle.
+        self._keeps_poles_stable = not len(system.tables) and not _has_unstable_pole(system)
 
     def cost(self, parameters: Floats) -> float:
         samples = self._samples
         self._system = self._system.with_parameters(parameters)
+        if self._keeps_poles_stable and _has_unstable_pole(self._system):
+            return math.inf
         run = self._system.run(samples.u, samples.stretches)
         if run is None:
             return math.inf
         self._errors = np.sqrt(samples.scored @ np.square(run.y - samples.y) / self._scored) + _FLOOR
-        return float(2 * np.log(self._errors).sum() + parameters @ self._penalty @ parameters)
+        penalty = parameters @ self._penalty @ parameters + self._pull @ np.square(parameters - self._target)
+        return float(2 * np.log(self._errors).sum() + penalty)
 
     def normal_equations(self, parameters: Floats) -> tuple[Floats, Floats]:
         weights = 1 / (math.sqrt(self._scored) * self._errors)
         with np.errstate(all="ignore"):  # the optimiser stops at derivatives that overflow
             matrix, descent = self._system.normal_equations(self._samples, weights)
-            return matrix + self._penalty, descent - self._penalty @ parameters
+            matrix += self._penalty + np.diag(self._pull)
+            descent -= self._penalty @ parameters + self._pull * (parameters - self._target)
+        return matrix, descent
 
 
-def trained(system: System, samples: Samples, iterations: int) -> Trained:
-    solution = levenberg_marquardt(
-        _FreeRunError(system, samples), system.parameters, iterations, damping=_DAMPING
-    )
-    return Trained(system.with_parameters(solution.parameters), solution.cost)
+def trained(system: System, samples: Samples, iterations: int, shrinkage: Shrinkage | None = None) -> Trained:
+    problem = _FreeRunError(system, samples, shrinkage)
+    solution = levenberg_marquardt(problem, system.parameters, iterations, damping=_DAMPING)
+    return Trained(system.with_parameters(solution.parameters), solution.cost, solution.iterations)
+
+
+def iteration_work(system: System, samples: Samples) -> float:
+    """In the units of `Search.work`."""
+    rows, outputs = samples.y.shape
+    size = system.size
+    per_row = 100 + size * (system.order + len(system.tables) + outputs) / 2 + outputs * size**2 / 30
+    return _ITERATION_OVERHEAD + rows * per_row + size**3 / 10
 
 
 def with_first_states(system: System, samples: Samples) -> System:
