@@ -21,28 +21,28 @@ CASES = {
 }
 
 
+def errors_of_c(export, tests, init):
+    """The errors of an export's C on each test record, and those of its baseline."""
+    sources = {
+        file: (export.folder / file).read_text() for file in export.manifest.files if file.startswith("src/")
+    }
+    ours = []
+    linear = []
+    with on_host(export.model, sources) as c:
+        for test in tests:
+            schedule = Schedule.of(test, init)
+            predicted = decode(export.program.outputs, c.run(Vectors.of(export.program, test, schedule)).y)
+            ours += rmse(predicted, test.y[schedule.scored]).tolist()
+            linear += plant2c.evaluate(export.fitted, test, init=init).baseline_rmse
+    return np.array([ours, linear])
+
+
 def _scored(record, tests, init, seed):
-    """The C's errors and the baseline's on each test record, and the export."""
+    """The errors, and the export."""
     model = plant2c.Auto(seed=seed).fit_record(record)
     with tempfile.TemporaryDirectory() as folder:
         result = plant2c.export(model, folder, accept_poor_fit=True)
-        sources = {
-            file: (result.folder / file).read_text()
-            for file in result.manifest.files
-            if file.startswith("src/")
-        }
-    errors = []
-    with on_host(result.model, sources) as c:
-        for test in tests:
-            schedule = Schedule.of(test, init)
-            predicted = decode(result.program.outputs, c.run(Vectors.of(result.program, test, schedule)).y)
-            errors.append(
-                (
-                    rmse(predicted, test.y[schedule.scored]),
-                    plant2c.evaluate(model, test, init=init).baseline_rmse,
-                )
-            )
-    return np.transpose(errors, (1, 0, 2)).reshape(2, -1), result
+        return errors_of_c(result, tests, init), result
 
 
 def _listed(values):

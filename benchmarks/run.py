@@ -20,11 +20,13 @@ import importing
 import learning
 import networks
 import physics
+import real_plants
 import speed
 
 SECTIONS = {
     "auto": automatic.five_seeds,
     "auto-time": automatic.times,
+    "plants": real_plants.eighteen,
     "several-outputs": automatic.several_outputs,
     "accuracy": accuracy.ours,
     "peer-accuracy": accuracy.peers,

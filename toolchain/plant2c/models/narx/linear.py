@@ -70,15 +70,13 @@ def too_small_a_log(study: Study) -> InputError:
 
 def search_linear(study: Study) -> LinearFit:
     """The best linear model with the user's lags; failing that, with any lags; failing that, the mean."""
-    inputs = len(study.inputs)
-    outputs = len(study.outputs)
-    any_lags = LagRequest.parse(None, None, None, inputs, outputs)
+    any_lags = LagRequest.of(study.record)
     for lags in dict.fromkeys([study.lags, any_lags]):
         try:
             return LinearSearch(Search(study), lags).linear_fit()
         except (CheckError, InputError):
             continue
-    return LinearSearch(Search(study), LagRequest.parse(0, 0, None, inputs, outputs)).linear_fit()
+    return LinearSearch(Search(study), LagRequest.of(study.record, y_lags=0, u_lags=0)).linear_fit()
 
 
 class LinearSearch:

@@ -84,7 +84,7 @@ class StateSpace(Model):
         return {"quick": {"starts": 9}, "thorough": {"starts": 120}}.get(effort, {})
 
     def lag_request(self, record: Record) -> LagRequest:
-        return LagRequest.parse(None, None, self.delay, record.u.shape[1], record.y.shape[1])
+        return LagRequest.of(record, delay=self.delay)
 
     def scope(self, study: Study) -> Scope:
         return Scope(_SEARCH_ROWS, cross_validates=False, runs_through=True)
