@@ -249,6 +249,7 @@ def test_a_gap_does_not_put_a_state_back_at_its_start():
     text = (EXAMPLES / "cell.txt").read_text().replace(" I ", " u ").replace("\nV =", "\ny =")
     model = Physics(text, sample_time=5).fit(current, record.y)
     assert_found(model, TRUTH["cell"])
+    assert model.validation_rmse_ < 0.003
 
 
 def test_synthetic_signals_keep_an_integrator_within_its_range(models):

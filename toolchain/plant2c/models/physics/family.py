@@ -26,7 +26,7 @@ from plant2c.models.base import Model
 from plant2c.models.fitted import Baseline, Excerpt, Fitted
 from plant2c.models.physics.form import Estimate, FittedTable, Physical
 from plant2c.models.physics.priming import primed
-from plant2c.models.physics.ranges import with_ranges
+from plant2c.models.physics.ranges import runnable, with_ranges
 from plant2c.models.physics.search import Fitter
 from plant2c.models.physics.shooting import Trial
 from plant2c.models.physics.source import Source, named_in_errors, parse, read_text
@@ -149,10 +149,12 @@ class Physics(Model):
             outputs=outputs,
             origin=record.origin,
             form=form,
-            validation=_claim(Simulator(form.graph(inputs, outputs)), whole, held_out, self.ahead),
+            validation=_claim(
+                Simulator(form.graph(inputs, outputs)), runnable(form, whole), held_out, self.ahead
+            ),
             baseline=baseline,
             notes=(*record.notes, *notes),
-            excerpt=_excerpt(record, form.memory),
+            excerpt=_excerpt(runnable(form, record), form.memory),
             findings=findings,
         )
 
@@ -181,7 +183,7 @@ def _completed(
     trial = fitter.refine(runs, trial)
     shooting = fitter.shooting(trial.numbers, runs)
     form = Physical.unprimed(text, record.input_names, record.output_names, record.origin.sample_time)
-    notes = []
+    notes: list[str] = []
     if source.unknowns:
         found = uncertainty(source, shooting, trial, fitter.free(runs))
         trial = replace(trial, numbers=with_tables_filled(source, trial.numbers, found.is_unseen))
