@@ -53,7 +53,7 @@ def test_open_loop_experiments_are_not_taken_for_feedback(plant):
         assert "feedback" not in kinds(*open_loop(plant, signal, sign=-1, size=0)), signal
 
 
-@pytest.mark.parametrize("family", [Arx])
+@pytest.mark.parametrize("family", [Arx, StateSpace])
 def test_under_feedback_an_input_does_not_act_within_its_sample(family):
     u, y = loop(600, setpoints=np.repeat([50.0, 52.0], 300))
     model = family(**({"tables": 0, "order": 1} if family is StateSpace else {})).fit(u, y)
