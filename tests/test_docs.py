@@ -57,6 +57,7 @@ def test_the_learning_page(workplace):
 
 
 def test_the_importing_page(workplace):
+    (workplace["cwd"] / "tank.txt").write_text(*blocks("docs/importing.md", "text"))
     run("sh", "-ec", "".join(blocks("docs/importing.md", "sh")), **workplace)
     run(sys.executable, "-c", "".join(blocks("docs/importing.md", "python")), **workplace)
     assert (workplace["cwd"] / "tank.json").exists()

@@ -4,7 +4,7 @@ import csv
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from plant2c.data.clock import find_time
 from plant2c.data.columns import Columns, Wanted, has_column, listed
 from plant2c.data.logs import Logs, each_log, opened, read_logs
-from plant2c.data.reading import Reading, ReadingOptions
+from plant2c.data.reading import Reading
 from plant2c.data.record import Record
 from plant2c.data.sampling import in_words, same_rate
 from plant2c.data.table import LogTable, counted, split_unit
@@ -67,13 +67,14 @@ def from_control(
     log: Logs | None = None,
     u: Columns = None,
     y: Columns = None,
-    **reading: Unpack[ReadingOptions],  # type: ignore[misc]
+    **reading: Any,
 ) -> Model:
     """A linear system of python-control or scipy.signal as a model, in coordinates that suit fixed point.
 
     `u_range` is (low, high) for every input, or one such pair for each. A `log` may give the ranges instead,
     and the model is scored on it if it has the outputs. `u` and `y` name the signals. A continuous system
-    needs `sample_time`, in seconds, and its inputs are held over each sample.
+    needs `sample_time`, in seconds, and its inputs are held over each sample. Other keywords are those of
+    `read_logs`.
 
         model = from_control(control.tf([2], [5, 1]), u_range=(0, 10), sample_time=0.1)
     """
@@ -96,7 +97,7 @@ def from_onnx(
     window: int | None = None,
     stream: bool = False,
     state: str | Sequence[str] = (),
-    **reading: Unpack[ReadingOptions],  # type: ignore[misc]
+    **reading: Any,
 ) -> Model:
     """A dense, 1-D convolution, GRU or LSTM network as a model, checked against onnxruntime.
 

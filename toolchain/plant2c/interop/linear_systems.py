@@ -148,7 +148,7 @@ def as_model(source: Source, conditions: Conditions) -> Fitted:
     u = np.zeros(len(spans)) if is_zero_in_range else lows + input_sizes
 
     if system.settles:
-        steady = np.linalg.solve(identity - system.a, system.b)
+        steady = np.asarray(np.linalg.solve(identity - system.a, system.b), float)
         least, most = reach(system, lows, highs)
         margins = np.maximum(_ROUNDING * (most - least), MIN_SPAN)
         ranges = tuple(map(Span, (least - margins).tolist(), (most + margins).tolist()))

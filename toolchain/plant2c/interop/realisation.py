@@ -138,7 +138,7 @@ def _gramian_root(a: Floats, b: Floats, settles: bool) -> Floats:
     root = b
     power = a
     for _ in range(_MOST_DOUBLINGS if settles else _DRIFTING_DOUBLINGS):
-        root = np.linalg.qr(np.hstack([root, power @ root]).T, mode="r").T
+        root = np.linalg.qr(np.hstack([root, power @ root]).T).R.T
         power = power @ power
     return root
 

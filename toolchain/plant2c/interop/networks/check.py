@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime  # type: ignore[import-untyped]
+import onnxruntime
 
 from plant2c.data.record import Floats
 from plant2c.data.schedule import Action, Schedule

@@ -38,7 +38,7 @@ class LinearSystem(msgspec.Struct, Form, frozen=True, tag="linear-system", tag_f
 
     @property
     def factors(self) -> set[Factor]:
-        direct = np.array(self.outputs)[:, len(self.increments) :].any(axis=0)
+        direct = [any(column) for column in zip(*self.outputs, strict=True)][len(self.increments) :]
         return {Factor("u", channel, 0 if is_direct else 1) for channel, is_direct in enumerate(direct)}
 
     @property
