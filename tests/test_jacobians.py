@@ -13,6 +13,8 @@ from plant2c.fixed.arithmetic import DELTA_32, HIGH_WORD_32
 from plant2c.fixed.program import MatrixProduct, decode
 from plant2c.floating.lower import lower
 from plant2c.graph.expressions import Step
+from plant2c.graph.layers import Layer
+from plant2c.graph.ops import Element, Network
 from plant2c.interop.casadi_function import graph_function
 from plant2c.jacobians.lower import jacobians_of
 from plant2c.parts.float32 import Float32Model
@@ -75,6 +77,14 @@ def test_a_convolution_is_stored_once_in_each_direction_and_not_for_each_positio
     nodes = jacobians_of(graph, lowered(graph, HIGH_WORD_32.variants(graph)[-1])).integers.nodes
     products = [op for op in nodes if isinstance(op, MatrixProduct)]
     assert len(products) >= 8 and len({(op.weights, op.biases) for op in products}) <= 3
+
+
+def test_a_large_network_is_refused_before_any_work():
+    step = Step([Signal.describe("u", np.array([0.0, 1]))], [Signal.describe("y", np.array([0.0, 1]))])
+    layers = tuple(Layer(1, (0, 0), False, 0, (1.0,) * 2049, (0.0,) * sums) for sums in (2049, 1))
+    step.output(0, step.value(Element(step.add(Network((step.input(0).node,), layers)), 0)))
+    with pytest.raises(plant2c.InputError, match=r"2,049 activations.* takes 2,048"):
+        jacobians_of(step.finish(memory=0))
 
 
 def two_by_two(pole):
