@@ -8,17 +8,21 @@ import numpy as np
 import plant2c
 import pytest
 import scipy.optimize
+import scipy.signal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from plant2c import Arx, Auto, Narx, StateSpace, Tsk, Wm
 from plant2c.data.record import Record
 from plant2c.fit.candidate import Proposal
 from plant2c.fit.choice import choose
+from plant2c.fit.gate import comes_to_rest
 from plant2c.fit.lags import Factor
 from plant2c.fit.optimise import Bounds, levenberg_marquardt
 from plant2c.fit.search import Search
 from plant2c.models import base, families
 from plant2c.models.polynomial import Equations, Term
+from plant2c.models.states.subspace import subspace_dynamics
+from plant2c.models.states.system import Samples
 from plant2c.report.families import family_pictures
 from plants import first_order, noise, run, simulate, steps, write_csv
 from toy_family import Soft
@@ -207,3 +211,23 @@ def test_the_optimiser_finds_what_scipy_does_within_bounds(upper, scales):
     found = levenberg_marquardt(Decay(), start, 100, scales=scales, bounds=bounds)
     expected = scipy.optimize.least_squares(Decay().residuals, start, bounds=(0, upper), x_scale=[1000, 1e-3])
     np.testing.assert_allclose(found.parameters, expected.x, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("pole", "rests"), [(0.8, True), (0.999, True), (-1.0, False)])
+def test_the_probe_for_rest_passes_a_slow_model_and_fails_one_that_cycles(pole, rests):
+    study = Arx().study_of(Record.from_arrays(*first_order()))
+    simulator = Search(study).simulator(lag(pole, 1 - abs(pole)))
+    assert comes_to_rest(simulator, study.record) is rests
+
+
+def test_the_subspace_method_finds_the_poles_of_a_plant_with_two_outputs():
+    u = noise((1500, 1), 1, seed=2)
+    poles = [0.5, 0.9 + 0.3j, 0.9 - 0.3j]
+    y = np.hstack(
+        [scipy.signal.lfilter(zeros, np.poly(poles).real, u, axis=0) for zeros in ([0, 1], [0, 1, -1])]
+    )
+    samples = Samples(u, y + noise(y.shape, 0.05), (slice(0, 1500),), np.arange(1500) // 100 % 4 != 3)
+    transition, _ = subspace_dynamics(samples, 3)
+    np.testing.assert_allclose(
+        np.sort_complex(np.linalg.eigvals(transition)), np.sort_complex(poles), atol=0.01
+    )

@@ -7,6 +7,7 @@ import click
 import msgspec
 
 from plant2c.control.program import Loop
+from plant2c.data.coverage import Outside
 from plant2c.data.sampling import in_words
 from plant2c.data.signals import symbols
 from plant2c.emit.manifest import Cost, Verified
@@ -23,6 +24,9 @@ from plant2c.workflow.rejection import PoorFitError
 Errors = Sequence[float] | None
 
 _NOTABLE_JITTER = 0.001  # less would print as 0.1% or as nothing
+
+_LEAST_SHOWN_SHARE = 0.005
+"""A smaller one rounds to 0%."""
 
 
 def json(result: object) -> None:
@@ -47,6 +51,7 @@ def fit(fitted: Fitted, path: str) -> None:
 def evaluation(result: Evaluation) -> None:
     _say(*result.notes)
     _scores(result)
+    _outside(result.outside)
     warnings(result.warnings)
 
 
@@ -177,6 +182,15 @@ def _scores(result: Evaluation, code: dict[str, Errors] | None = None, where: st
     _errors(title, result.outputs, rows | {"the mean alone": result.deviation})
     if result.clamped:
         _say(f"  At {result.clamped:,} samples a signal was clamped: the log goes beyond the model's ranges.")
+
+
+def _outside(outside: Outside | None) -> None:
+    if outside and outside.total >= _LEAST_SHOWN_SHARE:
+        _say(
+            f"  {outside.total:.0%} of this log lies outside what training covered: "
+            f"{outside.range:.0%} in range, {outside.rate:.0%} in rate of change, "
+            f"and {outside.combination:.0%} in the combination of two signals."
+        )
 
 
 def _leaderboard(board: Leaderboard) -> None:

@@ -56,7 +56,7 @@ _ROWS_PER_STATE = 4
 
 @dataclass(kw_only=True, eq=False)
 class StateSpace(Model):
-    """A linear state-space block with up to two lookup tables, trained on its free-run error.
+    """A linear state-space block with lookup tables, trained on its free-run error.
 
     With v = (x, u, 1, w):
 
