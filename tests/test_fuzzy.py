@@ -214,7 +214,9 @@ def test_several_inputs_and_outputs_with_unequal_lags_export(tmp_path, training,
     )
     lags = {"y_lags": [2, 1], "u_lags": [1 + channel % 2 for channel in range(inputs)] or None, "delay": 1}
     model = Dcfs(**lags, structure="input-output", sets=3, window=2, stride=2, training=training)
-    (score,) = plant2c.export(model.fit(u, y + noise(y.shape, [0.1, 10])), tmp_path).scores
+    model.fit(u, y + noise(y.shape, [0.1, 10]))
+    # Without inputs, the outputs are noise.
+    (score,) = plant2c.export(model, tmp_path, accept_poor_fit=not inputs).scores
     assert score.integer_rmse == pytest.approx(score.evaluation.rmse, rel=0.05)
 
 

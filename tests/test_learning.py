@@ -292,7 +292,7 @@ def test_a_folder_keeps_its_signal_type(exported, n_folder, n_model):
     with pytest.raises(CheckError, match="from int16_t to float"):
         plant2c.export(n_model, n_folder, learn=True)
     with pytest.raises(CheckError, match="from float to an integer"):
-        plant2c.export(MODELS["arx"], exported("arx"))
+        plant2c.export(MODELS["arx"], exported("arx"), reset_options=True)
 
 
 def test_what_cannot_learn_is_refused_before_the_fit(cli, n_log):

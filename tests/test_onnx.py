@@ -96,7 +96,7 @@ def test_exporting_again_leaves_no_stale_onnx(folder, tmp_path):
     model = plant2c.Narx(equation=WORKLOAD_N).fit(*workload_n(2000, seed=1))
     plant2c.export(model, copy, tolerance=0.01)
     assert (copy / "model.onnx").read_bytes() != (folder / "model.onnx").read_bytes() and plant2c.verify(copy)
-    plant2c.export(model, copy, new_interface=True)
+    plant2c.export(model, copy, reset_options=True)
     assert not list(copy.glob("*.onnx"))
 
 
