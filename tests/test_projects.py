@@ -130,7 +130,7 @@ def test_a_model_too_large_for_the_avr_is_refused_with_its_sizes(tmp_path):
     u = steps(6000)
     model = plant2c.Narx(equation="y[k] = a*u[k-1100]").fit(u, np.roll(u, 1100))
     with pytest.raises(
-        CheckError, match=r"does not fit the atmega328p: it takes \d+ bytes of flash, 4,1\d\d of RAM"
+        CheckError, match=r"does not fit the atmega328p: it takes [\d,]+ bytes of flash, 4,1\d\d of RAM"
     ):
         plant2c.export(model, tmp_path / "out", target="atmega328p")
     assert not (tmp_path / "out").exists()
