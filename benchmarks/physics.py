@@ -25,6 +25,8 @@ ROWS = 600
 NOISE_POLE = 0.9
 START_FACTOR = 5
 
+TIMED_CALLS = 10
+
 
 def _read(data, pattern, name):
     _, _, columns, sample_time, _ = RECORDS[name]
@@ -88,8 +90,8 @@ PLANTS = {
 def coverage(_data):
     """Each draw has its own correlated noise, and each parameter starts five times too high or too low."""
     yield "Plant", "Parameter", f"Intervals of {DRAWS} that hold the truth"
-    rng = np.random.default_rng(0)
     for name, (rates, truth, sample_time, noise, equations) in PLANTS.items():
+        rng = np.random.default_rng(0)
         u = np.repeat(rng.uniform(-1, 1, ROWS), rng.integers(5, 40, ROWS))[:ROWS]
         states = [np.array([0.3, 0.1])]
         for value in u[:-1]:
@@ -146,9 +148,25 @@ def fit_time(data):
 
     source = model.fitted_.form.source
     lower = [unknown.low for unknown in source.unknowns]
-    for title, is_vectorised in (("all in a Python loop", False), ("with only the states in the loop", True)):
-        began = time.process_time()
-        arguments = record, source.tables, is_vectorised
-        result = least_squares(_cell_residuals, source.starts, bounds=(lower, np.inf), args=arguments)
-        seconds = time.process_time() - began
-        yield f"`least_squares`, {title}", f"{seconds:.1f}", f"{np.sqrt(np.mean(result.fun**2)):.5f}"
+    calls = []
+
+    def residuals(numbers):
+        calls.append(numbers)
+        return _cell_residuals(numbers, record, source.tables, is_vectorised=True)
+
+    began = time.process_time()
+    error = (
+        f"{np.sqrt(np.mean(least_squares(residuals, source.starts, bounds=(lower, np.inf)).fun ** 2)):.5f}"
+    )
+    yield (
+        "`least_squares`, with only the states in a Python loop",
+        f"{time.process_time() - began:.1f}",
+        error,
+    )
+
+    # The same calls would take minutes, so a few are timed.
+    began = time.process_time()
+    for numbers in calls[:TIMED_CALLS]:
+        _cell_residuals(numbers, record, source.tables, is_vectorised=False)
+    seconds = (time.process_time() - began) / TIMED_CALLS * len(calls)
+    yield f"The same {len(calls)} calls, with the whole model in the loop", f"{seconds:.0f}", error
