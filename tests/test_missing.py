@@ -408,5 +408,5 @@ def test_no_count_of_a_converter_wraps_and_verify_checks_that(tmp_path):
     run("gcc", *checks, f"-I{folder}/src", tmp_path / "main.c", source, "-o", tmp_path / "test")
     run(tmp_path / "test")
 
-    source.write_text(source.read_text().replace("? -top :", "? word :"))
+    source.write_text(source.read_text().replace("word = -INT16_MAX;", "word = 0;"))
     assert "model_encode_u_int" in plant2c.verify(folder, targets="host").faults[0]

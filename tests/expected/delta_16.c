@@ -5,8 +5,8 @@
  */
 #include "model.h"
 
-typedef model_signal_t p2c_reading_t;
-typedef uint32_t p2c_distance_t;
+#define P2C_READING_TYPE model_signal_t
+#define P2C_DISTANCE_TYPE uint32_t
 #define P2C_NO_READING MODEL_MISSING
 
 #include "p2c_fixed.h"
@@ -220,19 +220,18 @@ void model_init(model_state_t *s)
     model_init_at(s, missing, missing);
 }
 
-/* `word` is right for the values from `lowest` to `highest`. Any other value saturates. */
-P2C_INLINE model_signal_t model_saturated(int32_t value, int32_t lowest, int32_t highest, int64_t word)
-{
-    const int64_t top = INT16_MAX;
-    return (model_signal_t)((value < lowest) ? -top : ((value > highest) ? top : word));
-}
-
 model_signal_t model_encode_u_int(unsigned channel, int32_t value)
 {
     model_signal_t word = MODEL_MISSING;
     if (channel == 0u) {
-        const int64_t steps = ((int64_t)value - (-1)) * 16384;
-        word = model_saturated(value, (-1), 1, -16384 + steps);
+        if (value < (-1)) {
+            word = -INT16_MAX;
+        } else if (value > 1) {
+            word = INT16_MAX;
+        } else {
+            const int32_t centred = value;
+            word = (model_signal_t)(centred * 16384);
+        }
     }
     return word;
 }
@@ -241,8 +240,14 @@ model_signal_t model_encode_y_int(unsigned channel, int32_t value)
 {
     model_signal_t word = MODEL_MISSING;
     if (channel == 0u) {
-        const int64_t steps = ((int64_t)value - (-3)) * 8192;
-        word = model_saturated(value, (-3), 3, -24576 + steps);
+        if (value < (-3)) {
+            word = -INT16_MAX;
+        } else if (value > 3) {
+            word = INT16_MAX;
+        } else {
+            const int32_t centred = value;
+            word = (model_signal_t)(centred * 8192);
+        }
     }
     return word;
 }

@@ -25,6 +25,14 @@ class CountEncoder:
     carry: int = 0
     shift: int = 0
 
+    @property
+    def zero(self) -> int | None:
+        """The value of the word 0, in the usual case that (value - zero) * gain gives the word in 32 bits."""
+        if self.shift or not self.gain or self.first_word % self.gain:
+            return None
+        zero = self.lowest - self.first_word // self.gain
+        return zero if self.lowest <= zero <= self.highest else None
+
     @classmethod
     def of(cls, encoding: Encoding) -> "CountEncoder":
         top = -missing_word(encoding.bits) - 1

@@ -13,7 +13,7 @@ TYPES = {16: "p2c_fast16_t", 32: "int32_t", 64: "int64_t"}
 # The identifiers that templates/src/NAME.c.jinja spells out itself.
 _AFTER_MODEL_NAME = (
     *("init", "init_at", "step", "observe", "encode_u_int", "encode_y_int"),
-    *("advance", "believes", "gates", "saturated"),
+    *("advance", "believes", "gates"),
 )
 _VARIABLES = ("s", "u", "y", "y_measured", "status", "i", "resting_outputs", "mean_inputs", "is_possible")
 
