@@ -9,7 +9,8 @@ from onnx import TensorProto, helper
 class Net:
     """Adds nodes one after another. An array among a node's inputs becomes a weight."""
 
-    def __init__(self, opset=17, **inputs):
+    def __init__(self, opset=17, prefix="", **inputs):
+        self._prefix = prefix
         self.rng = np.random.default_rng(0)
         self._opset = opset
         self._inputs = inputs
@@ -20,7 +21,7 @@ class Net:
         return self.rng.normal(0, 0.4, shape)
 
     def __call__(self, operator, *inputs, outputs=1, name=None, domain="", **attributes):
-        names = [name] if name else [f"t{len(self._nodes)}_{place}" for place in range(outputs)]
+        names = [name] if name else [f"{self._prefix}t{len(self._nodes)}_{place}" for place in range(outputs)]
         self._nodes.append(
             helper.make_node(operator, map(self._named, inputs), names, domain=domain, **attributes)
         )
@@ -31,7 +32,7 @@ class Net:
             return operand
         array = np.asarray(operand)
         array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
-        self._weights.append(onnx.numpy_helper.from_array(array, f"w{len(self._weights)}"))
+        self._weights.append(onnx.numpy_helper.from_array(array, f"{self._prefix}w{len(self._weights)}"))
         return self._weights[-1].name
 
     def linear(self, x, inputs, outputs):
@@ -46,12 +47,15 @@ class Net:
         operands = [*weights, self.random(directions, 2 * gates), *(["", *states] if states else [])]
         return self(kind, x, *operands, outputs=3 if kind == "LSTM" else 2, hidden_size=size, **attributes)
 
-    def model(self, *outputs):
+    def graph(self, *outputs):
         inputs = [
             helper.make_tensor_value_info(n, TensorProto.FLOAT, shape) for n, shape in self._inputs.items()
         ]
         results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
-        graph = helper.make_graph(self._nodes, "net", inputs, results, self._weights)
+        return helper.make_graph(self._nodes, "net", inputs, results, self._weights)
+
+    def model(self, *outputs):
+        graph = self.graph(*outputs)
         opsets = [helper.make_opsetid("", self._opset), helper.make_opsetid("ai.onnx.ml", 1)]
         model = onnx.shape_inference.infer_shapes(
             helper.make_model(graph, opset_imports=opsets, ir_version=9)
@@ -130,3 +134,22 @@ def sklearn_mlp(folder):
     y = net("Scaler", "x", domain="ai.onnx.ml", offset=[0.5, -1.0, 2.0], scale=[2.0, 0.5, 1.0])
     y = net("Relu", net.dense(net("Cast", y, to=TensorProto.FLOAT), 3, 8))
     return net.save(folder, net("Reshape", net.dense(y, 8, 2), [-1, 1]))
+
+
+def keras_loop(folder, length, last=False):
+    """Keras 3 writes a recurrent layer as a loop over time, which counts for itself."""
+    body = Net(turn=[], going=[], time=[], h=None)
+    sums = body("Add", body.dense(body("Gather", "by_time", "time", axis=0), 2, 3), body.dense("h", 3, 3))
+    h = body("Tanh", sums)
+    time = body("Add", "time", 1)
+    graph = body.graph(body("Less", time, "length"), time, h, body("Identity", h))
+    types = [TensorProto.INT64, TensorProto.BOOL, TensorProto.INT64]
+    for tensor, kind in zip([*graph.input[:3], *graph.output[:2]], types + types[1:], strict=True):
+        tensor.type.tensor_type.elem_type = kind
+
+    net = Net(prefix="outer", x=["batch", length, 2])
+    net("Gather", net("Shape", net("Transpose", "x", perm=[1, 0, 2], name="by_time")), 0, name="length")
+    _, final, history = net(
+        "Loop", "length", net("Less", 0, "length"), 0, np.zeros((1, 3)), outputs=3, body=graph
+    )
+    return net.save(folder, net.dense(final if last else net("Transpose", history, perm=[1, 0, 2]), 3, 1))

@@ -61,7 +61,15 @@ def test_a_network_from_sequence_to_sequence_keeps_its_state(tmp_path, kind, len
     assert model.fitted_.form.memory == 0
 
 
+@pytest.mark.parametrize("length", ["time", 1, 7])
+def test_a_loop_over_time_keeps_its_state_too(tmp_path, length):
+    u = inputs(2)
+    expected = session(networks.keras_loop(tmp_path, "time"))(x=u[None])[0]
+    assert from_onnx(networks.keras_loop(tmp_path, length), RANGE).predict(u) == close(expected)
+
+
 WINDOWED = {
+    "keras-loop": partial(networks.keras_loop, length=12, last=True),
     "torch-cnn": networks.torch_cnn,
     "keras-cnn": networks.keras_cnn,
     "torch-gru": partial(networks.torch_recurrent, length=12, last=True),

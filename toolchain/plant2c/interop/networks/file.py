@@ -20,12 +20,15 @@ def read_model(path: Path) -> onnx.ModelProto:
         model = onnx.load_model_from_string(content)
     except DecodeError as error:
         raise InputError(f"{path} is not an ONNX file, or is cut short") from error
-    if len(model.graph.node) > MAX_NODES:
-        raise InputError(f"{path} has {len(model.graph.node):,} nodes, and the limit is {MAX_NODES:,}")
+    if (count := len(all_nodes(model.graph))) > MAX_NODES:
+        raise InputError(f"{path} has {count:,} nodes, and the limit is {MAX_NODES:,}")
     if not model.graph.output:
         raise InputError(f"{path} is not an ONNX file, or its network has no output")
-    if model.graph.sparse_initializer:
+    attributes = [attribute for node in all_nodes(model.graph) for attribute in node.attribute]
+    has_sparse_constants = any(each.HasField("sparse_tensor") or each.sparse_tensors for each in attributes)
+    if has_sparse_constants or any(graph.sparse_initializer for graph in _graphs(model.graph)):
         raise InputError(f"{path} has sparse weights, which plant2c does not read")
+    del model.functions[:]  # a node that calls one is refused by its name
     _load_external_data(model, path)
     return model
 
@@ -52,9 +55,23 @@ def _contents(path: Path) -> bytes:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    yield from graph.initializer
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """It, and those inside its nodes. Protobuf refuses deep nesting."""
+    yield graph
     for node in graph.node:
+        for attribute in node.attribute:
+            for inner in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                yield from _graphs(inner)
+
+
+def all_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    return [node for each in _graphs(graph) for node in each.node]
+
+
+def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    for each in _graphs(graph):
+        yield from each.initializer
+    for node in all_nodes(graph):
         for attribute in node.attribute:
             yield attribute.t
             yield from attribute.tensors

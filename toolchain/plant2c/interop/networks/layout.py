@@ -191,7 +191,7 @@ def _inputs(model: onnx.ModelProto, window: int | None, state: Sequence[str]) ->
 
 def laid_out(model: onnx.ModelProto, window: int | None, stream: bool, state: Sequence[str]) -> Layout:
     inputs = _inputs(model, window, state)
-    layers = [node for node in model.graph.node if node.op_type in RECURRENT]
+    layers = [node for node in model.graph.node if node.op_type in (*RECURRENT, "Loop")]
     convolves = any(node.op_type in CONVOLUTIONS for node in model.graph.node)
     takes_state = len(inputs.states) > len(inputs.pairs)
     runs_backwards = any(

@@ -196,13 +196,9 @@ def _one_step(
     cells = []
     states = []
     for letter, initial in zip(kind.states, initials, strict=True):
-        sources = [sheet.step.nodes[node] for node in initial[0].nodes]
-        firsts = [0.0 if isinstance(op, ops.Parameter) else ops.constant_of(op) for op in sources]
-        known = [first for first in firsts if first is not None]
-        if len(known) < len(firsts):
-            raise ValueError("its first state is computed from the signals, so it needs a --window")
-        is_within_1 = is_bounded and letter == "h" and max(map(abs, known)) <= 1
-        cells.append(sheet.new_cells(letter, known, _HIDDEN_LIMITS if is_within_1 else None))
+        firsts = sheet.first_values(initial[0])
+        is_within_1 = is_bounded and letter == "h" and max(map(abs, firsts)) <= 1
+        cells.append(sheet.new_cells(letter, firsts, _HIDDEN_LIMITS if is_within_1 else None))
         states.append(sheet.recall(cells[-1], 1))
 
     advanced = list(map(sheet.store, cells, kind.advance(layer, sequence[-1], *states)))

@@ -93,6 +93,14 @@ class Sheet:
                 results += map(step.constant, matrix @ np.array(known))
         return Value(step, results, (*vectors.shape[:-1], len(matrix)))
 
+    def first_values(self, state: Value) -> list[float]:
+        """Of a recurrent layer: constants, or 0 where the file takes the state as an input."""
+        sources = [self.step.nodes[node] for node in state.nodes]
+        firsts = [0.0 if isinstance(op, ops.Parameter) else ops.constant_of(op) for op in sources]
+        if None in firsts:
+            raise ValueError("its first state is computed from the signals, so it needs a --window")
+        return [_finite(first) for first in firsts if first is not None]
+
     def new_cells(self, letter: str, firsts: Sequence[float], limits: Span | None) -> range:
         self._layers += 1
         start = len(self.cells)
