@@ -16,6 +16,21 @@ def oven(u, load):
     return lag(lag(20 + 2 * (u - load), 300, 120), 10, 120)
 
 
+def heater(u, load):
+    """That of examples/make_heater_logs.py."""
+    element = 22.0
+    block = 22.0
+    temperatures = [block] * 3
+    for percent in (u - load).tolist():
+        temperatures.append(block)
+        for _ in range(20):
+            flow = 1.5 * (element - block)
+            loss = 0.3 * (block - 22) + 6e-10 * ((block + 273) ** 4 - 295**4)
+            element += (40 * (percent / 100) ** 2 - flow) / 80
+            block += (flow - loss) / 140
+    return np.array(temperatures[: len(u)])
+
+
 def neutralisation(u, load):
     """The pH in a stirred tank. The input is the flow of base, and the load is more acid."""
     a = -4.32e-4
@@ -64,5 +79,6 @@ class Plant:
 PLANTS = {
     "pH": Plant(neutralisation, (12, 19), 0.02, (5, 40), loads=(1.5, -1.5)),
     "valve": Plant(valve, (-100, 100), 0.2, (5, 40), loads=(-15, -30, 15)),
-    "oven": Plant(oven, (0, 100), 0.1, (30, 500), loads=(20, 0), rows=6000),
+    "oven": Plant(oven, (0, 100), 0.1, (30, 500), loads=(20, -10), rows=6000),
+    "heater": Plant(heater, (10, 100), 0.15, (8, 70), loads=(5, -5)),
 }

@@ -180,6 +180,12 @@ def _scores(result: Evaluation, code: dict[str, Errors] | None = None, where: st
     rows = {"float model": result.rmse, **(code or {}), "linear baseline": result.baseline_rmse}
     title = f"{_horizon(result.ahead)} RMSE on {result.samples:,} samples{where}"
     _errors(title, result.outputs, rows | {"the mean alone": result.deviation})
+    for cold in result.cold_starts:
+        how = "with the estimator" if cold.needs_estimator else "in free run"
+        _say(
+            f"  {result.outputs[cold.channel]} is unmeasured. From {cold.starts} cold starts, {how}, "
+            f"its RMSE is {cold.rmse:.3g}, and it takes {cold.samples_to_converge:,} samples to converge."
+        )
     if result.clamped:
         _say(f"  At {result.clamped:,} samples a signal was clamped: the log goes beyond the model's ranges.")
 

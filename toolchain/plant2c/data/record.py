@@ -55,6 +55,10 @@ class Record:
     """The starts that follow a gap within a log, and so are not where an experiment began."""
     controlled: frozenset[int] = frozenset()
     """The inputs that a fit has found to follow an output."""
+    unmeasured: tuple[int, ...] = ()
+    """The outputs that the device will not have."""
+    settling: int = 0
+    """How long a model may take to forget its start. So many rows of a long stretch are not scored."""
 
     def __len__(self) -> int:
         return len(self.y)

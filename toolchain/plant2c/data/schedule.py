@@ -10,6 +10,8 @@ from plant2c.data.record import Mask, Record
 
 Actions = NDArray[np.uint8]
 
+_SETTLING_SHARE = 3  # at most one of so many parts of a stretch is left for settling
+
 
 class Action(IntFlag):
     STEP = 0
@@ -39,4 +41,10 @@ class Schedule:
         actions = observed.astype(np.uint8)
         actions[record.starts] |= np.uint8(Action.REST if init else Action.RESET)
         position = record.age - (init + (ahead or 1) - 1)
-        return cls(actions, (position >= 0) & (position % stride == 0) & record.is_measured, ahead or 0)
+        scored = (position >= 0) & (position % stride == 0) & record.is_measured
+        if record.settling:
+            unsettled = np.minimum(
+                np.repeat(record.lengths, record.lengths) // _SETTLING_SHARE, record.settling
+            )
+            scored &= record.age >= unsettled
+        return cls(actions, scored, ahead or 0)

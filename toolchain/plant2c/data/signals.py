@@ -133,6 +133,8 @@ def describe(record: Record, constant_inputs: bool = False) -> tuple[tuple[Signa
         signals.append(
             Signal.describe(name, values, record.origin.units[place] if record.origin.units else "")
         )
+    for channel in record.unmeasured:
+        signals[split + channel] = msgspec.structs.replace(signals[split + channel], unmeasured=True)
     return tuple(signals[:split]), tuple(signals[split:])
 
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
-from scipy.signal import lfilter
 
 from plant2c.data.record import Floats, Mask, Record, runs_of
 from plant2c.data.signals import Signal, Span
-from plant2c.estimation.trial import Trial, cold_starts, rms, settled
+from plant2c.estimation.trial import Estimates, Trial, cold_starts, rms, settled
 from plant2c.estimation.tuning import Tuning
 from plant2c.transforms.estimator import SURPRISE_SAMPLES, Design
 from plant2c.transforms.monitor import AVERAGED_SAMPLES, CLIP_PER_THRESHOLD, SensorLimits, Watch
@@ -18,6 +17,7 @@ COVERAGE = 0.95
 CATCHING_SAMPLES = 50
 
 _NORMAL_BAND = 1.96
+_MOSTLY_MODEL = 1.5  # times the one-step error: a free run that is this much worse is not just noisy
 _FORGETS = -2e-5  # the growth below which a free run needs no correction
 _LEAST_PULL = 1 / 1024
 _STABLE = 1e-4  # the growth up to which a free run can be left alone while the alarm is up
@@ -59,14 +59,10 @@ class Calibration:
 def calibrate(design: Design, tuning: Tuning, record: Record, errors: Floats) -> Calibration:
     """`errors` are the model's in free run on held-out data. The record's own are scaled up to them."""
     runs = cold_starts(record)
-    estimates = Trial(design).run(runs)
+    trial = Trial(design)
+    estimates = trial.run(runs)
     scored = settled(runs)
-    band = np.full(len(errors), _NORMAL_BAND)
-    for channel in set(range(len(errors))) - set(design.sensors):
-        deviations = (estimates.high - estimates.low)[scored, channel] / 2
-        misses = np.abs(runs.y - estimates.y)[scored, channel] / np.maximum(deviations, np.finfo(float).tiny)
-        band[channel] = np.clip(np.quantile(misses, COVERAGE), _NORMAL_BAND / 10, _NORMAL_BAND * 10)
-    design = replace(design, band=band)
+    design = replace(design, band=_band(design, trial, runs, estimates, errors))
     if not design.sensors:
         return Calibration(design, ())
 
@@ -88,6 +84,26 @@ def calibrate(design: Design, tuning: Tuning, record: Record, errors: Floats) ->
         limits.append(replace(standstill, threshold=threshold))
         alarms.append(_figures(own, error, threshold))
     return Calibration(replace(design, watch=replace(watch, sensors=limits)), tuple(alarms))
+
+
+def _band(design: Design, trial: Trial, runs: Record, estimates: Estimates, errors: Floats) -> Floats:
+    """In deviations. For a measured output the filter's own covariance is right, since it was tuned to be.
+
+    An unmeasured output's band must hold the record. Where a sensor's held-out error is mostly the model's,
+    another log may have it as a lasting offset, so the band must also hold what that would do.
+    """
+    scored = settled(runs)
+    is_measured = np.isin(np.arange(len(errors)), design.sensors)
+    deviations = np.maximum((estimates.high - estimates.low)[scored] / 2, np.finfo(float).tiny)
+    misses = np.quantile(np.abs(runs.y - estimates.y)[scored] / deviations, COVERAGE, axis=0)
+
+    one_step = rms((runs.y - estimates.predicted)[scored])
+    is_biased = is_measured & (errors > _MOSTLY_MODEL * one_step)
+    offsets = np.sqrt(np.where(is_biased, errors**2 - one_step**2, 0))
+    shifted = trial.run(replace(runs, y=runs.y + offsets)).y
+    shifts = _NORMAL_BAND * rms((shifted - estimates.y)[scored]) / rms(deviations)
+    unmeasured = np.clip(np.maximum(misses, shifts), _NORMAL_BAND / 10, _NORMAL_BAND * 20)
+    return np.where(is_measured, _NORMAL_BAND, unmeasured)
 
 
 @dataclass(frozen=True)
@@ -128,6 +144,8 @@ def _statistic(residuals: Floats, allowances: Floats, threshold: float) -> Float
 
 
 def _averaged(values: Floats, samples: int) -> Floats:
+    from scipy.signal import lfilter  # slow to import
+
     return lfilter([1 / samples], [1, 1 / samples - 1], values, axis=0)
 
 

@@ -23,20 +23,22 @@ _LEAST_ERROR = 1e-3  # of an output's deviation: a few counts of a 16-bit word
 _UNKNOWN_ERROR = 1e-2  # for a model that was never compared with a log
 
 
-def require_estimable(graph: Graph, record: Record) -> None:
+def refusal(graph: Graph, record: Record) -> str | None:
+    """Why the model can have no estimator."""
     outputs = len(graph.outputs)
     if outputs > MOST_OUTPUTS or len(graph.inputs) + 2 * outputs > MAX_CHANNELS:
-        raise InputError(
+        return (
             f"an estimator takes up to {MOST_OUTPUTS} outputs, and {MAX_CHANNELS} signals with each output "
             "counted twice"
         )
     if (states := len(Plant(graph).slots)) > MOST_STATES:
-        raise InputError(f"an estimator corrects up to {MOST_STATES} states, and this model has {states}")
+        return f"an estimator corrects up to {MOST_STATES} states, and this model has {states}"
     if record.lengths.max() < FEWEST_ROWS:
-        raise InputError(
+        return (
             f"an estimator is tuned on an unbroken stretch of at least {FEWEST_ROWS} rows, "
             f"and the longest has {record.lengths.max()}"
         )
+    return None
 
 
 def usable_errors(graph: Graph, errors: Floats) -> Floats:
@@ -53,7 +55,8 @@ def with_noise(record: Record, errors: Floats) -> Record:
 def tuned(graph: Graph, record: Record, errors: Floats) -> Tuning:
     """`errors` are the model's in free run, on held-out data."""
     graph = frozen(graph)
-    require_estimable(graph, record)
+    if reason := refusal(graph, record):
+        raise InputError(reason)
     sensors = tuple(channel for channel, signal in enumerate(graph.outputs) if not signal.unmeasured)
     return tune(Survey.of(graph, record, errors), record, sensors, errors)
 

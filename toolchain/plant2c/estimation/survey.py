@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.linalg import qr
 
 from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
@@ -116,6 +115,8 @@ class Survey:
 
     def loads_for(self, sensors: tuple[int, ...]) -> tuple[Load, ...]:
         """One for each sensor: on the inputs that move the sensors most, and on any output left over."""
+        from scipy.linalg import qr  # slow to import
+
         graph = self.plant.graph
         count = len(self.rises)
         typical = np.median(self.jacobians, axis=0) + self.jacobians.mean(axis=0)

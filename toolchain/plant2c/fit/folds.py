@@ -16,6 +16,8 @@ FEWEST_SAMPLES = 16
 
 _STEP_TEST_BLOCKS = 64
 
+_REGRESSION_NOISE = 0.02  # of an output's deviation
+
 
 @dataclass(frozen=True, eq=False)
 class Fold:
@@ -47,6 +49,20 @@ class TrainingSet:
     @cached_property
     def one_step(self) -> Objective:
         return Objective.of(self.record, self.init, 1)
+
+    @cached_property
+    def for_regression(self) -> Record:
+        """With noise on the unmeasured outputs, for a one-step fit that is to start a search.
+
+        Given their true past values it would lean on nothing else, and never forget a wrong start.
+        """
+        channels = list(self.record.unmeasured)
+        if not channels:
+            return self.record
+        y = self.record.y.copy()
+        noise = np.random.default_rng(0).normal(size=(len(y), len(channels)))
+        y[:, channels] += _REGRESSION_NOISE * y[:, channels].std(axis=0) * noise
+        return replace(self.record, y=y)
 
     def in_runs_of(self, length: int) -> Objective:
         """Free runs, each of which starts from measurements."""

@@ -133,7 +133,8 @@ class Study:
             height = 1 - weights.sum()
             slope = weights @ lags.y[channel]
             is_near_1 = abs(height) * len(self.sample) < _TIME_CONSTANTS_TO_SEE_A_POLE * abs(slope)
-            if is_near_1 and 1 in lags.y[channel]:
+            must_forget = channel in self.record.unmeasured
+            if is_near_1 and 1 in lags.y[channel] and not must_forget:
                 found.add(channel)
         return found
 

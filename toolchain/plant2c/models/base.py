@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from plant2c.data.columns import Columns
 from plant2c.data.coverage import Coverage
 from plant2c.data.findings import Finding, controlled_inputs, of_training_record
 from plant2c.data.logs import columns_named, read_arrays
@@ -28,6 +29,7 @@ from plant2c.graph.simulate import Simulator
 from plant2c.models.experiment import advice
 from plant2c.models.fitted import Baseline, Excerpt, Fitted
 from plant2c.models.narx.linear import search_linear
+from plant2c.models.unmeasured import judged_from_cold, marked, with_restarts
 from plant2c.targets.cores import Core, core_named
 
 Settings = dict[str, Any]
@@ -65,6 +67,7 @@ class Model:
     )
     seed: int = setting(int, 0, within=(0, 2**63 - 1), help="For the random parts of the search.")
     open_loop: bool = setting(bool, False, help="No controller moved the inputs, though it seems so.")
+    unmeasured: Columns = setting(str, help="Outputs that the log has and the device will not.")
 
     def propose(self, search: Search, core: Core | None) -> list[Candidate]:
         """Have the search judge structures, and return the candidates that may be chosen.
@@ -106,7 +109,7 @@ class Model:
 
     def examine(self, record: Record, open_loop: bool) -> tuple[Study, tuple[Finding, ...]]:
         """The record's study and findings. Raises InputError if it cannot give a model of its plant."""
-        study = self.study_of(record)  # first, since it refuses a record that is unfit to be judged
+        study = self.study_of(with_restarts(record))  # first: it refuses a record unfit to be judged
         findings = of_training_record(record, open_loop)
         controlled = controlled_inputs(record, findings)
         if controlled:
@@ -135,11 +138,12 @@ class Model:
     def fit_record(self, record: Record, target: str | None = None) -> Self:
         """Given a `target`, a model that would not fit such a chip is refused before it is trained."""
         self.check_settings()
+        record = marked(record, self.unmeasured)
         # The matrices are small: threads only slow them, and change their rounding from machine to machine.
         with threadpool_limits(1):
             study, findings = self.examine(record, self.open_loop)
             choice = self.choose(study, core_named(target) if target else None)
-            self.fitted_ = self.as_fitted(study, choice, findings)
+            self.fitted_ = judged_from_cold(self.as_fitted(study, choice, findings), record)
         return self
 
     def as_fitted(self, study: Study, choice: Choice, findings: tuple[Finding, ...]) -> Fitted:

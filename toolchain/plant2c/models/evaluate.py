@@ -12,11 +12,13 @@ from plant2c.data.metrics import ndei, rmse, step_ndei, vaf
 from plant2c.data.reading import ReadingOptions
 from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
+from plant2c.estimation.cold_start import ColdStart
 from plant2c.graph.ops import LIMITED
 from plant2c.graph.simulate import Simulator
 from plant2c.models.base import schedule_for
 from plant2c.models.families import ModelLike, fitted_of
 from plant2c.models.fitted import Fitted
+from plant2c.models.unmeasured import cold_start_errors
 from plant2c.models.verdict import warnings_of
 
 
@@ -46,6 +48,8 @@ class Evaluation(msgspec.Struct, frozen=True):
     """From the model's fit."""
     outside: Outside | None = None
     """How much of the log lies outside what training covered. None if the model's file does not say."""
+    cold_starts: tuple[ColdStart, ...] = ()
+    """For each unmeasured output, what a device sees when it starts anywhere in this log."""
 
 
 class Score(msgspec.Struct, frozen=True):
@@ -97,6 +101,7 @@ def evaluate(
         record.notes,
         tuple(warnings_of(fitted)),
         fitted.coverage.outside(record) if fitted.coverage else None,
+        cold_start_errors(fitted, record),
     )
 
 

@@ -12,6 +12,7 @@ from plant2c.data.coverage import Coverage
 from plant2c.data.findings import Finding
 from plant2c.data.record import MAX_CHANNELS, Origin, Record
 from plant2c.data.signals import Signal
+from plant2c.estimation.cold_start import ColdStart
 from plant2c.files import Document, Migration, PathLike, write_files
 from plant2c.fit.form import Form
 from plant2c.fit.score import OutputErrors, Validation
@@ -95,6 +96,8 @@ class Fitted(Document, frozen=True):
     """The race that chose it."""
     findings: tuple[Finding, ...] = ()
     """What in its log limits how far it can be trusted."""
+    cold_starts: tuple[ColdStart, ...] = ()
+    """On the training logs: of each unmeasured output or, with none, of any that needs its true start."""
     has_learnt: bool = False
     """It has gone on learning, so the errors and the excerpt are of a plant that may have changed."""
     coverage: Coverage | None = None
@@ -114,6 +117,8 @@ class Fitted(Document, frozen=True):
             )
             if set(map(len, errors)) != {len(self.outputs)}:
                 raise ValueError("it needs one validation error for each output")
+        if any(each.channel >= len(self.outputs) for each in self.cold_starts):
+            raise ValueError("its cold starts do not match its outputs")
         standings = self.leaderboard.standings if self.leaderboard else ()
         if any(len(each.rmse) != len(self.outputs) and (each.rmse or each.cost) for each in standings):
             raise ValueError("its leaderboard does not match its outputs")

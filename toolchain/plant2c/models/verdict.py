@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from plant2c.data.findings import Finding
+from plant2c.data.sampling import in_words
+from plant2c.estimation.cold_start import ColdStart
 from plant2c.models.fitted import Fitted
 
 if TYPE_CHECKING:  # an evaluation carries the warnings from here
@@ -31,6 +33,11 @@ class Verdict:
     is_linear: bool
     is_scored: bool = True
     """If not, there were no measurements, and the numbers mean nothing."""
+    cold_start: ColdStart | None = None
+    """For an unmeasured output. Its error is then the verdict's."""
+    sample_time: float | None = None
+    error_from_cold: float | None = None
+    """For a measured output, if the model is much worse when it is not told the starting value."""
     cautious_rmse: float | None = None
     """What to expect on inputs unlike the training log's. A test log speaks for itself, and has none."""
 
@@ -44,13 +51,27 @@ class Verdict:
 
     @property
     def _no_better_than_linear(self) -> bool:
-        if self.is_linear or self.baseline_rmse is None:
+        if self.is_linear or self.baseline_rmse is None or self.cold_start:
             return False
         return self.rmse > _CLEAR_GAIN * self.baseline_rmse - 1e-7 * self.deviation
 
     def __str__(self) -> str:
+        if self.error_from_cold is None or self.rejects:
+            return self._on_the_error()
+        return (
+            f"{self._on_the_error()} That rests on the true starting value: without it the model stays "
+            f"{self._in_units(self.error_from_cold)} wrong. If the device will not measure {self.output}, "
+            "fit with --unmeasured."
+        )
+
+    def _in_units(self, error: float) -> str:
+        return f"{float(f'{error:.2g}'):g} {self.unit}".strip()
+
+    def _on_the_error(self) -> str:
         if self.cautious_rmse is None or self.rejects:
             return self._judgement
+        if self.cold_start and (self.cold_start.needs_estimator or self.cautious_rmse < self.rmse):
+            return self._judgement  # the cautious error is of a free run, from the log's own start
         amount = f"{self.cautious_rmse:.2g} {self.unit}".rstrip()
         share = f"{100 * self.cautious_rmse / self.deviation:.0f}%"
         if self.cautious_rmse < _SMALL_SHARE * self.deviation:
@@ -69,6 +90,8 @@ class Verdict:
         share = f"the error is {100 * self.rmse / self.deviation:.2g}% of its deviation"
         if self.rmse > _POOR * self.deviation:
             share += ", which is poor"
+        if cold := self.cold_start:
+            return self._from_cold(cold, share)
         if self._no_better_than_linear and self.baseline_rmse is not None:
             ratio = self.rmse / max(self.baseline_rmse, 1e-7 * self.deviation)
             worse = f", but {ratio:.2g} times worse" if ratio > 1.2 else ""
@@ -81,6 +104,16 @@ class Verdict:
         return (
             f"For {self.output}, {share}, "
             f"and {100 * self.rmse / self.baseline_rmse:.2g}% of the linear baseline's."
+        )
+
+    def _from_cold(self, cold: ColdStart, share: str) -> str:
+        samples = cold.samples_to_converge
+        time = f" ({in_words(samples * self.sample_time)})" if self.sample_time and samples else ""
+        how = "with --estimator" if cold.needs_estimator else "in free run"
+        converging = "" if self.is_warning else f" It takes {samples:,} samples{time} to converge."
+        return (
+            f"For {self.output}, which is unmeasured, {share}: {self._in_units(self.rmse)} {how}, "
+            f"from cold starts at {cold.starts} places in the log.{converging}"
         )
 
 
@@ -96,16 +129,23 @@ def verdicts(fitted: Fitted, test: "Evaluation | None" = None) -> list[Verdict]:
         baseline = fitted.baseline.validation.judged_rmse if fitted.baseline else None
     cautious = None if test else fitted.validation.cautious_rmse
     is_linear = fitted.baseline is not None and fitted.baseline.form == fitted.form and fitted.kind == "arx"
+    colds = {
+        each.channel: each for each in (test or fitted).cold_starts if fitted.outputs[each.channel].unmeasured
+    }
+    from_cold = {each.channel: each.rmse for each in fitted.cold_starts if each.channel not in colds}
     is_scored = test is not None or fitted.validation.source != "nothing"
     return [
         Verdict(
             signal.name,
             signal.unit,
-            errors[i],
+            colds[i].rmse if i in colds else errors[i],
             baseline[i] if baseline else None,
             deviations[i],
             is_linear,
             is_scored,
+            colds.get(i),
+            fitted.origin.sample_time,
+            from_cold.get(i),
             cautious[i] if cautious else None,
         )
         for i, signal in enumerate(fitted.outputs)

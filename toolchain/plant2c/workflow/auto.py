@@ -14,6 +14,7 @@ from plant2c.models.base import Model, Settings
 from plant2c.models.families import FAMILIES, model_named
 from plant2c.models.fitted import Fitted
 from plant2c.models.physics.family import Physics
+from plant2c.models.unmeasured import judged_from_cold, marked
 from plant2c.targets.cores import DEFAULT_CORE, HOST, core_named
 from plant2c.verification.budget import Budget
 from plant2c.workflow.destination import Destination, ExportOptions
@@ -70,14 +71,16 @@ class Auto(Model):
             if budget:
                 _require_within(budget, self.fitted_, destination)
             return self
+        record = marked(record, self.unmeasured)
         with threadpool_limits(1):
             study, findings = models[0].examine(record, self.open_loop)
             if len(models) == 1 and not budget:
                 model = replace(models[0], **models[0].settings_for_effort(self.effort, study) | given)
-                self.fitted_ = model.as_fitted(study, model.choose(study, destination.core), findings)
+                fitted = model.as_fitted(study, model.choose(study, destination.core), findings)
+                self.fitted_ = judged_from_cold(fitted, record)
                 return self
         race = Race(study, findings, models, given, destination, budget, self.jobs or _ALL_PROCESSORS)
-        self.fitted_ = race.winner(self.effort)
+        self.fitted_ = judged_from_cold(race.winner(self.effort), record)
         return self
 
     def _entrants(self, given: Settings, must_learn: bool) -> list[Model]:

@@ -6,16 +6,17 @@ from functools import partial
 
 import numpy as np
 
-from plant2c.data.record import Floats, Record
+from plant2c.data.record import Record
 from plant2c.emit.onnx_files import exported_graph
 from plant2c.errors import CheckError
 from plant2c.estimation.calibration import Calibration
-from plant2c.estimation.design import designed, usable_errors, with_noise
+from plant2c.estimation.design import designed
 from plant2c.estimation.program import Estimator, in_floats, in_integers
 from plant2c.estimation.trial import Estimates, Trial, cold_starts, rms, settled
 from plant2c.fixed.arithmetic import DIRECT_16, Arithmetic, cheapest_first
 from plant2c.graph.ops import Graph
 from plant2c.models.fitted import Fitted
+from plant2c.models.unmeasured import tuning_data
 from plant2c.parts.base import AnyModel
 from plant2c.parts.estimator import Estimating, StateEstimator
 from plant2c.progress import track
@@ -46,13 +47,6 @@ class EstimatorCode:
             return EstimatorReport.of(
                 fitted, self.calibration, self.arithmetic, scoring.record, scoring.log, run
             )
-
-
-def tuning_data(fitted: Fitted) -> tuple[Record, Floats]:
-    """The record that an estimator is tuned on, and the model's held-out errors."""
-    errors = usable_errors(fitted.graph(), np.array(fitted.validation.rmse))
-    record = fitted.record()
-    return with_noise(record, errors) if fitted.excerpt.synthetic else record, errors
 
 
 def estimator_code(

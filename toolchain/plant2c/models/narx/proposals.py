@@ -53,7 +53,7 @@ class LeastSquares(Proposal[Equations]):
     handicap: float
 
     def fit(self, search: Search, data: TrainingSet, start: Equations | None) -> Equations:
-        coefficients = self.template.fit(data.record, data.one_step.rows)
+        coefficients = self.template.fit(data.for_regression, data.one_step.rows)
         return Equations.of(self.template.monomials, coefficients, self.limits)
 
     def free_parameters(self, form: Equations) -> int:

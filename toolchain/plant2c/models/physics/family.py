@@ -32,6 +32,7 @@ from plant2c.models.physics.shooting import Trial
 from plant2c.models.physics.source import Source, named_in_errors, parse, read_text
 from plant2c.models.physics.uncertainty import cautions, uncertainty, with_tables_filled
 from plant2c.models.polynomial import Equations, Term
+from plant2c.models.unmeasured import judged_from_cold, marked
 from plant2c.progress import waiting
 
 _SEARCH_ROWS = 40_000  # the restarts see the beginning of each stretch, up to so many rows in all
@@ -97,10 +98,10 @@ class Physics(Model):
         text, title = read_text(self.physics)
         with named_in_errors(title):
             source = parse(text, record.input_names, record.output_names)
-        record = self._timed(record, source)
+        record = marked(self._timed(record, source), self.unmeasured)
         # A trial that runs away overflows, and is simply not taken.
         with threadpool_limits(1), waiting("Fitting"), np.errstate(all="ignore"):
-            self.fitted_ = self._fitted(text, source, record)
+            self.fitted_ = judged_from_cold(self._fitted(text, source, record), record)
         return self
 
     def _timed(self, record: Record, source: Source) -> Record:
