@@ -14,6 +14,7 @@ from plant2c.fixed.arithmetic import cheapest_first
 from plant2c.fixed.encoding import Encoding
 from plant2c.fixed.lower import lower
 from plant2c.graph import ops
+from plant2c.graph.builder import GraphBuilder
 from plant2c.graph.layers import Layer
 from plant2c.parts.integer import IntegerModel
 from plant2c.targets.cores import CORES
@@ -154,7 +155,7 @@ def workload_c(_data):
         [Signal.describe(f"{letter}{c}", side[:, c]) for c in (0, 1)]
         for letter, side in (("u", record.u), ("y", record.y))
     )
-    build = ops.GraphBuilder(inputs, outputs)
+    build = GraphBuilder(inputs, outputs)
     for channel in (0, 1):
         build.feed(channel, build.add(ops.Input(channel)))
     samples = tuple(

@@ -6,6 +6,7 @@ from plant2c.data.signals import Signal, Span
 from plant2c.fixed.encoding import Encoding
 from plant2c.fixed.lower import lower
 from plant2c.graph import ops
+from plant2c.graph.builder import GraphBuilder
 from plant2c.graph.expressions import Step
 from plant2c.graph.functions import FUNCTIONS
 from plant2c.graph.layers import Layer
@@ -44,7 +45,7 @@ def random_graph(rng):
     """As the families make them: polynomials, tables, blends and networks."""
     inputs = [_signal(name, rng) for name in numbered("u", rng.integers(0, 4))]
     outputs = [_signal(name, rng) for name in numbered("y", rng.integers(1, 3))]
-    build = ops.GraphBuilder(inputs, outputs)
+    build = GraphBuilder(inputs, outputs)
     present = [build.add(ops.Input(channel)) for channel in range(len(inputs))]
     state = _signal("x", rng)
     lines = (

@@ -5,10 +5,11 @@ from functools import reduce
 from typing import Any, assert_never
 
 from plant2c.graph import ops
+from plant2c.graph.builder import GraphBuilder
 from plant2c.graph.expressions import Value
 from plant2c.graph.folding import folded
 from plant2c.graph.layers import Layer, paired
-from plant2c.graph.ops import GraphBuilder, Node
+from plant2c.graph.ops import Node
 
 
 def expansion(build: GraphBuilder, op: ops.Composite) -> Sequence[Node]:

@@ -21,9 +21,10 @@ from numpy.typing import NDArray
 from plant2c.data.record import Floats
 from plant2c.data.signals import Signal, Span
 from plant2c.graph import ops
+from plant2c.graph.builder import GraphBuilder
 from plant2c.graph.folding import folded, weighted_sum
 from plant2c.graph.functions import FUNCTIONS
-from plant2c.graph.ops import GraphBuilder, Node
+from plant2c.graph.ops import Node
 from plant2c.graph.unmeasured import without_unmeasured_feedback
 
 Operand: TypeAlias = "Value | float | Floats | Sequence[Operand]"

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from plant2c.graph.builder import GraphBuilder
 from plant2c.graph.ops import (
     Apply,
     Divide,
     Dot,
-    GraphBuilder,
     Node,
     Op,
     Polynomial,

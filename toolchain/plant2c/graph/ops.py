@@ -6,7 +6,7 @@ Nodes are numbered by position, each is one number, and each refers only to earl
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import IntFlag
 from itertools import accumulate, chain
 from typing import assert_never
@@ -22,6 +22,7 @@ Node = int
 
 MAX_AXES = 10
 MAX_RULES = 64
+_FAMILIAR_WIDTH = 1.1  # times the training range: 5% beyond each end
 
 
 class Status(IntFlag):
@@ -398,7 +399,7 @@ class Graph:
 
         A polynomial is good a little further; a table stops dead.
         """
-        return signal.training if self.table_cells else signal.training.widened(1.1)
+        return signal.training if self.table_cells else signal.training.widened(_FAMILIAR_WIDTH)
 
     def channel_of(self, feedback: Feedback) -> int:
         output = self.nodes[feedback.output]
@@ -441,47 +442,3 @@ class Graph:
             lines=tuple(DelayLine(moved[line.source], line.depth, moved[line.rest]) for line in self.lines),
             extras=tuple(moved[node] for node in self.extras),
         )
-
-
-@dataclass
-class GraphBuilder:
-    """Collects nodes. A delay line is known by any key, may be read before it is fed, and sizes itself."""
-
-    inputs: Sequence[Signal]
-    outputs: Sequence[Signal]
-    nodes: list[Op] = field(default_factory=list)
-    _shared: dict[Op, Node] = field(default_factory=dict)
-    _depths: dict[object, int] = field(default_factory=dict)
-    _feeds: dict[object, tuple[Node, Node]] = field(default_factory=dict)
-
-    def add(self, op: Op) -> Node:
-        """The op's node. Equal ops share one, unless each has parameters of its own."""
-        fresh = len(self.nodes)
-        node = fresh if isinstance(op, Polynomial) and op.trainable else self._shared.setdefault(op, fresh)
-        if node == fresh:
-            self.nodes.append(op)
-        return node
-
-    def constant(self, value: float) -> Node:
-        return self.add(constant(float(value)))
-
-    def past(self, line: object, lag: int) -> Node:
-        self._depths[line] = max(lag, self._depths.get(line, 0))
-        return self.add(Past(list(self._depths).index(line), lag))
-
-    def is_read(self, line: object) -> bool:
-        return line in self._depths
-
-    def feed(self, line: object, source: Node, rest: Node | None = None) -> None:
-        self._feeds[line] = source, source if rest is None else rest
-
-    def source(self, line: object) -> Node:
-        return self._feeds[line][0]
-
-    def finish(self, memory: int, extras: Sequence[Node] = ()) -> Graph:
-        lines = [
-            DelayLine(self._feeds[line][0], depth, self._feeds[line][1])
-            for line, depth in self._depths.items()
-        ]
-        signals = tuple(self.inputs), tuple(self.outputs)
-        return Graph(*signals, tuple(self.nodes), tuple(lines), memory, tuple(extras))
