@@ -12,7 +12,9 @@ class Tank:
     """A pump fills it, and it drains through a hole."""
 
     def __init__(self):
-        self.level, self.leak, self._rng = 0.25, 0.0, np.random.default_rng(0)
+        self.level = 0.25
+        self.leak = 0.0
+        self._rng = np.random.default_rng(0)
 
     def measure(self):
         return self.level + self._rng.normal(0, 0.002)
@@ -22,7 +24,8 @@ class Tank:
 
 
 pump = plant2c.excite(u_min=10, u_max=100, hold=(5, 60), samples=2500).u[:, 0]
-tank, levels = Tank(), []
+tank = Tank()
+levels = []
 for value in pump:
     levels.append(tank.measure())
     tank.run(value)
@@ -33,7 +36,8 @@ plant2c.mpc(model, "tank", u_min=20, u_max=95, rate=5, y_max=0.7, target="cortex
 with qemu("mps2-an386", "tank", over_tcp=True) as (port, _), plant2c.Device("tank", port) as board:
     tank = Tank()
     board.mpc_init(50, tank.measure())
-    for setpoint, tank.leak in ((0.5, 0), (0.15, 0), (0.15, 0.3)):
+    for setpoint, leak in ((0.5, 0), (0.15, 0), (0.15, 0.3)):
+        tank.leak = leak
         for _ in range(120):
             (move,), status = board.mpc_step(tank.measure(), setpoint)
             tank.run(move)

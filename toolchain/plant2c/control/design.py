@@ -48,6 +48,8 @@ _BIAS_GAINS = (0.03, 0.3)
 # For an integrating plant: the noise that the injection may put on the model's input, and its highest gain.
 _INJECTED_NOISE = 0.05
 _HIGHEST_INJECTION_GAIN = 64
+_SETTLING_TIME_CONSTANTS = 30  # of that loop, whose integral action is four times slower
+_LEAST_SINGULAR_VALUE = 1e-12  # only keeps the directions that do not integrate from dividing by zero
 
 _LEAST_FAULT_SAMPLES = 64
 """A stable plant comes to no harm in open loop for this long, however short its horizon."""
@@ -76,14 +78,15 @@ class _Tracking:
         lag = samples - float(np.sum(response[-1] * slope) / np.sum(slope * slope))
         left, singular_values, right = np.linalg.svd(slope, full_matrices=False)
         rank = survey.integrators
-        inverse = (right.T / np.maximum(singular_values, 1e-12))[:, :rank] @ left.T[:rank]
+        inverse = (right.T / np.maximum(singular_values, _LEAST_SINGULAR_VALUE))[:, :rank] @ left.T[:rank]
         filtered_noise = noise * math.sqrt(bias_gain / 2)
         highest_gain = min(_HIGHEST_INJECTION_GAIN, _INJECTED_NOISE / (filtered_noise + _TINY))
         loop_lag = min(max(lag, 1), samples) + 1 / bias_gain
         time_constant = max(2 * loop_lag, float(np.abs(inverse).max()) / highest_gain)
         integral_time = 4 * time_constant  # critically damped
         load_gain = max(1 / integral_time, 1 / _ONE)
-        return cls(inverse / time_constant, load_gain, min(round(30 * time_constant), MAX_HORIZON))
+        settling = min(round(_SETTLING_TIME_CONSTANTS * time_constant), MAX_HORIZON)
+        return cls(inverse / time_constant, load_gain, settling)
 
 
 @dataclass(frozen=True)

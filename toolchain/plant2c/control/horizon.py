@@ -20,6 +20,9 @@ _ONSET_WINDOW = 64
 _RISEN = 0.63
 """Of the final value, as after one time constant."""
 _RISE_TIMES = 1.5
+# The mean response over the horizon must reach this share of its goal, or else this much in all.
+_LEAST_SHARE_OF_GOAL = 0.1
+_ENOUGH_PROGRESS = 0.05
 _PAST_DEAD_TIME = 8
 """The fewest samples to see of the slowest input's effect."""
 
@@ -86,7 +89,7 @@ def _stride(survey: Survey, delay: int, longest_delay: int) -> int:
         math.ceil((longest_delay - delay + _PAST_DEAD_TIME) / _SAMPLES),
     )
     # Longer only if it must be: for a very slow plant, or one that first moves the wrong way.
-    least_progress = np.minimum(0.1 * goal, 0.05)
+    least_progress = np.minimum(_LEAST_SHARE_OF_GOAL * goal, _ENOUGH_PROGRESS)
     for stride in range(least, _LONGEST_STRIDE):
         seen = progress[stride - 1 : stride * _SAMPLES : stride]
         undershoot = -seen.min(axis=0).clip(max=0)

@@ -18,6 +18,9 @@ from plant2c.fixed.encoding import SignalBits
 from plant2c.fixed.program import Port, Program
 from plant2c.fixed.screening import Gate, gates_of
 
+_MANTISSA_BITS = 30  # of a Scale
+_LONGEST_SHIFT = 62  # of its 64-bit product
+
 FRACTION_BITS = 20
 MOVES = 5
 MAX_SIGNALS = 8
@@ -51,12 +54,12 @@ def row_times(delay: int, stride: int, samples: int, guards: Sequence[int]) -> l
 class Scale(msgspec.Struct, frozen=True, array_like=True):
     """The factor mantissa / 2**shift."""
 
-    mantissa: Annotated[int, msgspec.Meta(ge=0, le=1 << 30)]
-    shift: Annotated[int, msgspec.Meta(ge=0, le=62)]
+    mantissa: Annotated[int, msgspec.Meta(ge=0, le=1 << _MANTISSA_BITS)]
+    shift: Annotated[int, msgspec.Meta(ge=0, le=_LONGEST_SHIFT)]
 
     @classmethod
     def of(cls, factor: float) -> "Scale":
-        shift = min(30 - math.frexp(factor)[1], 62)
+        shift = min(_MANTISSA_BITS - math.frexp(factor)[1], _LONGEST_SHIFT)
         return cls(round(factor * 2**shift), shift)
 
 

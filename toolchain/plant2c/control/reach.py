@@ -11,6 +11,7 @@ from plant2c.graph.simulate import Simulator
 from plant2c.models.fitted import Fitted
 
 _FURTHEST = 32  # times the training range
+_STILLNESS = 1e-4  # of the training range: an output that moves less has settled
 
 
 def reach_of(fitted: Fitted, request: Request) -> tuple[Span, ...]:
@@ -23,7 +24,7 @@ def reach_of(fitted: Fitted, request: Request) -> tuple[Span, ...]:
     trained = training_ends(fitted.outputs)
 
     def rests(points: Floats) -> Floats:
-        return np.array([settled_outputs(simulator, u, 1e-4 * np.ptp(trained, axis=0)) for u in points])
+        return np.array([settled_outputs(simulator, u, _STILLNESS * np.ptp(trained, axis=0)) for u in points])
 
     # Each input alone shows which of its ends raises an output, and so the corners that go furthest.
     middle = (low + high) / 2

@@ -36,6 +36,16 @@ _SLIGHT_FEEDTHROUGH = 0.1
 _TIME_CONSTANTS = 6
 """After this many, a response has died away."""
 _DEVIATIONS_PER_MAD = 1.4826
+_STILLNESS = 1e-4
+"""Of half the training range: an output that moves less has settled."""
+_PULSE_DISTANCE = 0.25
+_FEEDTHROUGH_POINTS = 200
+"""Along the stored data, at which a move's immediate effect is tried."""
+_NUDGE = 0.02
+_LAST_NUDGE_SHARE = 0.7
+"""Each input gets a nudge of another size, so that the effects of two cannot cancel."""
+_ADVISED_GAIN = 5 * _LEAST_GAIN
+"""Limits that are advised keep well clear of those that would be refused."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +153,7 @@ class Survey:
     def _pulse_length(self) -> int:
         """The samples in which an integrating plant gets a quarter of the way across, at its fastest."""
         distances = [np.abs(self._response_of(each)).max(axis=(1, 2)) for each in self.samples_across]
-        return 1 + min(int(np.argmax(np.r_[distance[:-1] > 0.25, True])) for distance in distances)
+        return 1 + min(int(np.argmax(np.r_[distance[:-1] > _PULSE_DISTANCE, True])) for distance in distances)
 
     @cached_property
     def lead(self) -> bool:
@@ -151,10 +161,11 @@ class Survey:
         record = self.fitted.record()
         simulator = self.simulator
         state = simulator.rest(record.u[0], record.y[0])
-        every = max(len(record) // 200, 1)
+        every = max(len(record) // _FEEDTHROUGH_POINTS, 1)
         effect_now = 0.0
         effect_later = 0.0
-        nudge = 0.02 * (self.inputs_at(np.linspace(1, 0.7, len(self.request.movable))) - self.inputs_at(0))
+        shares = np.linspace(1, _LAST_NUDGE_SHARE, len(self.request.movable))
+        nudge = _NUDGE * (self.inputs_at(shares) - self.inputs_at(0))
         for row, (u, y) in enumerate(zip(record.u, record.y, strict=True)):
             if row % every == 0:
                 y_plain, state_plain = simulator.step(state, u)
@@ -188,7 +199,7 @@ class Survey:
         return self._settled(moves) / self.y_half
 
     def _settled(self, moves: Floats | float) -> Floats:
-        return settled_outputs(self.simulator, self.inputs_at(moves), 1e-4 * self.y_half)
+        return settled_outputs(self.simulator, self.inputs_at(moves), _STILLNESS * self.y_half)
 
     @cached_property
     def relative_gains(self) -> Floats:
@@ -241,7 +252,7 @@ class Survey:
         if relative_gains is None:
             is_good = np.array([np.isfinite(self._settled(level)).all() for level in _LEVELS])
         else:
-            sides = [np.asarray((sign * relative_gains > 5 * _LEAST_GAIN).all(axis=0)) for sign in (1, -1)]
+            sides = [np.asarray((sign * relative_gains > _ADVISED_GAIN).all(axis=0)) for sign in (1, -1)]
             is_good = max(sides, key=np.count_nonzero)
         edges = np.flatnonzero(np.diff(np.r_[False, is_good, False])).reshape(-1, 2)
         first, end = max(edges.tolist(), key=lambda run: run[1] - run[0], default=(0, 0))

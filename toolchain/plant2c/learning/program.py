@@ -17,6 +17,9 @@ from plant2c.fixed.screening import Gate
 from plant2c.graph.ops import MAX_RULES
 
 MAX_TERMS = 128
+# What the twin's step costs: a fixed number of calls to numpy, and its covariances, which numpy does in bulk.
+_STEP_OPERATIONS = 1000
+_ELEMENTS_PER_OPERATION = 10
 
 Numbers = tuple[float, ...]
 _Index = Annotated[int, msgspec.Meta(ge=0, lt=1 << 16)]
@@ -206,7 +209,7 @@ class Learning(Document, frozen=True):
     @property
     def size(self) -> int:
         """Roughly, what a step costs the twin, in operations of the integer interpreter."""
-        return 1000 + self.capacity * len(self.terms) ** 2 // 10
+        return _STEP_OPERATIONS + self.capacity * len(self.terms) ** 2 // _ELEMENTS_PER_OPERATION
 
     def stamped(self) -> "Learning":
         return msgspec.structs.replace(self, fingerprint=zlib.crc32(msgspec.json.encode(self)))

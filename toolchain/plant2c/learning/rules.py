@@ -15,22 +15,30 @@ from plant2c.learning.program import Learning
 Singles = NDArray[np.float32]
 F = np.float32
 
-_POLYNOMIAL = np.array([0.00967603177, 0.0555035695, 0.240221068, 0.693147182, 1], dtype=F)
+_LOG2_E = F(1.44269502)
+_LARGEST_EXPONENT = F(20)
+"""Beyond this, exp(-x) counts as 0."""
+_POLYNOMIAL = np.array([0.00133908633, 0.00967603177, 0.0555035695, 0.240221068, 0.693147182, 1], dtype=F)
+"""2**x from -1/2 to 1/2, the highest power first."""
 _ROOT_PI = F(1.77245390)
 _MOST_COUNT = 65535
 """So that a rule never quite stops moving."""
 _ANCHOR_PERIOD = 4
+_SIMULATED_SHARE = F(0.1)
+"""How much the free run's error adds to the anchor's weight, beside the one-step error."""
+_ANCHOR_WEIGHTS = (F(1e-12), F(1e6))
+"""Within these, the update stays inside float32's range."""
 
 
 def exp_negative(x: Singles) -> Singles:
     """exp(-x)."""
-    t = F(1.44269502) * np.minimum(x, F(20))
+    t = _LOG2_E * np.minimum(x, _LARGEST_EXPONENT)
     halvings = np.trunc(t + F(0.5))
     rest = halvings - t
-    result = F(0.00133908633)
-    for coefficient in _POLYNOMIAL:
+    result = _POLYNOMIAL[0]
+    for coefficient in _POLYNOMIAL[1:]:
         result = result * rest + coefficient
-    return np.where(x < 20, np.ldexp(result, -halvings.astype(np.int32)), F(0))
+    return np.where(x < _LARGEST_EXPONENT, np.ldexp(result, -halvings.astype(np.int32)), F(0))
 
 
 def total(values: Singles, axis: int = -1) -> Any:
@@ -185,9 +193,9 @@ class RuleBase:
         if state["turn"] % _ANCHOR_PERIOD:
             return
         rule, term = divmod(int(state["turn"]) // _ANCHOR_PERIOD, size)
-        level = total(state["mean_square"] + F(0.1) * state["simulated_square"])
+        level = total(state["mean_square"] + _SIMULATED_SHARE * state["simulated_square"])
         weight = (F(self._tuning.anchor) * level) * (F(state["rules"]) * instruments.weights[rule])
-        weights = np.full((1, 1), np.clip(weight, F(1e-12), F(1e6)))
+        weights = np.full((1, 1), np.clip(weight, *_ANCHOR_WEIGHTS))
         (gain,) = self._gains(np.array([rule]), np.eye(size, dtype=F)[term], weights, F(1))
         errors = self._trained[rule if rule < len(self._trained) else 0] - self._parameters[rule]
         self._parameters[rule] += errors[:, term, None] * gain

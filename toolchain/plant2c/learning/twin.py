@@ -27,6 +27,11 @@ _AVERAGING = F(1 / 256)
 _PULL = F(0.002)
 """The share of its error by which the simulated history follows the measurements, so as not to drift off."""
 _INTERVAL_RATE = F(0.1)
+# The interval's half width changes by factors, so it must reach neither zero nor infinity.
+_NARROWEST = F(1e-6)
+_WIDEST = F(1e6)
+_LEAST_OUTLIER = F(1e-12)
+"""So that a mean square of zero can grow again."""
 _FILTER_SECTIONS = 4
 
 
@@ -230,12 +235,12 @@ class Twin:
         else:
             missed = F(1) if is_miss else F(0)
             half *= F(1) + _INTERVAL_RATE * (missed - F(settings.miss_rate))
-        self.state["half_width"][channel] = min(max(half, F(1e-6)), F(1e6))
+        self.state["half_width"][channel] = min(max(half, _NARROWEST), _WIDEST)
 
     def _track_errors(self, mean_square: Singles, errors: Singles) -> Singles:
         """Update the mean square in place. Returns the errors, with outliers cut if the tuning asks."""
         square = errors * errors
-        most = _OUTLIER * mean_square + F(1e-12)
+        most = _OUTLIER * mean_square + _LEAST_OUTLIER
         is_cut = (square > most) & self.program.tuning.guarded
         mean_square += (np.where(is_cut, most, square) - mean_square) * _AVERAGING
         return np.where(is_cut, errors * (most / square), errors)

@@ -31,11 +31,13 @@ MOVES = 3
 HORIZON = 12
 
 _USUAL_POINTS = 5  # along the stored data
+_PAST_LIMITS = 1.02  # times the limits, for a move that is clamped
 _SECONDS = 600
 
 # Of the largest slope, with every signal counted by its range. Rounding leaves far less: this is to catch a
 # model whose worst case leaves the integers no digits.
 _ALLOWED_ERROR = 0.01
+_LEAST_SLOPE = 1e-3  # where the model is flatter, errors count against this
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,8 @@ def standard_points(jacobians: Jacobians, model: Program | FloatProgram, record:
         words = np.hstack([encode(model.inputs, record.u[rows]), encode(model.outputs, record.y[rows])])
         moves = record.u[rows[observed:]]
         if number == _USUAL_POINTS:
-            moves = np.array([[p.limits.high, np.nan, p.limits.widened(1.02).low] for p in model.inputs]).T
+            limits = [port.limits for port in model.inputs]
+            moves = np.array([[span.high, np.nan, span.widened(_PAST_LIMITS).low] for span in limits]).T
         points.append(_point(jacobians, model, words[:observed], moves))
     return points
 
@@ -212,7 +215,8 @@ def require_accuracy(points: Sequence[Point], model: Program | FloatProgram, gra
 
     def error(found: Slopes, u: Floats) -> float:
         exact = np.roll(simulator.step_jacobian(found.state.astype(float), u), -len(graph.outputs), axis=0)
-        return np.abs((found.jacobian - exact) * per_range).max() / max(np.abs(exact * per_range).max(), 1e-3)
+        largest = max(np.abs(exact * per_range).max(), _LEAST_SLOPE)
+        return np.abs((found.jacobian - exact) * per_range).max() / largest
 
     usual = points[:_USUAL_POINTS]
     errors = {"float32": [error(point.in_floats, point.float_moves[0].astype(float)) for point in usual]}

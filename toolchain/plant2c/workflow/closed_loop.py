@@ -17,6 +17,10 @@ from plant2c.verification.device import Calls
 _GAINS = {"the model": 1.0, "30% more gain": 1.3, "30% less gain": 0.7}
 _LONGEST_SEGMENT = 1500
 _LOAD = 0.15  # of half of the first input's span
+_INTEGRATING_STEPS = (0.2, -0.2, 0.5)  # of half of each output's range
+_STEADY_MOVES = (0.3, -0.3, 1)  # of half of each input's span; the set points are where these lead
+_OUT_OF_REACH = 0.1  # of the last step, added to it
+_INSIDE_LIMITS = 0.1  # of half of each output's range, for the set point under the load
 
 
 @dataclass(frozen=True)
@@ -67,13 +71,14 @@ def _scenario(design: Design, y_rest: Floats) -> _Scenario:
     settling = max(3 * design.horizon.length, 2 * ramp, design.tracking.settling // 3)
     segment = int(min(settling, _LONGEST_SEGMENT))
     if survey.integrators:
-        targets = [y_rest + share * survey.y_half for share in (0.2, -0.2, 0.5)]
+        targets = [y_rest + share * survey.y_half for share in _INTEGRATING_STEPS]
     else:
         targets = [
-            survey.steady(np.full(len(request.movable), share)) * survey.y_half for share in (0.3, -0.3, 1)
+            survey.steady(np.full(len(request.movable), share)) * survey.y_half for share in _STEADY_MOVES
         ]
-        targets[-1] += 0.1 * (targets[-1] - y_rest)
-    usual = np.clip(y_rest, request.y_low + 0.1 * survey.y_half, request.y_high - 0.1 * survey.y_half)
+        targets[-1] += _OUT_OF_REACH * (targets[-1] - y_rest)
+    margin = _INSIDE_LIMITS * survey.y_half
+    usual = np.clip(y_rest, request.y_low + margin, request.y_high - margin)
     setpoints = np.repeat([*targets, usual, usual, usual], segment, axis=0)
     loads = np.zeros((len(setpoints), len(survey.fitted.inputs)))
     loads[4 * segment :, request.movable[0]] = _LOAD * request.half[0]

@@ -26,6 +26,13 @@ _FEWEST_SAMPLES = 8
 _FEWEST_LEVELS = 20  # of an APRBS, with the default holds
 _LONGEST_DEFAULT_HOLD = 100
 _HOLD_RATIO = 10  # of the longest default hold to the shortest
+# The default band runs from two cycles in the whole experiment to a tenth of the sampling rate. In a very
+# short one it still starts by _HIGHEST_START, and reaches _FEWEST_TOP_CYCLES if that is below _HIGHEST_TOP.
+_LOWEST_CYCLES = 2
+_USUAL_TOP = 0.1
+_HIGHEST_START = 0.05
+_FEWEST_TOP_CYCLES = 16
+_HIGHEST_TOP = 0.4
 # Shares of the rate limit, so that rounding to the decimal grid does not clip the signal's shape.
 _MULTISINE_SLEW = 0.999
 _CHIRP_SLEW = 0.99
@@ -137,8 +144,9 @@ def _holds(hold: Sequence[int] | None, samples: int, ramp: float) -> tuple[int, 
 def _band(band: Sequence[float] | None, samples: int, sample_time: float | None) -> Span:
     """In cycles per sample."""
     if band is None:
-        # From two cycles in the whole experiment to a tenth of the sampling rate; wider if it is very short.
-        return Span(min(2 / samples, 0.05), max(0.1, min(16 / samples, 0.4)))
+        start = min(_LOWEST_CYCLES / samples, _HIGHEST_START)
+        top = max(_USUAL_TOP, min(_FEWEST_TOP_CYCLES / samples, _HIGHEST_TOP))
+        return Span(start, top)
     period = sample_time or 1
     nyquist = 0.5 / period
     unit = "Hz" if sample_time else "cycles per sample"
