@@ -34,6 +34,10 @@ _USUAL_SECONDS = (10, 12, 15)  # besides half minutes; whole steps of 20, 50 or 
 _LONGEST_STEP = 31 * DAY
 _MOST_RESTARTS = 2
 _FEWEST_UNEVEN_STEPS = 20  # fewer could climb by chance
+_NEAR_USUAL = 0.1  # of the usual step
+_EVEN_STEPS = 0.9  # a column climbs evenly if this share of its steps is near the usual one
+_NEAR_ROUND = 0.005  # of a round step; a logger's clock is not further out
+_WAVERING_STEPS = 0.2  # with this share one off the usual step, the unit is finer than the loop is steady
 
 
 class _Evidence(IntEnum):
@@ -123,7 +127,7 @@ def _evidence(column: Column, is_first: bool) -> _Evidence | None:
     is_hinted = has_time_unit or _unit_among_words(column) or _HINT.search(letters_of(column.name))
     if usual <= 0 or not (is_hinted or (is_first and usual != 1)):
         return None
-    if len(steps) > 2 and np.mean(np.abs(steps - usual) < 0.1 * usual) > 0.9:
+    if len(steps) > 2 and np.mean(np.abs(steps - usual) < _NEAR_USUAL * usual) > _EVEN_STEPS:
         return _Evidence.CLIMBS_EVENLY
     is_surely_rising = len(steps) >= _FEWEST_UNEVEN_STEPS and not falling and column.name != "T"
     return _Evidence.CLIMBS if is_surely_rising or (is_hinted and is_first and column.name != "T") else None
@@ -214,7 +218,7 @@ def _unit_of_dates(first: float, step: float) -> str | None:
 
 
 def _is_round(step: float) -> bool:
-    return any(abs(step / near - 1) < 0.005 for near in (float(f"{step:.0e}"), *_ROUND_STEPS))
+    return any(abs(step / near - 1) < _NEAR_ROUND for near in (float(f"{step:.0e}"), *_ROUND_STEPS))
 
 
 def _are_like_millis(values: Floats, step: float) -> bool:
@@ -223,7 +227,7 @@ def _are_like_millis(values: Floats, step: float) -> bool:
     is_odd_in_seconds = step >= _SHORTEST_IN_MILLIS and step % 30 != 0
     if not is_odd_in_seconds or low < values[0] < high or (values != np.round(values)).any():
         return False
-    wavers = np.mean(np.abs(np.abs(np.diff(values)) - step) == 1) > 0.2
+    wavers = np.mean(np.abs(np.abs(np.diff(values)) - step) == 1) > _WAVERING_STEPS
     return bool(wavers or (step < _LONGEST_ODD_STEP and step not in _USUAL_SECONDS))
 
 
@@ -233,4 +237,4 @@ def _is_plausible_in_seconds(step: float) -> bool:
         return True
     whole = 60 * round(step / 60)
     fits_the_day = DAY % whole == 0 or whole % DAY == 0
-    return fits_the_day and abs(step / whole - 1) < 0.005 and step <= _LONGEST_STEP
+    return fits_the_day and abs(step / whole - 1) < _NEAR_ROUND and step <= _LONGEST_STEP

@@ -32,6 +32,13 @@ SENTINELS = np.array(
 )
 """What loggers and sensors write when they have no reading."""
 
+_FLOAT32_ROUNDING = 2e-7  # a sentinel may have been stored as a float32
+_HABIT_QUANTILE = 0.99  # of the lengths of a signal's rests
+_NO_BEND = 1e-6  # of the usual move; less is rounding on a straight line
+_SWEPT_TURN = 0.75  # of a period, which a signal must span before it is found to wrap
+_SPANNED_TURN = 0.8  # likewise, for the period of a column that the user says wraps
+_SEAMLESS = 1.5  # times the largest other step
+
 _FAR_FOR_AN_INPUT = 3  # spans of the other values; an input may be switched to any level
 _FAR_FOR_ANY_CODE = 10  # likewise, for a value that is not a known sentinel
 _RARE = 0.02  # the most that such a value may take of the samples
@@ -63,7 +70,7 @@ def sentinels(values: Floats, is_input: bool) -> list[float]:
     levels, counts = np.unique(known, return_counts=True)
     nearest = np.clip(np.searchsorted(levels, SENTINELS), 1, len(levels) - 1)
     near = np.concatenate([levels[nearest - 1], levels[nearest]])
-    suspects = set(near[np.isclose(near, np.tile(SENTINELS, 2), rtol=2e-7, atol=0)].tolist())
+    suspects = set(near[np.isclose(near, np.tile(SENTINELS, 2), rtol=_FLOAT32_ROUNDING, atol=0)].tolist())
     others = np.delete(levels, np.searchsorted(levels, list(suspects)))
     if len(others) < 2:  # a step from zero to 65535 is a test, and one to -999 is not
         return [suspect for suspect in suspects if others.size and suspect < _LOWEST_COMMAND]
@@ -123,7 +130,8 @@ def stuck(values: Floats, witnesses: Iterable[Floats], is_input: bool) -> Mask:
         return frozen
     moves = np.abs(steps[np.abs(steps) > 0])
     habits = np.concatenate([lengths, np.zeros(max(len(moves) - len(lengths), 0))])
-    least = max(_SHORTEST_STUCK, _LONGER_THAN_HABIT * (np.quantile(habits, 0.99, method="lower") + 1))
+    habit = np.quantile(habits, _HABIT_QUANTILE, method="lower") + 1
+    least = max(_SHORTEST_STUCK, _LONGER_THAN_HABIT * habit)
     long = np.flatnonzero(lengths >= least)
     if len(long) > _MOST_STUCK_RUNS:
         return frozen
@@ -153,7 +161,7 @@ def _was_restless(steps: Floats, usual_move: float) -> bool:
     last = steps[-_APPROACH:]
     recent = steps[-10 * _APPROACH :]
     bends = np.diff(recent)
-    bends = np.sign(bends[np.abs(bends) > 1e-6 * usual_move])
+    bends = np.sign(bends[np.abs(bends) > _NO_BEND * usual_move])
     is_noisy = len(bends) >= _APPROACH and np.mean(bends[1:] != bends[:-1]) > _NOISY
     return bool(is_noisy and np.nansum(np.abs(last)) / _APPROACH > _SLOWED * usual_move * np.mean(steps != 0))
 
@@ -178,7 +186,7 @@ def wrap_period(values: Floats, is_input: bool) -> float | None:
     for period in _ANGLES if is_input else (*_ANGLES, *_COUNTERS):
         lowest = lowest_of_turn(known, period)
         is_within = known.min() >= lowest * _PRINTED and known.max() <= (lowest + period) * _PRINTED
-        if not is_within or span < 0.75 * period:
+        if not is_within or span < _SWEPT_TURN * period:
             continue
         steps = np.abs(np.diff(known))
         is_wrap = steps > period / 2
@@ -186,7 +194,7 @@ def wrap_period(values: Floats, is_input: bool) -> float | None:
         if not is_wrap.any() or len(others) < 3 * np.count_nonzero(is_wrap) or others.max() > period / 4:
             continue
         # Once unwrapped, a wrap is a step like any other. A real step from end to end has no slope before it.
-        is_seamless = (period - steps[is_wrap]).max() <= 1.5 * others.max()
+        is_seamless = (period - steps[is_wrap]).max() <= _SEAMLESS * others.max()
         tenths = np.count_nonzero(np.histogram(known, 10, (lowest, lowest + period))[0])
         is_swept = tenths == 10 or (period == 360 and len(np.unique(known)) > _LEVELS_OF_A_SENSOR)
         if is_seamless and is_swept:
@@ -207,7 +215,8 @@ def likely_period(values: Floats, unit: str) -> float | None:
         return 2 * math.pi
     span = np.nanmax(values) - np.nanmin(values)
     return next(
-        (period for period in (*_ANGLES, *_COUNTERS) if 0.8 * period < span <= _PRINTED * period), None
+        (period for period in (*_ANGLES, *_COUNTERS) if _SPANNED_TURN * period < span <= _PRINTED * period),
+        None,
     )
 
 

@@ -17,6 +17,17 @@ _MOST_DRIFT = 0.05  # of the rate, over a window
 _DRIFT_WINDOW = 50  # steps
 _TICKS_OF_CLOCKS = (0.001, 1.0, 60.0)
 _FEWEST_SLIPS = 4  # fewer could be evenly spaced by chance
+_LATE_PAIR = 0.4  # periods by which a late stamp's two steps may together differ from two periods
+_MOSTLY = 0.9  # of the cases, so that a few odd ones decide nothing
+_SHOWN_STEPS = (0.02, 0.98)  # the quantiles that a message gives as the shortest and the longest step
+_PERIOD_DIGITS = 7
+
+# For a coarse clock, in its ticks:
+_OFF_A_TICK = 0.1  # a step that is further from a whole number was not stamped by such a clock
+_NEAR_WHOLE = 0.2  # a mean step this near to a whole number may be a fine clock with lost rows
+_MOST_SLIP = 1.05  # over a window; one tick, and a margin for rounding
+_SLIP_QUANTILE = 0.95
+_OFF_THE_BEAT = 0.25  # of the usual spacing of slips
 
 
 def same_rate(first: float, second: float) -> bool:
@@ -55,7 +66,7 @@ class Timing:
         ratios = steps / np.quantile(steps[steps > 0], 0.5, method="lower")
         regular = np.abs(ratios - 1) <= 0.5
         # A stamp that came late, followed by one on time, is jitter and no gap.
-        late = (np.abs(ratios[:-1] + ratios[1:] - 2) < 0.4) & (ratios[:-1] >= 0) & (ratios[1:] >= 0)
+        late = (np.abs(ratios[:-1] + ratios[1:] - 2) < _LATE_PAIR) & (ratios[:-1] >= 0) & (ratios[1:] >= 0)
         regular |= np.concatenate([late, [False]]) | np.concatenate([[False], late])
         period = float(steps[regular].mean())
         errors = steps[regular] / period - 1
@@ -64,7 +75,7 @@ class Timing:
         drifts = np.abs(totals[_DRIFT_WINDOW:] - totals[:-_DRIFT_WINDOW]) / _DRIFT_WINDOW
 
         is_broken = np.count_nonzero(~regular) > max(_MOST_BREAKS * len(steps), 2)
-        is_drifting = drifts.size > 0 and np.quantile(drifts, 0.9) > _MOST_DRIFT
+        is_drifting = drifts.size > 0 and np.quantile(drifts, _MOSTLY) > _MOST_DRIFT
         unevenness = _unevenness(steps) if is_broken or is_drifting or jitter > _MOST_JITTER else None
         return cls(_tidy(period, rounding), np.concatenate([[False], ~regular]), jitter, unevenness)
 
@@ -77,35 +88,35 @@ class Timing:
 def _unevenness(steps: Floats) -> str:
     if np.count_nonzero(steps == 0) > _MOST_BREAKS * len(steps):
         return "many of its rows repeat the time of the one before"
-    low, high = np.quantile(steps[steps > 0], [0.02, 0.98]).tolist()
+    low, high = np.quantile(steps[steps > 0], _SHOWN_STEPS).tolist()
     return f"its steps run from {in_words(low)} to {in_words(high)}"
 
 
 def _tidy(period: float, rounding: float) -> float:
     """With seven digits, or fewer if the rest come only from rounding the times to floats."""
-    shorter = (float(f"{period:.{digits}g}") for digits in range(1, 7))
-    return next((near for near in shorter if abs(near - period) <= rounding), float(f"{period:.7g}"))
+    rounded = [float(f"{period:.{digits}g}") for digits in range(1, _PERIOD_DIGITS + 1)]
+    return next((near for near in rounded if abs(near - period) <= rounding), rounded[-1])
 
 
 def _coarse_clock(steps: Floats) -> tuple[float, Mask] | None:
     """The period and the breaks, if even samples were stamped by a clock no finer than they are."""
     tick = steps[steps > 0].min()
     ticks = np.round(steps / tick)
-    if np.abs(steps / tick - ticks)[np.abs(ticks) < 10].max() > 0.1:
+    if np.abs(steps / tick - ticks)[np.abs(ticks) < 10].max() > _OFF_A_TICK:
         return None
     has_repeats = np.count_nonzero(ticks == 0) > np.count_nonzero(ticks == 2)
     usual = (ticks >= 0) & (ticks <= (1 if has_repeats else 2))
     if usual.mean() < 1 - _MOST_BREAKS:
         return None
     mean = ticks[usual].mean()
-    is_near_whole = abs(mean - round(mean)) <= 0.2 and mean > 0.5
+    is_near_whole = abs(mean - round(mean)) <= _NEAR_WHOLE and mean > 0.5
     if is_near_whole and not _slips_regularly(ticks[usual] != round(mean), tick):
         return None
     # Such a clock is never a whole tick out, whereas lost samples fall at random.
     window = max(32, math.ceil(4 / mean))
     totals = np.cumsum(ticks[usual])
     slips = np.abs(totals[window:] - totals[:-window] - window * mean)
-    if not slips.size or np.quantile(slips, 0.95) > 1.05:
+    if not slips.size or np.quantile(slips, _SLIP_QUANTILE) > _MOST_SLIP:
         return None
     # Only between two like events is the count of ticks exact.
     events = np.flatnonzero(ticks[usual] != round(mean) if is_near_whole else ticks[usual] > 0)
@@ -119,5 +130,5 @@ def _slips_regularly(is_slip: Mask, tick: float) -> bool:
         return False
     spacings = np.diff(rows)
     usual = np.median(spacings)
-    keeps_the_beat = np.mean(np.abs(spacings - usual) <= max(1, 0.25 * usual)) > 0.9
+    keeps_the_beat = np.mean(np.abs(spacings - usual) <= max(1, _OFF_THE_BEAT * usual)) > _MOSTLY
     return bool(keeps_the_beat and max(rows[0], len(is_slip) - rows[-1]) < 2 * usual)

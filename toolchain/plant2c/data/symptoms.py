@@ -14,6 +14,16 @@ _REST = 10  # samples without a large move
 _TRANSIT_SPANS = 50  # so each step keeps an input in transit for a fiftieth of the log
 _MOST_IN_TRANSIT = 0.25  # of the log; seven steps take 0.14
 _FEWEST_FOR_SPIKES = 200  # with fewer, the outer hundredths are the spikes themselves
+_USUAL_SPAN = (0.01, 0.99)  # quantiles
+_POWER_IN_BAND = 0.99
+_POWER_OF_A_SINE = 0.97  # in its peak and the two bins on each side, over which the window spreads it
+
+# A signal is clipped at an end of its range if it has more samples there than each of these:
+_CLIPPED_SHARE = 0.003  # of all its samples
+_OVER_NEXT_LEVEL = 3  # times those on the next level
+_OVER_NEARBY = 0.7  # times those that are near the end
+_NEARBY = 0.005  # of its range
+_STEPPED = 0.9  # a signal that repeats this share of its samples is set in steps, and rests anywhere
 
 
 def clipped_at(values: Floats) -> list[tuple[float, int]]:
@@ -28,10 +38,12 @@ def clipped_at(values: Floats) -> list[tuple[float, int]]:
         inside = values != levels[end]
         stuck = np.count_nonzero(~inside[1:] & ~inside[:-1])
         # A signal that settles there piles up on the levels beside it too. One that is cut off does not.
-        beside = np.count_nonzero(inside & (np.abs(values - levels[end]) <= 0.005 * np.ptp(levels)))
-        crowded = counts[end] > max(0.003 * len(values), 3 * counts[end + inwards], 0.7 * beside)
+        beside = np.count_nonzero(inside & (np.abs(values - levels[end]) <= _NEARBY * np.ptp(levels)))
+        crowded = counts[end] > max(
+            _CLIPPED_SHARE * len(values), _OVER_NEXT_LEVEL * counts[end + inwards], _OVER_NEARBY * beside
+        )
         repeats = np.count_nonzero((values[1:] == values[:-1]) & inside[1:])
-        is_stepped = repeats > 0.9 * np.count_nonzero(inside)
+        is_stepped = repeats > _STEPPED * np.count_nonzero(inside)
         if stuck >= 3 and crowded and not is_stepped:
             ends.append((float(levels[end]), int(counts[end])))
     return ends
@@ -53,13 +65,14 @@ def power_spectrum(values: Floats) -> tuple[Floats, Floats]:
 def bandwidth(values: Floats) -> float:
     """The frequency, in cycles per sample, below which 99% of the power lies."""
     frequencies, shares = power_spectrum(values)
-    return float(frequencies[max(min(int(np.searchsorted(np.cumsum(shares), 0.99)), len(shares) - 1), 1)])
+    top = int(np.searchsorted(np.cumsum(shares), _POWER_IN_BAND))
+    return float(frequencies[max(min(top, len(shares) - 1), 1)])
 
 
 def is_one_sine(values: Floats) -> bool:
     _, shares = power_spectrum(values)
     peak = int(shares.argmax())
-    return peak > 2 and shares[peak - 2 : peak + 3].sum() > 0.97
+    return peak > 2 and shares[peak - 2 : peak + 3].sum() > _POWER_OF_A_SINE
 
 
 def moves(values: Floats) -> list[int]:
@@ -102,7 +115,7 @@ def spikes(values: Floats) -> Mask:
     """Lone samples that stand off from both neighbours by more than the signal's usual span."""
     found = np.zeros(len(values), dtype=bool)
     if np.count_nonzero(~np.isnan(values)) > _FEWEST_FOR_SPIKES:
-        span = np.ptp(np.nanquantile(values, [0.01, 0.99]))
+        span = np.ptp(np.nanquantile(values, _USUAL_SPAN))
         rise = np.diff(values)[:-1]
         fall = -np.diff(values)[1:]
         found[1:-1] = (rise * fall > 0) & (np.minimum(np.abs(rise), np.abs(fall)) > span) & (span > 0)

@@ -15,6 +15,12 @@ _FASTER = 1.5  # an input with this many samples in a step is averaged over it
 _FEWEST_RESTS = 5
 _REST = 2.5  # ticks; a longer step of a log that is stored on change is a rest
 _BAND_TOLERANCE = 0.25  # a row is stored just after the signal leaves its band
+_ROUNDING = 1e-3  # of a period: times that are closer are the same
+_TICK_QUANTILE = 0.1  # of the steps of a log that is stored on change, the shortest are its clock's tick
+_LARGE_CHANGE_QUANTILE = 0.98  # the rest may be jumps over outages
+_FEWEST_SHORT_RESTS = 0.3  # of the rests; bursts of samples have no short ones
+_FEWEST_STILL_RESTS = 0.4  # of the long rests
+_MOST_REPEATS = 0.2  # of the quick rows; a log that is stored on change seldom repeats a value
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Trace:
         """For each step, whether it is too long to tell what happened in it."""
         steps = np.diff(self.times)
         if self.is_even:
-            return steps > max(_LOST_SAMPLE * self.period, new_period * 1.001)
+            return steps > max(_LOST_SAMPLE * self.period, new_period * (1 + _ROUNDING))
         is_long = steps > max(_OUTAGE * self.period, _OUTAGE_IN_NEW_STEPS * new_period)
         is_sudden = is_long & (steps > _MOST_GROWTH * np.concatenate([[0], steps[:-1]]))
         places = np.arange(len(steps))
@@ -70,8 +76,8 @@ class Trace:
         areas = np.concatenate([[0], np.cumsum((self.values - offset) * np.diff(edges))])
         means = offset + (np.interp(grid + step, edges, areas) - np.interp(grid, edges, areas)) / step
         # Where the input stood still, it keeps its value to the last bit.
-        first = np.searchsorted(self.times, grid + 1e-3 * self.period, side="right") - 1
-        last = np.searchsorted(self.times, grid + step - 1e-3 * self.period, side="right") - 1
+        first = np.searchsorted(self.times, grid + _ROUNDING * self.period, side="right") - 1
+        last = np.searchsorted(self.times, grid + step - _ROUNDING * self.period, side="right") - 1
         changes = np.concatenate([[0], np.cumsum(np.diff(self.values) != 0)])
         first = np.maximum(first, 0)
         return np.where(changes[first] == changes[last], self.values[first], means)
@@ -85,7 +91,7 @@ def stored_on_change(trace: Trace) -> tuple[Trace, Mask] | None:
     steps = np.diff(trace.times)
     if trace.is_even or not (steps > 0).any():
         return None
-    tick = float(np.quantile(steps[steps > 0], 0.1))
+    tick = float(np.quantile(steps[steps > 0], _TICK_QUANTILE))
     changes = np.diff(trace.values)
     is_rest = steps > _REST * tick
     if min(np.count_nonzero(is_rest), np.count_nonzero(~is_rest)) < _FEWEST_RESTS:
@@ -98,7 +104,7 @@ def stored_on_change(trace: Trace) -> tuple[Trace, Mask] | None:
     drift = np.clip(changes[rests] * (1 - tick / steps[rests]), -band, band)
     times = np.insert(trace.times, rests + 1, trace.times[rests + 1] - tick)
     values = np.insert(trace.values, rests + 1, trace.values[rests] + drift)
-    largest = max(np.abs(changes[~is_rest]).max(), np.quantile(np.abs(changes), 0.98))
+    largest = max(np.abs(changes[~is_rest]).max(), np.quantile(np.abs(changes), _LARGE_CHANGE_QUANTILE))
     is_outage = (steps > _OUTAGE * tick) & (np.abs(changes) > 2 * largest)
     return replace(trace, times=times, values=values), np.insert(is_outage, rests + 1, is_outage[rests])
 
@@ -107,12 +113,13 @@ def _band(changes: Floats, ticks: Floats, is_rest: Mask) -> float | None:
     """None unless the changes over the long steps show one. Over an outage they would be of any size."""
     usual = float(np.median(changes[is_rest]))
     ends_at_a_band = usual > 0 and np.mean(np.abs(changes[is_rest] / usual - 1) < _BAND_TOLERANCE) > 0.5
-    has_short_rests = np.mean(ticks[is_rest] < 2 * _OUTAGE) > 0.3  # bursts of samples have none
+    has_short_rests = np.mean(ticks[is_rest] < 2 * _OUTAGE) > _FEWEST_SHORT_RESTS
     if ends_at_a_band and has_short_rests:
         return usual
     # A quick plant has settled long before the next row, which a change of input then causes.
     moves = changes[~is_rest]
     in_long_rests = changes[ticks > _OUTAGE]
     small = in_long_rests[in_long_rests < np.median(moves) / 4]
-    is_still = len(small) >= max(_FEWEST_RESTS, 0.4 * len(in_long_rests)) and np.mean(moves == 0) < 0.2
+    rests_still = len(small) >= max(_FEWEST_RESTS, _FEWEST_STILL_RESTS * len(in_long_rests))
+    is_still = rests_still and np.mean(moves == 0) < _MOST_REPEATS
     return float(small.max()) if is_still else None
