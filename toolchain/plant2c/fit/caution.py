@@ -17,9 +17,8 @@ _PROBED_ROWS = 8192
 _BLOCKS = 12
 _GAIN = 1.15
 
-# On real plants that were not fitted to, the error on a new experiment is seldom over twice what these give.
-_HELD_OUT_FACTOR = 2.0
-_DISAGREEMENT_FACTOR = 1.5
+_HELD_OUT_FACTOR = 2.5
+"""Set on real plants, which change between experiments in ways that no model of one log can show."""
 
 
 def unlike_inputs(record: Record) -> Record:
@@ -57,5 +56,5 @@ def with_caution(study: Study, choice: Choice) -> Choice:
     spread = _disagreement(study, choice.form, choice.rivals)
     if study.ahead:  # the rivals run freely, so scale their disagreement as the horizon does the error
         spread *= np.minimum(np.divide(claim.judged_rmse, claim.rmse + study.floor), 1)
-    cautious = np.hypot(_HELD_OUT_FACTOR * np.array(claim.judged_rmse), _DISAGREEMENT_FACTOR * spread)
+    cautious = np.hypot(_HELD_OUT_FACTOR * np.array(claim.judged_rmse), spread)
     return replace(choice, validation=msgspec.structs.replace(claim, cautious_rmse=tuple(cautious.tolist())))

@@ -23,7 +23,8 @@ SEARCH_ROWS = 1 << 15
 _FEW_VALUES = 8192
 """With fewer output samples a single quarter is too often unlike the rest."""
 
-_VERY_FEW_VALUES = 2000
+_FEW_ROWS = 2000
+"""Rows, and not samples, since further outputs show no further experiments."""
 
 _MOST_BLOCKS = 3
 _SHORTEST_BLOCK = 16
@@ -101,8 +102,8 @@ class Study:
 
     @property
     def is_short(self) -> bool:
-        """Whether it has so few samples that a search can afford more, and must regularise more."""
-        return self.record.y.size < _VERY_FEW_VALUES
+        """Whether it has so few rows that a search can afford more, and must regularise more."""
+        return len(self.record) < _FEW_ROWS
 
     @cached_property
     def _rare_moves(self) -> list[int]:

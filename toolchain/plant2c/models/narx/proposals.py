@@ -18,7 +18,7 @@ from plant2c.models.polynomial import Equations
 _FINAL_ITERATIONS = 30
 
 _DRIFT_HANDICAP = math.log(1.5)
-"""One long run of an integrating plant is fitted by tuning its drift, which holds for that log alone."""
+"""A linear model fits one long run of an integrating plant by tuning its drift, for that log alone."""
 
 _INCREMENT_ROOM = 4
 """Times the largest step in the log, which leaves room for brisker inputs."""
@@ -120,9 +120,10 @@ def judge_terms(
     """The better on held-out data of least squares and of refinement: in short runs too, if there are any."""
     fitted = search.assess(plain)
     candidates = [fitted]
+    is_linear = all(len(monomial) <= 1 for row in plain.template.monomials for monomial in row)
     for length in dict.fromkeys([run_length, None]):
         handicap = plain.handicap
-        if run_length and not length:
+        if run_length and not length and is_linear:
             handicap += _DRIFT_HANDICAP
         proposal = Refinement(
             plain.template, plain.limits, plain.is_flexible, handicap, iterations, length, hint
