@@ -1,12 +1,10 @@
 """What the commands print."""
 
-import math
 from collections.abc import Iterable, Sequence
 
 import click
 import msgspec
 
-from plant2c.control.program import Loop
 from plant2c.data.coverage import Outside
 from plant2c.data.sampling import in_words
 from plant2c.data.signals import symbols
@@ -15,6 +13,7 @@ from plant2c.models.evaluate import Evaluation, Score
 from plant2c.models.fitted import Fitted, Leaderboard
 from plant2c.models.verdict import verdicts
 from plant2c.parts.folder import REPORT
+from plant2c.targets.cores import work_unit
 from plant2c.verification.results import TargetResult, Verification, place_of
 from plant2c.workflow.excite import Excitation
 from plant2c.workflow.export import Export
@@ -78,20 +77,6 @@ def _fit_and_scores(fitted: Fitted, scores: Sequence[Score], code: str) -> None:
     _say("", *final, "")
 
 
-def _failsafe(loop: Loop) -> str:
-    moves = []
-    for moved in loop.controller.inputs:
-        port = loop.plant.inputs[moved.channel]
-        value = round(
-            float(port.encoding.decode(moved.safe)), -math.ceil(math.log10(10 * port.encoding.scale))
-        )
-        moves.append(f"{port.name!r} goes to {value + 0.0:.6g} {port.unit}".rstrip())
-    samples = loop.controller.fault_samples
-    return (
-        f"after {samples} samples without a believable measurement, {' and '.join(moves)}; --u-safe sets that"
-    )
-
-
 def export(result: Export) -> None:
     _code(result)
     warnings(result.warnings)
@@ -114,7 +99,8 @@ def _code(result: Export) -> None:
             f"and an estimator's gain of {controller.bias_gain:.2g}"
         )
         rows.append(["control", tuning])
-    rows += [["failsafe", _failsafe(part.program)] for part in result.parts if part.TITLE == "controller"]
+    if result.failsafe:
+        rows.append(["failsafe", result.failsafe])
     if manifest.data_files:
         rows.append(
             ["data", f"your measurements are in {', '.join(manifest.data_files)}; --no-data leaves them out"]
@@ -210,19 +196,7 @@ def _leaderboard(board: Leaderboard) -> None:
         ]
         for each in board.standings
     ]
-    _table(
-        [
-            [
-                "",
-                "RMSE",
-                "flash",
-                "RAM",
-                "cycles" if board.target.startswith("atmega") else "instructions",
-                "",
-            ],
-            *rows,
-        ]
-    )
+    _table([["", "RMSE", "flash", "RAM", work_unit(board.target), ""], *rows])
     _say("")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from plant2c.models.fitted import Fitted, Standing
 from plant2c.report import drawing as style
 from plant2c.report.drawing import Picture, drawing
-from plant2c.targets.cores import CORES
+from plant2c.targets.cores import work_unit
 
 _FLASH = 0  # places in a standing's cost
 _WORK = 2
@@ -21,8 +21,7 @@ def race_pictures(fitted: Fitted) -> list[Picture]:
     if not board:
         return []
     deviations = [signal.deviation for signal in fitted.outputs]
-    is_avr = board.target in CORES and CORES[board.target].architecture == "avr"
-    labels = {_FLASH: "flash [bytes]", _WORK: "cycles" if is_avr else "instructions"}
+    labels = {_FLASH: "flash [bytes]", _WORK: work_unit(board.target)}
     caption = (
         "Each model's held-out error, over the output's deviation, "
         f"and its cost on {board.target}. The chosen one is ringed."

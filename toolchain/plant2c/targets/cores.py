@@ -85,3 +85,9 @@ def core_named(name: str) -> Core:
     if name not in CORES:
         raise InputError(f"unknown target {name!r}: choose from {', '.join(CORES)}")
     return CORES[name]
+
+
+def work_unit(name: str) -> str:
+    """What a step's cost counts on that core. Only the AVR's simulator knows cycles."""
+    is_avr = name in CORES and CORES[name].architecture == "avr"
+    return "cycles" if is_avr else "instructions"

@@ -62,6 +62,8 @@ class Export:
     notes: tuple[str, ...]
     estimator: EstimatorReport | None = None
     """Its figures, if the export has one."""
+    failsafe: str | None = None
+    """What its controller does after a lasting sensor fault, in a sentence."""
 
     @property
     def warnings(self) -> list[str]:
@@ -150,7 +152,9 @@ def write_export(
 
     notes = (*code.notes, *(control.warnings if control else ()), *edits, *destination.notes)
     parts = tuple(contents.parts)
-    return Export(destination.folder.path, fitted, manifest, code.model, parts, scores, notes, estimator)
+    failsafe = design.failsafe if design else None
+    folder = destination.folder.path
+    return Export(folder, fitted, manifest, code.model, parts, scores, notes, estimator, failsafe)
 
 
 def _texts(stored: Fitted, destination: Destination, contents: Contents, usage: str) -> dict[str, str]:
