@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from plant2c.data.schedule import Action
 from plant2c.emit.vectors import Answers, Vectors, extreme_floats
@@ -12,7 +13,7 @@ from plant2c.learning.rules import Singles
 from plant2c.parts.base import Configuration, ModelPart
 from plant2c.progress import track
 
-Advance = Callable[[Singles, Singles | None, Action], tuple[Singles, int]]
+Advance = Callable[[Singles, Singles | None, Action], tuple[ArrayLike, int]]
 """From a row's inputs, its measurements if it observes, and its action, to the outputs and the status."""
 
 
