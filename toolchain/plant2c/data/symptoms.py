@@ -103,7 +103,7 @@ def moves_rarely(values: Floats) -> bool:
         return False
     span = max(len(values) // _TRANSIT_SPANS, 1)
     is_under_way = np.abs(values[span:] - values[:-span]) > _LARGE_MOVE / 2 * np.ptp(values)
-    return np.count_nonzero(is_under_way) <= _MOST_IN_TRANSIT * len(is_under_way)
+    return bool(np.count_nonzero(is_under_way) <= _MOST_IN_TRANSIT * len(is_under_way))
 
 
 def rare_moves(record: Record) -> list[int]:
