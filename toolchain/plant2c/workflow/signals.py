@@ -96,7 +96,8 @@ def _encoding(signal: Signal, pinned: bool, bits: SignalBits) -> Encoding:
 
 def check_ranges(record: Record, u_range: Ranges, y_range: Ranges) -> None:
     """Refuse ranges that no model of this record could have."""
-    for letter, ranges, signals in zip("uy", (u_range, y_range), describe(record, constant_inputs=True), strict=True):
+    sides = describe(record, constant_inputs=True)  # the fit refuses those, unless it is told their effect
+    for letter, ranges, signals in zip("uy", (u_range, y_range), sides, strict=True):
         for signal, span in zip(signals, _spans(letter, ranges, signals), strict=True):
             _limited(signal, signal.training, span, None)
 
