@@ -20,6 +20,9 @@ from plant2c.graph.ops import Graph
 from plant2c.models.polynomial import Equations
 from plant2c.paths import without_folders
 
+CHOSEN = "chosen"
+"""The outcome of the standing that won its race. Model files hold this word."""
+
 _LEARNT_SINCE = "It has gone on learning since its errors were measured."
 
 _EXCERPT_ROWS = 8192

@@ -128,7 +128,7 @@ def equation_text(
         for term in _tidied(terms, negligible=_NEGLIGIBLE_CONSTANT * outputs[channel].deviation):
             text = f"{abs(term.coefficient):.10g}"
             if term.factors:
-                text += f"*{spell(term.factors, inputs, outputs)}"
+                text += f"*{monomial_text(term.factors, inputs, outputs)}"
             parts.append(("-" if term.coefficient < 0 else "+", text))
     (sign, first), *rest = parts + [("+", other) for other in others]
     lines = [f"{lead} {sign.strip('+')}{first}", *(f"{sign:>{len(lead)}} {text}" for sign, text in rest)]
@@ -186,7 +186,7 @@ def signal_of(factor: Factor, inputs: Sequence[Signal], outputs: Sequence[Signal
     return (inputs if factor.kind == "u" else outputs)[factor.channel]
 
 
-def spell(monomial: Monomial, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:
+def monomial_text(monomial: Monomial, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:
     u_names, y_names = symbols(inputs, outputs)
     parts = []
     for factor, same in groupby(monomial):

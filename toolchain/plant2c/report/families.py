@@ -10,7 +10,7 @@ from plant2c.models.cnn.form import Convolutions
 from plant2c.models.fitted import Fitted
 from plant2c.models.fuzzy.cascade import Cascades
 from plant2c.models.physics.form import Physical
-from plant2c.models.polynomial import Equations, monomial_values, spell
+from plant2c.models.polynomial import Equations, monomial_text, monomial_values
 from plant2c.models.rules.form import Rules
 from plant2c.report import drawing as style
 from plant2c.report.cascades import cascade_pictures
@@ -59,7 +59,7 @@ def _memberships(form: Rules, fitted: Fitted) -> list[Picture]:
                     for s in form.spreads
                 ]
                 ax.fill_between(x, curves[-1], curves[0], color=f"C{number % 10}", alpha=0.5, linewidth=1)
-            ax.set_xlabel(short(spell((factor,), fitted.inputs, fitted.outputs)))
+            ax.set_xlabel(short(monomial_text((factor,), fitted.inputs, fitted.outputs)))
         axes[0].set_ylabel("membership")
     return [picture]
 
@@ -85,7 +85,7 @@ def _term_sizes(form: Equations, fitted: Fitted) -> list[Picture]:
     charts = []
     for signal, terms in list(zip(fitted.outputs, form.terms, strict=True))[:MOST_SIGNALS]:
         sizes = {
-            spell(term.factors, fitted.inputs, fitted.outputs): abs(term.coefficient)
+            monomial_text(term.factors, fitted.inputs, fitted.outputs): abs(term.coefficient)
             * monomial_values([term.factors], record, rows).std()
             for term in terms
             if term.factors

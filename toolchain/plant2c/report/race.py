@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from plant2c.models.fitted import Fitted, Standing
+from plant2c.models.fitted import CHOSEN, Fitted, Standing
 from plant2c.report import drawing as style
 from plant2c.report.drawing import Picture, drawing
 from plant2c.targets.cores import work_unit
@@ -46,7 +46,7 @@ def _mark(ax: Any, standing: Standing, cost: int, deviations: Sequence[float]) -
     point = cost, 100 * np.exp(np.log(shares).mean())
     ax.loglog(*point, "o", color=style.FLOAT["color"], markersize=4)
     ax.annotate(standing.label, point, xytext=(6, 3), textcoords="offset points", fontsize=7)
-    if standing.outcome == "chosen":
+    if standing.outcome == CHOSEN:
         ax.plot(*point, "o", color=style.INTEGER["color"], fillstyle="none", markersize=10)
 
 

@@ -13,7 +13,7 @@ from plant2c.fit.candidate import Choice
 from plant2c.fit.score import preferred, ties
 from plant2c.fit.study import Study
 from plant2c.models.base import Model, Settings
-from plant2c.models.fitted import Fitted, Leaderboard, Standing
+from plant2c.models.fitted import CHOSEN, Fitted, Leaderboard, Standing
 from plant2c.models.narx.family import Arx
 from plant2c.progress import track
 from plant2c.verification.budget import Budget
@@ -241,7 +241,7 @@ class Race:
 
     def _outcome(self, result: Result, best: Result) -> str:
         if result is best:
-            return "chosen"
+            return CHOSEN
         if result.choice is None:
             return ""
         if result.cost and not self._is_within_budget(result):

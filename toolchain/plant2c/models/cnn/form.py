@@ -10,7 +10,7 @@ from plant2c.fit.form import Form
 from plant2c.fit.lags import Factor
 from plant2c.graph import ops
 from plant2c.graph.layers import Layer, lengths
-from plant2c.models.polynomial import Equations, LaggedStep, Term, equation_text, spell
+from plant2c.models.polynomial import Equations, LaggedStep, Term, equation_text, monomial_text
 
 
 class Convolutions(msgspec.Struct, Form, frozen=True, tag="convolutions", tag_field="form"):
@@ -53,7 +53,7 @@ class Convolutions(msgspec.Struct, Form, frozen=True, tag="convolutions", tag_fi
             for c, row in enumerate(self.linear.terms)
         ]
         names = (
-            spell((msgspec.structs.replace(term.factors[0], origin=0),), inputs, outputs)
+            monomial_text((msgspec.structs.replace(term.factors[0], origin=0),), inputs, outputs)
             for term in self.regressors
         )
         lines += [f"The network has {self.size:,} parameters, and reads these, standardised:"]

@@ -14,7 +14,7 @@ from plant2c.fit.form import Form
 from plant2c.fit.lags import Factor
 from plant2c.graph import ops
 from plant2c.models.fuzzy.grid import Grid
-from plant2c.models.polynomial import Equations, LaggedStep, Term, equation_text, spell
+from plant2c.models.polynomial import Equations, LaggedStep, Term, equation_text, monomial_text
 
 MAX_CELLS = 1 << 24
 MAX_SETS = 255
@@ -88,7 +88,7 @@ class Cascades(msgspec.Struct, Form, frozen=True, tag="cascades", tag_field="for
     def operand_names(self, channel: int, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> list[str]:
         systems = range(len(self.outputs[channel].systems))
         return [
-            *(spell((factor,), inputs, outputs) for factor in self.regressors),
+            *(monomial_text((factor,), inputs, outputs) for factor in self.regressors),
             *(self.system_name(channel, i) for i in systems),
         ]
 

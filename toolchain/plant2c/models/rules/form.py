@@ -19,8 +19,8 @@ from plant2c.models.polynomial import (
     Monomial,
     Term,
     equation_text,
+    monomial_text,
     monomial_values,
-    spell,
 )
 
 _Width = Annotated[float, msgspec.Meta(gt=1e-100)]
@@ -110,7 +110,7 @@ class Rules(msgspec.Struct, Form, frozen=True, tag="rules", tag_field="form"):
         return step.completed(self.memory)
 
     def text(self, inputs: Sequence[Signal], outputs: Sequence[Signal]) -> str:
-        names = [spell((factor,), inputs, outputs) for factor in self.premises]
+        names = [monomial_text((factor,), inputs, outputs) for factor in self.premises]
         lines = []
         for number, rule in enumerate(self.rules, start=1):
             sets = (

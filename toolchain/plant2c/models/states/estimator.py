@@ -45,11 +45,11 @@ def form_of(
     reads = outputs @ linearised
     form = _in_own_units(system, resting_map(rises, reads), float(np.abs(run.v[:, :n]).max()), delays, study)
 
-    transition = np.eye(n) + system.pace[:, None] * rises[:, :n]
+    transition = np.eye(n) + system.step_sizes[:, None] * rises[:, :n]
     y_sizes = np.array([signal.deviation for signal in study.outputs])
     choices = [
         msgspec.structs.replace(form, gain=_matrix(gain / y_sizes))
-        for gain in kalman_gains(transition, reads[:, :n], system.pace, few=not is_final)
+        for gain in kalman_gains(transition, reads[:, :n], system.step_sizes, few=not is_final)
     ]
     if record.lengths.max() <= form.memory:  # the held-out blocks leave no stretch to try a gain on
         record = study.sample
@@ -88,7 +88,7 @@ def _in_own_units(system: System, rest: Floats, peak: float, delays: Delays, stu
         ),
         arguments=_matrix(arguments * per_unit),
         tables=_matrix(np.array([extended(cells) for cells in system.tables])),
-        increments=_matrix(increments * system.pace[:, None] * per_unit),
+        increments=_matrix(increments * system.step_sizes[:, None] * per_unit),
         outputs=_matrix(outputs),
         gain=_matrix(np.zeros((n, len(y_sizes)))),
         rest=_matrix(rest),

@@ -13,7 +13,7 @@ from plant2c.fit.form import Curve, Form
 from plant2c.fit.lags import MAX_LAG, Factor
 from plant2c.graph import ops
 from plant2c.graph.expressions import Step
-from plant2c.models.polynomial import Equations, Term, spell
+from plant2c.models.polynomial import Equations, Term, monomial_text
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -105,7 +105,9 @@ class States(msgspec.Struct, Form, frozen=True, tag="state-space", tag_field="fo
         states = [f"x{i + 1}" for i in range(len(self.limits))]
         tables = range(1, len(self.tables) + 1)
         drives = {
-            f"v{i + 1}": spell((replace(factor, origin=float(f"{factor.origin:.7g}")),), inputs, outputs)
+            f"v{i + 1}": monomial_text(
+                (replace(factor, origin=float(f"{factor.origin:.7g}")),), inputs, outputs
+            )
             for i, factor in enumerate(self.inputs)
         }
         labels = [

@@ -194,7 +194,7 @@ def _likely_places(system: System) -> list[tuple[Floats, Floats]]:
     columns = np.eye(system.rows.shape[1])
     like_an_input = [system.rows[len(system.tables) :, column] for column in range(n, system.one)]
     into_an_output = np.eye(n + len(outputs))[n:]
-    output_speeds = outputs[:, :n] * system.pace @ increments
+    output_speeds = outputs[:, :n] * system.step_sizes @ increments
     fed_back = [*outputs, *output_speeds, *columns[: min(n, _LIKELY_STATES)]]
     return [
         *zip(columns[n : system.one], like_an_input, strict=True),

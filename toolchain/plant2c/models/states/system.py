@@ -18,7 +18,7 @@ _STATE_LIMITS = Span(-1e6, 1e6)  # in deviations: a state that gets there has ru
 # Whitening divides by these at the least, since a state may be constant, or a copy of others.
 _LEAST_SHARE_OF_VARIANCE = 1e-11
 _LEAST_VARIANCE = 1e-20
-_LEAST_PACE = 1e-6
+_LEAST_STEP_SIZE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -91,18 +91,18 @@ def _from_first_state(scored: Mask) -> Schedule:
 
 @dataclass(frozen=True)
 class System:
-    """With v = (x, u, 1, w): w = table(argument · v), x += pace * (increment · v), y = output · v."""
+    """With v = (x, u, 1, w): w = table(argument · v), x += step_sizes * (increment · v), y = output · v."""
 
     rows: Floats
     """The arguments, the increments and the outputs."""
-    pace: Floats
+    step_sizes: Floats
     """The usual size of each state's increment."""
     tables: Floats
     starts: Floats
 
     @property
     def order(self) -> int:
-        return len(self.pace)
+        return len(self.step_sizes)
 
     @property
     def one(self) -> int:
@@ -126,7 +126,7 @@ class System:
     def with_parameters(self, values: Floats) -> "System":
         return System(
             rows=values[: self.rows.size].reshape(self.rows.shape),
-            pace=self.pace,
+            step_sizes=self.step_sizes,
             tables=values[self.rows.size : self.size].reshape(self.tables.shape),
             starts=values[self.size :].reshape(-1, self.order),
         )
@@ -137,11 +137,11 @@ class System:
 
     @cached_property
     def _gains(self) -> Floats:
-        """For the rows, the tables and one first state: the pace for an increment, and else 1."""
+        """For the rows, the tables and one first state: the step size for an increment, and else 1."""
         gains = np.ones(self.size + self.order)
         columns = self.rows.shape[1]
         first = len(self.tables) * columns
-        gains[first : first + self.order * columns] = self.pace.repeat(columns)
+        gains[first : first + self.order * columns] = self.step_sizes.repeat(columns)
         return gains
 
     def _simulator(self, start: Floats) -> Simulator:
@@ -203,16 +203,16 @@ class System:
         least_variance = _LEAST_SHARE_OF_VARIANCE * variances[-1] + _LEAST_VARIANCE
         whitening = (axes / np.sqrt(np.maximum(variances, least_variance))).T
 
-        increments = run.v @ self.blocks[1].T * self.pace
+        increments = run.v @ self.blocks[1].T * self.step_sizes
         squares, rotation = np.linalg.eigh(whitening @ (increments.T @ increments / len(x)) @ whitening.T)
         transform = rotation.T @ whitening
-        pace = np.sqrt(np.maximum(squares, _LEAST_PACE**2))
+        step_sizes = np.sqrt(np.maximum(squares, _LEAST_STEP_SIZE**2))
 
         rows = self.rows.copy()
         rows[:, self.one] += rows[:, :n] @ mean
         rows[:, :n] = np.linalg.solve(transform.T, rows[:, :n].T).T
-        white = System(rows, pace, self.tables, (self.starts - mean) @ transform.T)
-        white.blocks[1][:] = transform @ (white.blocks[1] * self.pace[:, None]) / pace[:, None]
+        white = System(rows, step_sizes, self.tables, (self.starts - mean) @ transform.T)
+        white.blocks[1][:] = transform @ (white.blocks[1] * self.step_sizes[:, None]) / step_sizes[:, None]
         return white
 
     def refined_tables(self) -> "System":

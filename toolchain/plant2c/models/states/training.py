@@ -86,7 +86,7 @@ def _penalty(system: System, scored: int) -> Floats:
 
 def _has_unstable_pole(system: System) -> bool:
     n = system.order
-    transition = np.eye(n) + system.pace[:, None] * system.blocks[1][:, :n]
+    transition = np.eye(n) + system.step_sizes[:, None] * system.blocks[1][:, :n]
     return not np.isfinite(transition).all() or np.abs(np.linalg.eigvals(transition)).max() >= 1
 
 
