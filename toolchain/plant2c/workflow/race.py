@@ -32,7 +32,7 @@ _RIVAL = math.log(2)
 
 # What a nonlinear model must gain over the linear one: more, the less evidence there is.
 _CLEAR_GAIN = 0.05
-_SURE_GAIN = 0.35
+_SURE_GAIN = 0.2
 
 _WHITE = 0.8
 """Residuals that are worth this share of their number are noise, and leave little to find."""

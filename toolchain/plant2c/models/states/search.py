@@ -23,6 +23,9 @@ _JUDGED_SURVIVORS = 2
 
 _UNITS = 6
 
+_TABLE_HANDICAP = 0.05
+"""Beyond its data a table goes on straight, where a plant's curve and a polynomial go on bending."""
+
 _GAIN_WORK = 20e6
 """Choosing a candidate's observer gain."""
 _FINAL_GAIN_WORK = 150e6
@@ -39,6 +42,7 @@ class Grown(Proposal[States]):
 
     def __post_init__(self) -> None:
         self.is_flexible = len(self.system.tables) > 0
+        self.handicap = _TABLE_HANDICAP if self.is_flexible else 0.0
 
     def fit(self, search: Search, data: TrainingSet, start: States | None) -> States:
         assert search.training_sets == [data] and data.fold
