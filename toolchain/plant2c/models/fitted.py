@@ -62,6 +62,13 @@ class Standing(msgspec.Struct, frozen=True):
     cost: tuple[int, int, int] | None
     """Flash, RAM with the stack, and the most instructions seen."""
     outcome: str
+    """`CHOSEN`, or else in words why it was not."""
+
+    CHOSEN: ClassVar[str] = "chosen"
+
+    @property
+    def is_chosen(self) -> bool:
+        return self.outcome == self.CHOSEN
 
 
 class Leaderboard(msgspec.Struct, frozen=True):

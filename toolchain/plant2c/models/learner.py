@@ -117,7 +117,8 @@ class Standardised:
 
     def _offsets(self) -> Floats:
         is_constant = [0.0 if term else 1.0 for term in self.terms]
-        return np.outer([self._origin(signal) for signal in self.signals[1]], is_constant)
+        origins: Floats = np.array([self._origin(signal) for signal in self.signals[1]])
+        return origins[:, None] * is_constant
 
     def _premise_units(self) -> tuple[Floats, Floats]:
         signals = list(map(self._signal, self.premises))

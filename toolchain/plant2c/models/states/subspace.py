@@ -38,7 +38,8 @@ def subspace_dynamics(samples: Samples, order: int) -> tuple[Floats, Floats] | N
 
     known = np.hstack([np.ones((len(firsts), 1)), window(samples.u, horizon)])
     past = np.hstack([window(samples.u, 0), window(samples.y, 0)])
-    triangle = np.linalg.qr(np.hstack([known, past, window(samples.y, horizon)]), mode="r")
+    table = np.hstack([known, past, window(samples.y, horizon)])
+    triangle = np.asarray(np.linalg.qr(table, mode="r"))
     future = known.shape[1] + past.shape[1]
     directions = np.linalg.svd(triangle[known.shape[1] : future, future:], full_matrices=False)[2]
     observability = directions[:order].T
