@@ -13,7 +13,8 @@ from plant2c.data.schedule import Schedule
 from plant2c.graph.expressions import UNLIMITED_SIGNAL
 from plant2c.graph.simulate import Simulator
 from plant2c.models.physics.form import Physical
-from plant2c.models.physics.source import MAX_BYTES, parse, read_text, signal_names
+from plant2c.models.physics.source import parse, read_text, signal_names
+from plant2c.models.physics.syntax import MAX_BYTES
 from plant2c.transforms.integration import Method
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
@@ -127,7 +128,23 @@ def test_each_method_has_its_order(scheme, order):
         ("Gain = 2\ny = gain * u", "line 2: gain is not defined.* Did you mean Gain"),
         ("y = u^2", r"line 1: write a power with \*\*"),
         ("y = np.sqrt(u)", r"line 1: write sqrt\(...\) by itself"),
-        ("y = __import__('os')", "line 1: .* is not part of the language"),
+        ("y = __import__('os')", "line 1: there is no function __import__"),
+        ("y = u.real", "line 1: .* is not part of the language"),
+        ("y = 2 u", "line 1: invalid syntax, in 'y = 2 u'"),
+        ("y = u\n% gain", "line 2: .* a comment begins with #"),
+        ("y = state()\ny' = u", "line 2: .* write a derivative as x.rate"),
+        ("y = state()\ndy/dt = u", "line 2: .* write a derivative as x.rate"),
+        ("lambda = 2", "line 1: .* choose another name"),
+        ("if u > 0:\n\ty = 1", "line 2: .* 'a if condition else b'"),
+        ("y = 0,5 * u", "line 1: .* write a decimal with a point"),
+        ("y = u(k-1)", "line 1: u is not a function"),
+        ("y = clip(u, min=0, max=1)", "line 1: clip takes its arguments in order"),
+        ("y = clip(u, 1, 0)", "line 1: .* low end above its high end"),
+        ("d = parameter(2)\ny = u[k-d]", "line 2: a delay is a whole number"),
+        ("d = -1\ny = u[k-d]", "line 2: a delay is a whole number"),
+        ("a = parameter(1, max=inf)\ny = a", "line 1: leave max out"),
+        ("t = table(0, 1)\na = parameter(t(0))\ny = a", "line 2: .* cannot read a table"),
+        ("c = 3\ny = state(start=2 * c, max=1)\ny.rate = u", "line 2: y starts at 6, outside"),
         ("import math\ny = u", "line 1: leave the import out"),
         ("for i in u: pass", "line 1: .* is not of the form"),
         ("y = u[k+1]", "line 1: a delay is a whole number of samples back"),
@@ -180,6 +197,19 @@ def test_a_file_from_a_windows_editor(tmp_path, encoding):
     assert outputs(read_text(tmp_path / "plant.m")[0], [1, 2, 3]).tolist() == [0, 2, 4]
 
 
+def test_indentation_and_odd_spaces_mean_nothing():
+    text = "\n    d = 1\r\tgain =\u00a02\r\n    y = (gain\n  * u[k-d])\n    "
+    assert outputs(text, [1, 2, 3]).tolist() == [0, 2, 4]
+
+
+def test_columns_whose_names_are_not_plain_words():
+    micro = "\u00b5"
+    assert len(parse(f"{micro}2 = {micro}", (micro,), (f"{micro}2",)).reads) == 1
+    with pytest.raises(InputError, match="For 'Supply voltage', write u2"):
+        parse("y = Supply_voltage", ("Load", "Supply voltage"), ("y",))
+
+
 def test_the_signals_of_a_file_with_no_log():
+    assert signal_names("y = Room + u") == (("Room", "u"), ("y",))
     assert signal_names("g = 2\nx = state(0)\nx.rate = I - x\nV = g * x + T") == (("I", "T"), ("V",))
     assert signal_names("level = state(0)\nlevel.rate = u2 - u1") == (("u1", "u2"), ("level",))

@@ -94,13 +94,20 @@ class Arguments:
         self.given = dict(zip(positional, call.args, strict=False))
         for keyword in call.keywords:
             if keyword.arg is None or keyword.arg not in allowed:
-                raise mistake(call, f"{kind}(...) has no {keyword.arg}: it takes {', '.join(allowed)}")
+                given = keyword.arg or "**"
+                raise mistake(call, f"{kind}(...) has no {given}: it takes {', '.join(allowed)}")
             if keyword.arg in self.given:
                 raise mistake(call, f"{kind}(...) is given {keyword.arg} twice")
             self.given[keyword.arg] = keyword.value
 
     def number(self, name: str, default: float) -> float:
         return self._constant(self.given[name]) if name in self.given else default
+
+    def _bound(self, name: str, default: float) -> float:
+        match self.given.get(name):
+            case ast.Constant(None) | ast.Name("inf") | ast.UnaryOp(ast.USub(), ast.Name("inf")):
+                raise mistake(self.call, f"leave {name} out if there is no such bound")
+        return self.number(name, default)
 
     def numbers(self, name: str, default: float) -> list[float]:
         tree = self.given.get(name)
@@ -118,8 +125,8 @@ class Arguments:
 
     def common(self, name: str) -> tuple[str, float, float, str]:
         """The fields of `Declared`."""
-        low = self.number("min", -math.inf)
-        high = self.number("max", math.inf)
+        low = self._bound("min", -math.inf)
+        high = self._bound("max", math.inf)
         if low >= high:
             raise mistake(self.call, f"the min of {name}, {low:g}, is not below its max, {high:g}")
         match self.given.get("unit", ast.Constant("")):

@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import keyword
 import math
 from collections.abc import Callable, Mapping
 from functools import reduce
@@ -41,7 +42,16 @@ def quoted(tree: ast.AST) -> str:
         text = ast.unparse(tree)
     except (RecursionError, ValueError):  # too deep, or a number with thousands of digits
         return "this"
+    return shortened(text)
+
+
+def shortened(text: str) -> str:
     return repr(text if len(text) <= _QUOTED else text[:_QUOTED] + "...")
+
+
+def is_plain(name: str) -> bool:
+    """Whether a formula can hold it."""
+    return name.isidentifier() and not keyword.iskeyword(name)
 
 
 class Formulas:
@@ -53,10 +63,10 @@ class Formulas:
         definitions: Mapping[str, ast.expr],
         lookup: Lookup,
         tables: Mapping[str, Callable[[Value], Value]],
-        names: tuple[str, ...] = (),
+        names: Mapping[str, str] | None = None,
         is_checked: bool = False,
     ) -> None:
-        """`names` are those that an error may suggest.
+        """`names` are those that an error may suggest, each with how the file must write it.
 
         Once a file `is_checked`, a constant may be a fitted number, so an odd one is not refused.
         """
@@ -65,7 +75,7 @@ class Formulas:
         self._definitions = definitions
         self._lookup = lookup
         self._tables = tables
-        self._names = names
+        self._names = names or {}
         self._known: dict[tuple[str, int], Value] = {}
         self._open: list[str] = []
         self._depth = 0
@@ -102,7 +112,7 @@ class Formulas:
             case ast.Name(name):
                 return self._named(tree, name, lag)
             case ast.Subscript(ast.Name(name), index):
-                return self._named(tree, name, lag + _lag_of(index))
+                return self._named(tree, name, lag + self._lag_of(index))
             case ast.UnaryOp(ast.USub(), operand):
                 return -self.value(operand, lag)
             case ast.UnaryOp(ast.UAdd(), operand):
@@ -111,17 +121,30 @@ class Formulas:
                 return self._arithmetic(tree, self.value(left, lag), self.value(right, lag))
             case ast.IfExp(test, body, orelse):
                 return self._condition(test, lag)(self.value(body, lag), self.value(orelse, lag))
-            case ast.Call(ast.Name(name), arguments, []):
+            case ast.Call(ast.Name(name), arguments):
+                self._require_function(tree, name)
                 return self._call(tree, name, [self.value(argument, lag) for argument in arguments])
-            case ast.Call(ast.Name(name)) if name in DECLARATIONS:
-                raise _misplaced(tree, name)
             case ast.Call(ast.Attribute(attr=name)) if name in FUNCTION_NAMES:
                 raise mistake(tree, f"write {name}(...) by itself, with no module")
             case ast.Compare() | ast.BoolOp():
                 raise mistake(tree, f"{quoted(tree)} is a condition: write 'a if condition else b'")
+            case ast.Tuple([_, _]):
+                raise mistake(tree, f"{quoted(tree)} is two values: write a decimal with a point, as in 0.5")
             case ast.Attribute(attr="rate" | "next"):
                 raise mistake(tree, f"{quoted(tree)} cannot be read: give its formula a name, and use that")
         raise mistake(tree, f"{quoted(tree)} is not part of the language")
+
+    def _lag_of(self, index: ast.expr) -> int:
+        match index:
+            case ast.Name("k"):
+                return 0
+            case ast.BinOp(ast.Name("k"), ast.Sub(), samples):
+                lag = self._number(self.value(samples))
+                if lag is not None and lag >= 0 and lag.is_integer():
+                    return int(lag)
+        raise mistake(
+            index, f"a delay is a whole number of samples back, as in [k-2], and not {quoted(index)}"
+        )
 
     def _named(self, tree: ast.expr, name: str, lag: int) -> Value:
         if lag > MAX_LAG:
@@ -191,13 +214,18 @@ class Formulas:
         # The logarithm would flag a base of 0. The root is 0 there, and flags only a negative base.
         return (base > 0).select(base**exponent, base.apply("sqrt"))
 
-    def _call(self, tree: ast.Call, name: str, arguments: list[Value]) -> Value:
-        if name in DECLARATIONS:
-            raise _misplaced(tree, name)
+    def _require_function(self, tree: ast.Call, name: str) -> None:
+        if name.lower() in DECLARATIONS and name not in self._tables:
+            form = f"a = {name.lower()}(...)"
+            raise mistake(tree, f"{name}(...) needs a line of its own, as in {form!r}")
         if name not in self._tables and name not in FUNCTION_NAMES:
             if name in self._names:
                 raise mistake(tree, f"{name} is not a function: write {name}*(...) or {name}[k-1]")
             raise mistake(tree, f"there is no function {name}: there are {', '.join(FUNCTION_NAMES)}")
+        if tree.keywords:
+            raise mistake(tree, f"{name} takes its arguments in order, without names")
+
+    def _call(self, tree: ast.Call, name: str, arguments: list[Value]) -> Value:
         if name in ("min", "max"):
             if len(arguments) < 2:
                 raise mistake(tree, f"{name} takes two arguments or more")
@@ -205,6 +233,9 @@ class Formulas:
         if name == "clip":
             if len(arguments) != 3:
                 raise mistake(tree, "clip takes three arguments: clip(x, low, high)")
+            low, high = map(self.constant, arguments[1:])
+            if low is not None and high is not None and low > high:
+                raise mistake(tree, f"{quoted(tree)} has its low end above its high end")
             return arguments[0].clip(*arguments[1:])
         if len(arguments) != 1:
             raise mistake(tree, f"{name} takes one argument")
@@ -235,25 +266,15 @@ class Formulas:
 
 
 class UnknownNameError(InputError):
-    def __init__(self, tree: ast.expr, name: str, known: tuple[str, ...]) -> None:
+    def __init__(self, tree: ast.expr, name: str, known: Mapping[str, str]) -> None:
         by_lower_case = {each.lower(): each for each in known}
         close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
-        hint = f" Did you mean {by_lower_case[close[0]]}?" if close else ""
+        hint = ""
+        if close:
+            meant = by_lower_case[close[0]]
+            hint = f" Did you mean {meant}?" if is_plain(meant) else f" For {meant!r}, write {known[meant]}."
         super().__init__(f"line {tree.lineno}: {name} is not defined, and is not an input (-u).{hint}")
         self.name = name
-
-
-def _misplaced(tree: ast.expr, declaration: str) -> InputError:
-    return mistake(tree, f"{declaration}(...) needs a line of its own, as in 'a = {declaration}(...)'")
-
-
-def _lag_of(index: ast.expr) -> int:
-    match index:
-        case ast.Name("k"):
-            return 0
-        case ast.BinOp(ast.Name("k"), ast.Sub(), ast.Constant(int(lag))) if lag <= MAX_MAGNITUDE:
-            return lag
-    raise mistake(index, f"a delay is a whole number of samples back, as in [k-2], and not {quoted(index)}")
 
 
 def _comparison(tree: ast.expr, operator: ast.cmpop, left: Value, right: Value) -> _Chooser:

@@ -2,7 +2,6 @@
 
 import ast
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,14 +20,14 @@ from plant2c.models.physics.declarations import Arguments, State, Table, Unknown
 from plant2c.models.physics.formulas import (
     DECLARATIONS,
     FUNCTION_NAMES,
-    MAX_DEPTH,
     Formulas,
     UnknownNameError,
+    is_plain,
     mistake,
     quoted,
 )
+from plant2c.models.physics.syntax import MAX_BYTES, as_parsed, statements
 
-MAX_BYTES = 32_768
 MAX_STATES = 16
 MAX_UNKNOWNS = 256
 MAX_NAME = 24  # so that the C's names, which add to it, differ within C99's 63 characters
@@ -142,7 +141,8 @@ def signal_names(text: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     inputs: list[str] = []
     while True:
         try:
-            reader.source(tuple(inputs), outputs)
+            # Without aliases, or u would stand for whichever input was found first.
+            reader.source(tuple(inputs), outputs, has_aliases=False)
         except UnknownNameError as error:
             if len(inputs) == MAX_CHANNELS:
                 raise
@@ -152,20 +152,6 @@ def signal_names(text: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
             return (aliases if set(aliases) == set(inputs) else tuple(inputs)), outputs
 
 
-def _statements(text: str) -> list[ast.stmt]:
-    if len(text) > MAX_BYTES + 1:
-        raise InputError(f"it is too long: the limit is {MAX_BYTES:,} bytes")
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text).body
-    except SyntaxError as error:
-        raise InputError(f"line {error.lineno or 1}: {error.msg}") from error
-    except (RecursionError, MemoryError) as error:
-        raise InputError(f"a formula is nested more than {MAX_DEPTH} deep") from error
-    except ValueError as error:
-        raise InputError("it is not a text file") from error
-
-
 class _Reader:
     def __init__(self, text: str) -> None:
         self._assigned: dict[str, ast.stmt] = {}
@@ -173,7 +159,7 @@ class _Reader:
         self._calls: dict[str, dict[str, ast.Call]] = {kind: {} for kind in DECLARATIONS}
         self._changes: dict[str, tuple[ast.expr, bool]] = {}
         self._equations: list[ast.stmt] = []
-        for statement in _statements(text):
+        for statement in statements(text):
             self._sort(statement)
         for name, (change, _) in self._changes.items():
             if name not in self._calls["state"]:
@@ -224,15 +210,16 @@ class _Reader:
         delayed = {node.value for node in nodes if isinstance(node, ast.Subscript)}
         read = {node.id for node in nodes if isinstance(node, ast.Name) and node not in delayed}
         past = {node.id for node in delayed if isinstance(node, ast.Name)}
-        results = [name for name in self._definitions if name not in read and not self._is_constant(name)]
+        formulas = self._definitions.items()
+        results = [name for name, tree in formulas if name not in read and not self._is_constant(tree)]
         outputs = [name for name in results if name not in past] or list(self._calls["state"]) or results
         if not outputs:
             raise InputError("it has no output: name one y")
         return tuple(outputs)
 
-    def _is_constant(self, name: str) -> bool:
+    def _is_constant(self, tree: ast.expr) -> bool:
         try:
-            self._constant(self._definitions[name])
+            self._constant(tree)
         except InputError:
             return False
         return True
@@ -242,7 +229,11 @@ class _Reader:
             if name not in self._definitions and name != "pi":
                 raise mistake(tree, f"{quoted(tree)} must be a constant, and {name} is not one")
 
-        formulas = Formulas(Step((), ()), self._definitions, lookup, {})
+        def look_up(argument: Value) -> Value:
+            raise mistake(tree, f"{quoted(tree)} must be a constant, and so cannot read a table")
+
+        tables = dict.fromkeys(self._calls["table"], look_up)
+        formulas = Formulas(Step((), ()), self._definitions, lookup, tables)
         known = formulas.constant(formulas.value(tree))
         assert known is not None
         return known
@@ -252,15 +243,15 @@ class _Reader:
         if name not in self._changes:
             raise mistake(call, f"the state {name} needs {name}.rate = ... or {name}.next = ...")
         state = State(*arguments.common(name), arguments.given.get("start"), *self._changes[name])
-        if state.start and not any(isinstance(node, ast.Name) for node in ast.walk(state.start)):
+        if state.start and self._is_constant(state.start):
             arguments.require_within(state, self._constant(state.start))
         return state
 
-    def _inputs(self, columns: Sequence[str]) -> dict[str, int]:
+    def _inputs(self, columns: Sequence[str], has_aliases: bool) -> dict[str, int]:
         for name in columns:
             if name in self._assigned:
                 raise mistake(self._assigned[name], f"{name} is an input, so the file cannot define it")
-        aliases = enumerate(numbered("u", len(columns)))
+        aliases = enumerate(numbered("u", len(columns)) if has_aliases else ())
         channels = {alias: channel for channel, alias in aliases if alias not in self._assigned}
         return channels | {name: channel for channel, name in enumerate(columns)}
 
@@ -269,14 +260,16 @@ class _Reader:
         for column, alias in zip(columns, numbered("y", len(columns)), strict=True):
             name = column if column in self._assigned or alias in columns else alias
             if name not in self._assigned:
-                spelt = column if column.isidentifier() else alias
+                spelt = column if is_plain(column) else alias
                 raise InputError(f"it has no equation for the output {column!r}: add {spelt} = ...")
             if name not in self._definitions and name not in self._calls["state"]:
                 raise mistake(self._assigned[name], f"{name} is an output: give it a formula, or a state")
             names.append(name)
         return tuple(names)
 
-    def source(self, input_names: Sequence[str], output_names: Sequence[str]) -> Source:
+    def source(
+        self, input_names: Sequence[str], output_names: Sequence[str], has_aliases: bool = True
+    ) -> Source:
         calls = self._calls
         parameters = [declarations.parameter(*each, self._constant) for each in calls["parameter"].items()]
         tables = [declarations.table(*each, self._constant) for each in calls["table"].items()]
@@ -286,8 +279,8 @@ class _Reader:
         unknowns = len(parameters) + sum(len(table.unknowns()) for table in tables)
         if unknowns > MAX_UNKNOWNS:
             raise InputError(f"it has {unknowns} numbers to fit, and the limit is {MAX_UNKNOWNS}")
-        inputs = self._inputs(input_names)
-        outputs = self._outputs(output_names)
+        inputs = self._inputs([as_parsed(name) for name in input_names], has_aliases)
+        outputs = self._outputs([as_parsed(name) for name in output_names])
 
         trial = _Trial(self._definitions, calls, inputs, outputs)
         formulas = trial.formulas(is_start=False)
@@ -334,7 +327,9 @@ class _Trial:
 
     def formulas(self, is_start: bool) -> Formulas:
         tables = dict.fromkeys(self._calls["table"], lambda argument: self._step.parameter("", 0))
-        names = (*self._definitions, *self._inputs, *(name for kind in self._calls.values() for name in kind))
+        names = {name: name for kind in (self._definitions, *self._calls.values()) for name in kind}
+        plain = {channel: name for name, channel in self._inputs.items() if is_plain(name)}
+        names |= {name: plain.get(channel, name) for name, channel in self._inputs.items()}
         lookup = self._at_start if is_start else self._in_step
         return Formulas(self._step, self._definitions, lookup, tables, names)
 

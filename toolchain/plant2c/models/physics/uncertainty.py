@@ -26,6 +26,7 @@ _MOST_ABSORBED = 0.5
 """The fit takes up a share of the noise, and the slow part most. The correction for that stops here."""
 
 _VAGUE = 0.5  # a standard error over this share of its parameter leaves even the sign in doubt
+_START_FACTOR = 5  # a start gives its parameter's size only to within this
 _MOST_NAMED = 8
 
 
@@ -148,7 +149,7 @@ def cautions(source: Source, numbers: Floats, errors: Floats) -> Iterator[str]:
         if value in (parameter.low, parameter.high):
             on_bounds.append(f"{parameter.name} = {value:g}")
         # A parameter that starts at 0 has no size to judge its error by.
-        size = max(abs(value), abs(parameter.start)) if parameter.start else math.inf
+        size = max(abs(value), abs(parameter.start) / _START_FACTOR) if parameter.start else math.inf
         if math.isinf(error) or error > _VAGUE * size:
             vague.append(parameter.name)
     for table in source.tables:
