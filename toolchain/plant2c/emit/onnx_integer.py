@@ -61,6 +61,8 @@ def integer_model(program: Program, name: str, facts: Mapping[str, Any]) -> onnx
                 value = sheet.exponent(values[source])
             case ops.Normalise(source):
                 value = sheet.mantissa(values[source])
+            case ops.Remainder(source, bits):
+                value = sheet.op("Sub", sheet.op("Mod", values[source], 1 << bits), 1 << (bits - 1))
             case ops.Clamp(source, limits):
                 value = sheet.least(sheet.greatest(values[source], limits.low), limits.high)
             case ops.Feedback(own, measured):
@@ -100,12 +102,17 @@ class _IntegerSheet(Sheet):
         return self.op("MatMul", rows, np.ones((count, 1)))
 
     def sum(self, op: ops.Sum, values: list[Tensor]) -> Tensor:
-        plain = [(term.weight, values[term.node]) for term in op.terms if isinstance(term.weight, int)]
+        narrow = [term for term in op.terms if not term.shift]
+        plain = [(term.weight, values[term.node]) for term in narrow if isinstance(term.weight, int)]
         products = [
             self.op("Mul", self.sum(term.weight, values), values[term.node])
-            for term in op.terms
+            for term in narrow
             if isinstance(term.weight, ops.Sum)
         ]
+        for term in op.terms:
+            if term.shift:
+                weight = self.sum(term.weight, values) if isinstance(term.weight, ops.Sum) else term.weight
+                products.append(self.shifted(self.op("Mul", values[term.node], weight), term.shift))
         if plain:
             products.append(
                 self.op(

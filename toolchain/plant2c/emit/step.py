@@ -24,6 +24,7 @@ from plant2c.fixed.program import (
     Op,
     Past,
     Read,
+    Remainder,
     Select,
     Sum,
     Watch,
@@ -220,6 +221,11 @@ class Body:
                 return self._divide(node, op)
             case Normalise():
                 return self._normalise(node, op)
+            case Remainder():
+                name, bits = self._new_local(node)
+                low_bits = f"(uint32_t){self._locals[op.value].text} & {(1 << op.bits) - 1:#x}u"
+                middle = 1 << (op.bits - 1)
+                return [Statement(f"const {TYPES[bits]} {name} = ({TYPES[bits]})({low_bits}) - {middle};")]
             case Lookup():
                 name, _ = self._new_local(node, 32)
                 return self._lookups.define(op, name)

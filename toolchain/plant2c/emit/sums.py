@@ -18,6 +18,8 @@ _ARRAYS = ("_brackets", "_weights", "_positions")
 
 def suits_a_loop(op: Sum, program_size: int, core: Core) -> bool:
     """Whether the step is too large for straight-line code. Tables take half the flash, and are slower."""
+    if any(term.shift for term in op.all_terms()):  # the loop has no wide products
+        return False
     slow_products = (op.high_word or op.accumulator == 64) and not core.long_multiply
     return program_size > (_MOST_STRAIGHT_SLOW_OPERATIONS if slow_products else _MOST_STRAIGHT_OPERATIONS)
 
@@ -32,7 +34,7 @@ class StraightLine:
     def define(self, op: Sum, name: str) -> tuple[list[Statement], Local]:
         if not (op.terms or op.bias_note or op.shift):
             return [], Local(literal(op.bias), word_bits(Range(op.bias, op.bias)))
-        if op.high_word or op.bias_note or any(term.note for term in op.terms):
+        if op.high_word or op.bias_note or any(term.note or term.shift for term in op.terms):
             statements = list(self._accumulate(op, name, depth=0))
             if op.shift:
                 shifted = self._shifted(name, op.shift, op.accumulator)
@@ -91,6 +93,10 @@ class StraightLine:
             operand = self._locals[term.node].narrowed_to(op.accumulator)
             if op.high_word:
                 yield Statement(f"{name} = p2c_add_high({name}, {weight or term.weight}, {operand});", note)
+            elif term.shift:
+                self._scope.file.headers.add("wide")
+                product = f"p2c_mul_wide({weight or term.weight}, {operand}, {term.shift}u)"
+                yield Statement(f"{name} += {product};", note)
             elif weight:
                 yield Statement(f"{name} += {_multiply(op.accumulator)}({weight}, {operand});", note)
             else:

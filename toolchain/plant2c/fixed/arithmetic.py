@@ -21,6 +21,8 @@ class Arithmetic:
     """For a graph with tables or functions."""
     network_bits: SignalBits | None = None
     """For a graph with a network."""
+    refinement: float = 1
+    """How many times smaller each sum's error is to be than with 16-bit products alone."""
 
     def __str__(self) -> str:
         if self.network_bits:
@@ -38,6 +40,14 @@ class Arithmetic:
         if self.high_word:
             return 30, 0  # its proved range may be twice the true one
         return self.operand_bits, self.spare_bits or DELTA_16.spare_bits
+
+    def refined(self, factor: float) -> "Arithmetic":
+        """Of the 16-bit delta form or the mixed form: the mixed form with errors this many times smaller."""
+        return replace(self, name="mixed 16- and 32-bit form", refinement=self.refinement * factor)
+
+    @property
+    def can_be_refined(self) -> bool:
+        return self.operand_bits == 16 and self.spare_bits > 0
 
     def with_tables(self) -> list["Arithmetic"]:
         """The narrowest cells first."""

@@ -8,7 +8,7 @@ import msgspec
 
 from plant2c.fixed.algebra import Polynomial, combined
 from plant2c.fixed.arithmetic import Arithmetic
-from plant2c.fixed.program import Op, Past, Sum, Term
+from plant2c.fixed.program import Op, Past, Remainder, Sum, Term
 from plant2c.fixed.proof import ProofError, Range, node_range
 
 TWO = Fraction(2)
@@ -61,6 +61,11 @@ class Builder:
         self.ranges: list[Range] = []
         self.line_ranges: list[Range] = []
         self.variables: dict[int, Variable] = {}
+        self.rises: dict[int, tuple[int, int]] = {}
+        """For each difference of two operands, the newer and the older."""
+        self._wholes: dict[int, Variable] = {}
+        """For each operand that is the top of a variable with spare bits, that variable."""
+        self.input_lines: set[int] = set()
 
     def range_of(self, op: Op) -> Range:
         return node_range(op, self.nodes, self.ranges, self.line_ranges, self._signal_bits)
@@ -107,15 +112,34 @@ class Builder:
         dropped = grid.spare_bits or max(self.ranges[node].bits - self._arithmetic.operand_bits - 1, 0)
         if not dropped:
             return variable
-        return self.define(
-            self.shifted(node, dropped), Grid(grid.centre, grid.scale * 2**dropped), variable.label
-        )
+        top = self.shifted(node, dropped)
+        if grid.spare_bits:
+            self._wholes[top] = variable
+        return self.define(top, Grid(grid.centre, grid.scale * 2**dropped), variable.label)
+
+    def has_remainder(self, operand: int) -> bool:
+        return all(top in self._wholes for top in self.rises.get(operand, [operand]))
+
+    def remainder(self, operand: int) -> Variable:
+        """What an operand lacks of the value that it stands for."""
+        if operand in self.rises:
+            newer, older = map(self.remainder, self.rises[operand])
+            return self.difference(newer, older)
+        whole = self._wholes[operand]
+        name = f"{self.nodes[whole.node].name}_low"
+        node = self.add(Remainder(whole.node, whole.grid.spare_bits, name=name))
+        return self.define(node, Grid(Fraction(0), whole.grid.scale), f"(the rest of {whole.label})")
 
     def difference(self, newer: Variable, older: Variable) -> Variable:
         """Of two operands from one line."""
         name = self.nodes[newer.node].name.removesuffix("_top") + "_rise"
         node = self.add_narrowest(Sum(0, (Term(1, newer.node), Term(-1, older.node)), 0, 64, name=name))
+        self.rises[node] = newer.node, older.node
         return self.define(node, Grid(Fraction(0), newer.grid.scale), f"({newer.label} - {older.label})")
+
+    def is_past_input(self, node: int) -> bool:
+        place = self.place_in_line(node)
+        return place is not None and place.line in self.input_lines
 
     def place_in_line(self, node: int) -> Past | None:
         op = self.nodes[node]

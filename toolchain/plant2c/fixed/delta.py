@@ -20,6 +20,8 @@ def split_exact(
 ) -> tuple[dict[int, Fraction], Polynomial]:
     """Exact multiples of variables, and the rest as a polynomial in multipliers' operands."""
     wide = {node for node, variable in builder.variables.items() if delta_form and variable.grid.spare_bits}
+    # Inputs jump, so their differences are no smaller than they are.
+    wide = {node for node in wide if not builder.is_past_input(node)}
     rest: list[tuple[Monomial, Fraction]] = []
     chains: dict[tuple[str, int], list[tuple[int, int, Fraction]]] = defaultdict(list)
     for monomial, coefficient in polynomial.items():

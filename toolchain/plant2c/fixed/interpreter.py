@@ -33,6 +33,7 @@ from plant2c.fixed.program import (
     Past,
     Program,
     Read,
+    Remainder,
     Select,
     Sum,
 )
@@ -137,6 +138,8 @@ class Interpreter:
                             if watch and not watch.low <= value <= watch.high:
                                 status |= watch.flag
                         values[node] = min(max(value, op.limits.low), op.limits.high)
+                    case Remainder():
+                        values[node] = values[op.value] % (1 << op.bits) - (1 << (op.bits - 1))
                     case Lookup():
                         values[node] = _interpolate(op, values)
                     case Read(source="u"):
@@ -180,7 +183,7 @@ def _add_up(op: Sum, values: _Values) -> int:
     for term in op.terms:
         weight = _add_up(term.weight, values) if isinstance(term.weight, Sum) else term.weight
         operand = values[term.node]
-        product = weight * operand >> dropped
+        product = weight * operand >> (dropped or term.shift)
         total += product
         factors_fit = -limit <= weight < limit and -limit <= operand < limit
         if not (factors_fit and -limit <= product < limit and -limit <= total < limit):

@@ -25,6 +25,7 @@ Flags = Annotated[int, msgspec.Meta(ge=0, lt=1 << 16)]
 CellBits = Literal[8, 16, 32]
 
 HIGH_WORD_SHIFT = 32
+MOST_TERM_SHIFT = 16
 
 
 class _Op(msgspec.Struct, frozen=True, kw_only=True, tag=str.lower, tag_field="op", omit_defaults=True):
@@ -50,6 +51,8 @@ class Term(msgspec.Struct, frozen=True, omit_defaults=True):
     weight: "int | Sum"
     node: Node
     note: str = ""
+    shift: Annotated[int, msgspec.Meta(ge=0, le=MOST_TERM_SHIFT)] = 0
+    """Of the exact product, before it is added. So a weight may have this many more bits."""
 
 
 class Sum(_Op, frozen=True):
@@ -237,6 +240,13 @@ class Normalise(_Op, frozen=True):
     part: Literal["exponent", "mantissa"]
 
 
+class Remainder(_Op, frozen=True):
+    """The value's lowest bits, counted from their middle: what `value >> bits` lacks of a state."""
+
+    value: Node
+    bits: Annotated[int, msgspec.Meta(ge=1, le=15)]
+
+
 class Watch(msgspec.Struct, frozen=True):
     """A value outside low..high raises the flag."""
 
@@ -273,6 +283,7 @@ Op = (
     | Select
     | Divide
     | Normalise
+    | Remainder
     | Clamp
     | Feedback
 )
@@ -296,7 +307,7 @@ def operands(op: Op) -> list[Node]:
             return [op.test, op.below, op.otherwise]
         case Divide():
             return [op.numerator, op.divisor]
-        case Normalise() | Clamp():
+        case Normalise() | Remainder() | Clamp():
             return [op.value]
         case Feedback():
             return [op.own, op.measured]
@@ -424,6 +435,8 @@ def _size(op: Op) -> int:
             return 1 << len(op.axes)
         case Mean():
             return len(operands(op)) + len(op.gains)
+        case Remainder():
+            return 1
         case Read() | Past() | Sum() | Element() | Select() | Divide() | Normalise() | Clamp() | Feedback():
             return max(len(operands(op)), 1)
         case _:

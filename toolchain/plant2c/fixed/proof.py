@@ -31,6 +31,7 @@ from plant2c.fixed.program import (
     Past,
     Program,
     Read,
+    Remainder,
     Select,
     Sum,
     operands,
@@ -68,6 +69,11 @@ def hull(ranges: Iterable[Range]) -> Range:
     return Range(min(lows), max(highs))
 
 
+def _product_range(first: Range, second: Range, shift: int) -> Range:
+    corners = [a * b >> shift for a in first for b in second]
+    return Range(min(corners), max(corners))
+
+
 def sum_range(op: Sum, ranges: Sequence[Range], name: str = "") -> Range:
     """The range of a sum, given those of earlier nodes. Raises ProofError if it could overflow."""
     name = name or op.name
@@ -88,10 +94,16 @@ def sum_range(op: Sum, ranges: Sequence[Range], name: str = "") -> Range:
             weight = Range(term.weight, term.weight)
         require_fit("a weight", weight)
         require_fit("an operand", ranges[term.node])
-        corners = [
-            a * b >> (HIGH_WORD_SHIFT if op.high_word else 0) for a in weight for b in ranges[term.node]
-        ]
-        parts.append(Range(min(corners), max(corners)))
+        if term.shift:
+            if op.high_word or op.accumulator != 32:
+                raise ProofError(f"{name!r} has a wide product that its accumulator does not allow")
+            # The C multiplies the operand by the weight's upper and lower bits in turn.
+            upper = Range(weight.low >> term.shift, weight.high >> term.shift)
+            lower = Range(0, (1 << term.shift) - 1)
+            for half in (upper, lower):
+                require_fit("half of a wide product", _product_range(half, ranges[term.node], 0))
+        dropped = HIGH_WORD_SHIFT if op.high_word else term.shift
+        parts.append(_product_range(weight, ranges[term.node], dropped))
     # This bounds the sum of any subset, so the C may add the terms in any order.
     lowest = sum(min(part.low, 0) for part in parts)
     highest = sum(max(part.high, 0) for part in parts)
@@ -247,6 +259,8 @@ def node_range(
             return _quotient_range(op, ranges)
         case Normalise():
             return _normalised_range(op, ranges)
+        case Remainder():
+            return Range.of_word(op.bits)
         case Clamp():
             return _clamp_range(op)
         case Feedback():

@@ -72,6 +72,9 @@ class Signals:
             node: self._storage_for(op) for node, op in enumerate(graph.nodes) if isinstance(op, _Limited)
         }
         self._builder.line_ranges = [self._storage[line.source].words for line in graph.lines]
+        self._builder.input_lines = {
+            index for index, line in enumerate(graph.lines) if isinstance(graph.nodes[line.source], ops.Input)
+        }
 
     def _storage_for(self, op: _Limited) -> _Storage:
         bits = self._values.arithmetic.operand_bits
@@ -82,7 +85,8 @@ class Signals:
         if isinstance(op, ops.Input):
             signal = self._graph.inputs[op.channel]
             port = self.inputs[op.channel]
-            spare_bits = 0
+            if self._values.arithmetic.refinement == 1 or port.encoding.bits == 16:
+                spare_bits = 0
         else:
             channel = op.channel if isinstance(op, ops.Output) else self._graph.channel_of(op)
             signal = self._graph.outputs[channel]

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import msgspec
 
+from plant2c.fixed import widening
 from plant2c.fixed.algebra import Bracket, Polynomial, horner
 from plant2c.fixed.arithmetic import Arithmetic
 from plant2c.fixed.builder import TWO, Builder, Grid, Variable
 from plant2c.fixed.delta import split_exact
 from plant2c.fixed.encoding import floor_log2
-from plant2c.fixed.program import HIGH_WORD_SHIFT, Sum, Term
+from plant2c.fixed.program import HIGH_WORD_SHIFT, MOST_TERM_SHIFT, Sum, Term
 from plant2c.fixed.proof import ProofError
 
 # Room for what rounding the weights adds to a sum. The first is nearly always enough.
@@ -32,12 +33,17 @@ def compute(
 ) -> tuple[int, Grid]:
     """A node with the polynomial's value: on this grid or, if no accumulator holds that, on a coarser one."""
     exact, rest = split_exact(polynomial, builder, delta_form=arithmetic.spare_bits > 0)
+    scaling = _Scaling(builder, arithmetic, grid, _MARGINS[0], name)
+    if arithmetic.refinement > 1:
+        errors = [*scaling.weight_errors(rest), *widening.operand_errors(builder, rest)]
+        scaling = replace(scaling, largest_error=widening.largest_error_kept(errors, arithmetic.refinement))
+        rest = widening.with_remainders(builder, rest, scaling.largest_error)
     for margin in _MARGINS[:-1]:
         try:
-            return _Scaling(builder, arithmetic, grid, margin, name).merged(exact, rest)
+            return replace(scaling, margin=margin).merged(exact, rest)
         except ProofError:
             continue
-    return _Scaling(builder, arithmetic, grid, _MARGINS[-1], name).merged(exact, rest)
+    return replace(scaling, margin=_MARGINS[-1]).merged(exact, rest)
 
 
 def on_other_grid(builder: Builder, variable: Variable, grid: Grid, name: str) -> int:
@@ -67,6 +73,16 @@ class _Scaling:
     grid: Grid
     margin: Fraction
     name: str
+    largest_error: float = math.inf
+    """A weight whose rounding would add more to the sum's error gets a wide product."""
+    _errors: list[float] = field(default_factory=list, init=False)
+    """What the rounding of each weight so far would add in 16 bits."""
+
+    def weight_errors(self, rest: Polynomial) -> list[float]:
+        """From a dry run, which adds no node."""
+        for group in self._grouped(horner(rest).terms):
+            self._sum(group, self._finest_step(group))
+        return self._errors
 
     def merged(self, exact: dict[int, Fraction], rest: Polynomial) -> tuple[int, Grid]:
         """Add the exact terms and each group of products, in one accumulator."""
@@ -131,8 +147,11 @@ class _Scaling:
         note = f"{name}, in steps of 2^{floor_log2(wanted) - op.shift}" if len(op.terms) > 1 else ""
         return Term(int(wanted / step), self.builder.add(msgspec.structs.replace(op, name=name, note=note)))
 
-    def _sum(self, bracket: Bracket, wanted: Fraction, rounded: bool = True) -> Sum:
-        """The bracket in steps of `wanted`, which is no finer than its finest."""
+    def _sum(self, bracket: Bracket, wanted: Fraction, rounded: bool = True, gain: float = 1) -> Sum:
+        """The bracket in steps of `wanted`, which is no finer than its finest.
+
+        `gain` is the typical size of all that multiplies the bracket.
+        """
         arithmetic = self.arithmetic
         # A high word is shifted already.
         most_shift = 0 if arithmetic.high_word else arithmetic.accumulator - _KEPT_BITS
@@ -142,16 +161,20 @@ class _Scaling:
         for weight, node in bracket.terms:
             variable = self.builder.variables[node]
             weight_step = step / self._product_scale(node)
+            weight_gain = gain * widening.typical_size(self.builder, node)
+            extra_bits = self._extra_bits(weight, weight_step, node, weight_gain)
+            weight_step /= 2**extra_bits
             if self._peak(weight) < weight_step / 2:
                 continue
             if weight.terms:
-                terms.append(Term(self._sum(weight, weight_step), node, variable.label))
+                inner = self._sum(weight, weight_step, gain=weight_gain)
+                terms.append(Term(inner, node, variable.label, extra_bits))
                 continue
             # Lags of one signal are nearly equal, so each makes up for the rounding of the one before.
             place = self.builder.place_in_line(node)
             owed = weight.constant + (carried.pop(place.line, 0) if place else 0)
             if rounded_weight := round(owed / weight_step):
-                terms.append(Term(rounded_weight, node, _note(weight.constant, variable.label)))
+                terms.append(Term(rounded_weight, node, _note(weight.constant, variable.label), extra_bits))
             if place:
                 carried[place.line] = owed - rounded_weight * weight_step
         shift = floor_log2(wanted / step)
@@ -161,6 +184,20 @@ class _Scaling:
         return Sum(
             bias, tuple(terms), shift, arithmetic.accumulator, arithmetic.high_word, note if bias else ""
         )
+
+    def _extra_bits(self, weight: Bracket, step: Fraction, node: int, gain: float) -> int:
+        """How many more bits this weight gets than a short product has room for."""
+        if self.arithmetic.refinement == 1:
+            return 0
+        if weight.terms:
+            error = float(step) * widening.ROUNDING * gain
+        else:
+            error = float(abs(weight.constant - round(weight.constant / step) * step)) * gain
+        self._errors.append(error)
+        if error <= self.largest_error:
+            return 0
+        most = min(MOST_TERM_SHIFT, self.arithmetic.accumulator - self.builder.ranges[node].bits)
+        return min(most, floor_log2(step / self._finest_step(weight))) if weight.terms else most
 
     def _finest_step(self, bracket: Bracket) -> Fraction:
         """At which the sum fits its accumulator, and each weight a multiplier."""

@@ -34,6 +34,11 @@ _STILL = 0.05  # of the tolerance: the float model has settled when it moves les
 class ToleranceError(CheckError):
     """The C works, but is further from the float model than is allowed."""
 
+    def __init__(self, cause: str, excess: float) -> None:
+        super().__init__(cause)
+        self.excess = excess
+        """The largest difference in any run, over what is allowed there."""
+
 
 class SaturationError(CheckError):
     """The C reaches the end of a range on the stored data. No tolerance would cure that."""
@@ -67,18 +72,24 @@ class Fidelity:
         observed = Schedule.of(self._record, ports.memory, 1)
         _require_unsaturated(ports, build.run(Vectors.of(ports, self._record, observed)))
         differences = []
+        causes: list[str] = []
+        excesses = []
         for trial in self._trials:
             answers = build.run(Vectors.of(ports, trial.record, trial.schedule))
-            _require_unsaturated(ports, answers)  # first, since it would also show as a difference
+            if not causes:  # saturation would also show as a difference, so it is looked for first
+                _require_unsaturated(ports, answers)
             runs = np.split(decode(ports.outputs, answers.y), trial.pieces)
             measured = np.max(list(map(rmse, runs, np.split(trial.expected, trial.pieces))), axis=0)
             if (measured > trial.allowed).any():
                 worst = int(np.argmax(measured / trial.allowed))
-                raise ToleranceError(
+                excesses.append(float(measured[worst] / trial.allowed[worst]))
+                causes.append(
                     f"{trial.title}, {ports.outputs[worst].name!r} differs from the float model by "
                     f"{measured[worst]:.3g}, and {trial.allowed[worst]:.3g} is allowed"
                 )
             differences.append(Difference(trial.title, as_numbers(measured), as_numbers(trial.allowed)))
+        if causes:
+            raise ToleranceError(causes[0], max(excesses))
         return tuple(differences)
 
     def _allowed(self, errors: tuple[float, ...]) -> Floats:

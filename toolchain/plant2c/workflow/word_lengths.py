@@ -1,7 +1,7 @@
 """Choosing an export's arithmetic: the cheapest whose compiled C stays near the float model."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -21,6 +21,8 @@ from plant2c.workflow.fidelity import Fidelity, SaturationError, ToleranceError
 from plant2c.workflow.signals import NEW_INTERFACE, Interface
 
 _LONGEST_DESCRIPTION = 60  # lines of equations at the head of the C
+# For each trial of the mixed form. Errors are only predicted, so each asks for more than the miss alone needs.
+_REFINEMENT_MARGINS = (1.5, 3, 16)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,13 @@ class Code:
     notes: tuple[str, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    interface: Interface
+    arithmetic: Arithmetic
+    signal_bits: SignalBits
+
+
 def choose_code(fitted: Fitted, destination: Destination) -> Code:
     options = destination.options
     graph = fitted.graph()
@@ -39,13 +48,16 @@ def choose_code(fitted: Fitted, destination: Destination) -> Code:
     interface = Interface.of(fitted, options.u_range, options.y_range, destination.kept, destination.reach)
     fidelity = Fidelity(interface.fitted, options.tolerances(len(fitted.outputs)))
 
-    failures = {}
-    for centred, arithmetic, bits in track(_candidates(graph, interface, destination), "Word lengths"):
-        title = str(arithmetic)
+    failures: dict[_Candidate, CheckError] = {}
+    candidates = _candidates(graph, interface, destination)
+    for candidate in _with_mixed_forms(track(candidates, "Word lengths"), failures, destination):
+        title = str(candidate.arithmetic)
+        centred = candidate.interface
         try:
-            program = lower(centred.fitted.graph(), arithmetic, *centred.encodings(bits))
+            encodings = centred.encodings(candidate.signal_bits)
+            program = lower(centred.fitted.graph(), candidate.arithmetic, *encodings)
         except CheckError as error:
-            failures[title] = error
+            failures[candidate] = error
             continue
         program = msgspec.structs.replace(program, sample_time=fitted.origin.sample_time)
         model = IntegerModel(destination.name, program)
@@ -54,15 +66,49 @@ def choose_code(fitted: Fitted, destination: Destination) -> Code:
             try:
                 differences = fidelity.measure(model, build)
             except CheckError as error:
-                failures[title] = error
+                failures[candidate] = error
                 continue
         return Code(title, model, sources, differences, tuple(interface.changed_ranges(model)))
-    raise _refusal(failures, destination)
+    raise _refusal({str(failed.arithmetic): error for failed, error in failures.items()}, destination)
+
+
+def _with_mixed_forms(
+    candidates: Iterable[_Candidate], failures: Mapping[_Candidate, CheckError], destination: Destination
+) -> Iterator[_Candidate]:
+    """The mixed form comes between the 16-bit and the 32-bit ones. `failures` grows as each is tried."""
+    is_due = destination.bits is None
+    for candidate in candidates:
+        if is_due and candidate.arithmetic.operand_bits == 32:
+            is_due = False
+            yield from _mixed_forms(failures)
+        yield candidate
+
+
+def _mixed_forms(failures: Mapping[_Candidate, CheckError]) -> Iterator[_Candidate]:
+    """Each asks for errors that are smaller by as much as the last one missed the tolerance."""
+    excesses = {
+        candidate: error.excess
+        for candidate, error in failures.items()
+        if isinstance(error, ToleranceError) and candidate.arithmetic.can_be_refined
+    }
+    if not excesses:
+        return
+    nearest = min(excesses, key=lambda candidate: (-candidate.signal_bits, excesses[candidate]))
+    excess = excesses[nearest]
+    for margin in _REFINEMENT_MARGINS:
+        if not excess < 2**nearest.arithmetic.spare_bits:  # more than the states' digits could cure
+            return
+        nearest = replace(nearest, arithmetic=nearest.arithmetic.refined(margin * excess))
+        yield nearest
+        error = failures[nearest]
+        if not isinstance(error, ToleranceError):
+            return
+        excess = error.excess
 
 
 def _candidates(
     graph: Graph, interface: Interface, destination: Destination
-) -> list[tuple[Interface, Arithmetic, SignalBits]]:
+) -> list[_Candidate]:
     """The cheapest first."""
     kept = destination.kept
     widths = dict.fromkeys(
@@ -75,8 +121,8 @@ def _candidates(
             for variant in arithmetic.variants(graph):
                 is_coarse = variant.cell_bits == 8 or variant.network_bits == 16
                 if not (is_coarse and destination.needs_slopes):
-                    candidates.append((centred, variant, bits))
-    return sorted(candidates, key=lambda candidate: candidate[1].operand_bits)
+                    candidates.append(_Candidate(centred, variant, bits))
+    return sorted(candidates, key=lambda candidate: candidate.arithmetic.operand_bits)
 
 
 def _refusal(failures: Mapping[str, CheckError], destination: Destination) -> CheckError:
