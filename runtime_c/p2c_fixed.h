@@ -8,7 +8,7 @@
 
 #include "p2c_base.h"
 
-#define P2C_FIXED_VERSION 1
+#define P2C_FIXED_VERSION 2
 
 /* C leaves >> of a negative number to the compiler. The models need it to round down, as on all usual ones. */
 typedef char p2c_shift_rounds_down[(((-3 >> 1) == -2) && ((INT64_C(-3) >> 1) == -2)) ? 1 : -1];
@@ -40,6 +40,14 @@ P2C_INLINE int32_t p2c_scale(int32_t constant, int32_t x)
     __asm__("" : "+r"(weight));
 #endif
     return weight * x;
+}
+
+/* Before the delay lines move. gcc would hold all their words in a Cortex-M0's few registers, rather than load them again. */
+P2C_INLINE void p2c_free_registers(void)
+{
+#if P2C_GNU && !defined(__clang__) && defined(__thumb__) && !defined(__thumb2__)
+    __asm__ volatile("" : : : "memory");
+#endif
 }
 
 /* x >> bits, for 8 bits or more. An AVR shifts one bit at a time, unless it is made to move whole bytes first. */

@@ -89,6 +89,7 @@ KINDS = {
     "network": ("version_1_cvcnn", as_saved),
     "state-space": ("version_1_state-space", as_saved),
     "equations-16": ("version_1", partial(from_equations, arithmetic.DELTA_16)),
+    "equations-mixed": ("version_1", partial(from_equations, arithmetic.DELTA_16.refined(50))),
     "equations-32": ("version_1", partial(from_equations, arithmetic.DELTA_32)),
     "physics": ("version_1", partial(from_physics, False)),
     "float32-physics": ("version_1", partial(from_physics, True)),

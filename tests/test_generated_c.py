@@ -21,7 +21,8 @@ pytestmark = pytest.mark.usefixtures("_quick_exports")
 
 EXPECTED = Path(__file__).with_name("expected")
 SAVED_DCFS = Path(__file__).with_name("saved") / "version_1_dcfs" / "model.json"
-each_arithmetic = pytest.mark.parametrize("kind", arithmetic.ALL, ids=lambda kind: kind.name)
+MIXED = arithmetic.DELTA_16.refined(50)
+each_arithmetic = pytest.mark.parametrize("kind", [*arithmetic.ALL, MIXED], ids=lambda kind: kind.name)
 
 
 def files_of(model, kind, name="model"):
@@ -162,7 +163,7 @@ def test_the_reported_cost_is_the_compilers_own(n_folder):
     frames = {function: int(frame) for function, frame in usage}
     assert 0 <= result.cost.flash - size("model.o") <= 12  # padding between functions
     assert result.cost.ram == size("size.o")
-    assert result.cost.stack == frames["model_observe"] + frames["model_advance"] + frames["p2c_screen"]
+    assert result.cost.stack == frames["model_observe"] + max(frames["model_step"], frames["p2c_screen"])
 
 
 @pytest.mark.program("avr-gcc")

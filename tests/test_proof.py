@@ -11,7 +11,7 @@ from plant2c.fixed import arithmetic
 from plant2c.fixed.encoding import Encoding
 from plant2c.fixed.interpreter import Interpreter
 from plant2c.fixed.program import Clamp, Port, Program, Read, Sum, Term, Watch
-from plant2c.fixed.proof import ProofError, prove
+from plant2c.fixed.proof import ProofError, Range, prove, sum_range
 from plant2c.graph.ops import Status
 from plant2c.parts.integer import IntegerModel
 from plant2c.targets.compilers import bundled_compiler
@@ -130,3 +130,10 @@ def test_no_range_may_hold_the_word_for_a_missing_signal():
     program = program_of(Sum(0, (Term(1, 0),), 0, 32))
     with pytest.raises(ProofError, match="missing signal"):
         prove(replace(program, outputs=(replace(program.outputs[0], low=-32768),)))
+
+
+def test_each_half_of_a_wide_product_must_fit():
+    wide = Sum(0, (Term(2**20, 0, shift=16),), 0, 32)
+    assert sum_range(wide, [Range.of_word(16)]) == (-(2**19), 2**19 - 16)
+    with pytest.raises(ProofError, match="half of a wide product"):
+        sum_range(wide, [Range.of_word(17)])

@@ -18,7 +18,7 @@ from plant2c.errors import CheckError
 from plant2c.files import write_files
 from plant2c.fixed import arithmetic
 from plant2c.fixed.interpreter import Interpreter
-from plant2c.fixed.program import Clamp, Program, decode, encode
+from plant2c.fixed.program import Clamp, Program, Remainder, Sum, decode, encode
 from plant2c.fixed.proof import ProofError, prove
 from plant2c.graph import ops
 from plant2c.graph.functions import FUNCTIONS
@@ -34,9 +34,10 @@ from random_graphs import any_graph, lowered, random_equations, random_graph, ra
 
 COMPILED_GRAPHS = int(os.environ.get("PLANT2C_RANDOM_GRAPHS", "160"))
 BATCH = 40
+KINDS = [*arithmetic.ALL, arithmetic.DELTA_16.refined(2), arithmetic.DELTA_16.refined(200)]
 ARITHMETICS = [
     replace(variant, network_bits=max(variant.cell_bits, 16))
-    for kind in arithmetic.ALL
+    for kind in KINDS
     for variant in kind.with_tables()
 ]
 
@@ -66,6 +67,18 @@ def test_the_random_graphs_have_every_operation_and_function():
     nodes = [op for seed in range(100) for op in any_graph(np.random.default_rng(seed)).nodes]
     assert set(map(type, nodes)) == set(get_args(ops.Op))
     assert {op.function.name for op in nodes if isinstance(op, ops.Apply)} == set(FUNCTIONS)
+
+
+def test_the_mixed_form_of_random_graphs_has_short_and_wide_products_and_remainders():
+    programs = [
+        lowered_if_possible(any_graph(np.random.default_rng(seed)), KINDS[-1], 32) for seed in range(8)
+    ]
+    nodes = [op for program in programs if program for op in program.nodes]
+    assert {bool(term.shift) for op in nodes if isinstance(op, Sum) for term in op.all_terms()} == {
+        False,
+        True,
+    }
+    assert any(isinstance(op, Remainder) for op in nodes)
 
 
 @settings(max_examples=60)
@@ -171,7 +184,7 @@ def test_a_familys_integer_graph_computes_what_its_real_graph_does(seed, kind):
 
 
 @settings(max_examples=120)
-@given(seeds, st.sampled_from(arithmetic.ALL))
+@given(seeds, st.sampled_from(KINDS))
 def test_the_integer_graph_of_equations_computes_what_their_real_graph_does(seed, kind):
     rng = np.random.default_rng(seed)
     graph = random_equations(rng)

@@ -15,7 +15,10 @@ _AFTER_MODEL_NAME = (
     *("init", "init_at", "step", "observe", "encode_u_int", "encode_y_int"),
     *("advance", "believes", "gates"),
 )
-_VARIABLES = ("s", "u", "y", "y_measured", "status", "i", "resting_outputs", "mean_inputs", "is_possible")
+_VARIABLES = (
+    *("s", "u", "y", "y_measured", "predicted", "status", "i"),
+    *("resting_outputs", "mean_inputs", "is_possible"),
+)
 
 
 def word_bits(values: Range) -> int:

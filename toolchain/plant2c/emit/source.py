@@ -6,7 +6,7 @@ from typing import Any
 from plant2c.emit.counts import CountEncoder
 from plant2c.emit.scope import FileScope
 from plant2c.emit.state import fields_of, public_states
-from plant2c.emit.step import Body
+from plant2c.emit.step import Body, only_stores_measurements
 from plant2c.emit.sums import HornerTables
 from plant2c.emit.text import check_name, render, runtime_files
 from plant2c.fixed.program import Network, Program
@@ -46,7 +46,9 @@ def source_files(program: Program, name: str, core: Core, description: Sequence[
             fields, [(line.public_name, line.offset, 2.0**line.exponent) for line in program.lines]
         ),
         "has_ring": any(field.is_ring for field in fields),
-        "step": Body(file, fields, tables, resting=False),
+        "step": Body(
+            file, fields, tables, resting=False, observes_afterwards=only_stores_measurements(program)
+        ),
         "rest": Body(file, fields, tables, resting=True),
     }
     declared = declarations(file, tables, "screen")

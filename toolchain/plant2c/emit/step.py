@@ -23,6 +23,7 @@ from plant2c.fixed.program import (
     Normalise,
     Op,
     Past,
+    Program,
     Read,
     Remainder,
     Select,
@@ -38,6 +39,23 @@ Paragraph = list[Statement]
 _MOST_STRAIGHT_TERMS = 24  # a shorter sum takes less flash than its table and the call
 
 
+def only_stores_measurements(program: Program) -> bool:
+    """Whether observing is a free-run step, after which each measurement replaces its prediction in the state."""
+    read = {operand for op in program.nodes for operand in operands(op)} | set(program.results)
+    measured: set[int] = set()
+    for node, op in enumerate(program.nodes):
+        if isinstance(op, Feedback):
+            if node in read:
+                return False
+        elif isinstance(op, Read) and op.source == "y_measured":
+            measured.add(node)
+        elif measured.intersection(operands(op)):
+            if not measured.issuperset(operands(op)):
+                return False
+            measured.add(node)
+    return bool(measured)
+
+
 class Body:
     """One function. `resting` is `init_at`, which always has a measurement and reports no status."""
 
@@ -48,8 +66,12 @@ class Body:
         tables: HornerTables,
         resting: bool,
         inputs: str = "s->u_held",
+        observes_afterwards: bool = False,
     ) -> None:
-        """`inputs` is the array that holds u."""
+        """`inputs` is the array that holds u.
+
+        With `observes_afterwards`, the paragraphs are a free-run step, and `corrections` what observing adds.
+        """
         program = file.program
         self._inputs = inputs
         self._program = program
@@ -66,6 +88,8 @@ class Body:
         self._exponents: dict[int, str] = {}
         self._in_matrices: set[int] = set()
         self.reads_measurement = False
+        self._observes_afterwards = observes_afterwards
+        self.corrections: list[Paragraph] = []
 
         lines = program.lines
         if resting:
@@ -79,7 +103,10 @@ class Body:
             ]
         self._live = self._needed([*self._kept, *watched])
         self._used = {operand for node in self._live for operand in self._operands(node)} | set(self._kept)
-        self.paragraphs = self._define_all(self._live)
+        early = self._before_inputs() if observes_afterwards else []
+        self.early_paragraphs = self._define_all(early)
+        """They come before the inputs are read, which leaves the sums more registers."""
+        self.paragraphs = self._define_all(sorted(set(self._live) - set(early)))
 
     def stored(self, node: int, bits: int, type_name: str | None = None) -> str:
         """The node's value, for a word of memory."""
@@ -96,7 +123,15 @@ class Body:
             self.stored(node, program.signal_bits, f"{self._file.name}_signal_t") for node in program.results
         ]
         outputs = [Statement(f"y[{channel}] = {value};") for channel, value in enumerate(results)]
-        return list(filter(None, [advance(self._fields, entering), outputs]))
+        moves = advance(self._fields, entering)
+        if any(field.depth > 1 and not field.is_ring for field in self._fields):
+            moves.insert(0, Statement("p2c_free_registers();"))
+        return list(filter(None, [moves, outputs]))
+
+    def _before_inputs(self) -> list[int]:
+        """All that the outputs need, if that is none of this sample's inputs."""
+        needed = self._needed(self._program.results)
+        return [] if any(isinstance(self._program.nodes[node], Read) for node in needed) else needed
 
     def _operands(self, node: int) -> list[int]:
         op = self._program.nodes[node]
@@ -134,6 +169,15 @@ class Body:
                 if node in self._used:  # its reader defines it
                     continue
                 statements = self._when_observing(measured[node], observed(node))
+                if self._observes_afterwards:
+                    self.corrections.append(statements)
+                    continue
+            elif isinstance(op, Feedback) and self._observes_afterwards:
+                self._locals[node] = self._locals[op.own]
+                self.corrections.append(
+                    self._when_observing(measured[op.measured], observed(op.measured), fed=node)
+                )
+                continue
             elif isinstance(op, Feedback) and not self._resting:
                 statements = self._feedback(node, op, measured[op.measured], observed(op.measured))
             else:
@@ -149,12 +193,20 @@ class Body:
         """Define these nodes if the channel's measurement is believed, and give it to the Feedback `fed`."""
         name = self._file.name
         inside = [statement for node in nodes for statement in self._define(node)]
-        if fed is not None:
+        if fed is not None and self._observes_afterwards:
+            inside += [
+                Statement(f"{field.word(1)} = {self.stored(nodes[-1], field.line.bits)};")
+                for field in self._fields
+                if field.line.source == fed
+            ]
+        elif fed is not None:
             local = self._locals[fed]
             inside.append(Statement(f"{local.text} = {self._locals[nodes[-1]].narrowed_to(local.bits)};"))
-        prediction = self.stored(
-            self._program.results[channel], self._program.signal_bits, f"{name}_signal_t"
-        )
+        if self._observes_afterwards:
+            prediction = f"predicted[{channel}]"
+        else:
+            result = self._program.results[channel]
+            prediction = self.stored(result, self._program.signal_bits, f"{name}_signal_t")
         return [
             Statement("if (y_measured != NULL) {"),
             Statement(f"    if ({name}_believes(s, {channel}u, y_measured[{channel}], {prediction})) {{"),

@@ -44,7 +44,9 @@ def _truncations(builder: Builder, polynomial: Polynomial) -> Iterator[_Truncati
             derivative = coefficient * monomial.count(node)
             size = abs(derivative) * math.prod(typical_size(builder, other) for other in others)
             error = float(size * builder.variables[node].grid.scale) * ROUNDING
-            if node in builder.rises:  # each error is taken back a sample later, so a slow plant hardly sees it
+            if (
+                node in builder.rises
+            ):  # each error is taken back a sample later, so a slow plant hardly sees it
                 error *= _RISE_SHARE
             yield _Truncation(node, others, derivative, error)
 

@@ -106,9 +106,7 @@ def _mixed_forms(failures: Mapping[_Candidate, CheckError]) -> Iterator[_Candida
         excess = error.excess
 
 
-def _candidates(
-    graph: Graph, interface: Interface, destination: Destination
-) -> list[_Candidate]:
+def _candidates(graph: Graph, interface: Interface, destination: Destination) -> list[_Candidate]:
     """The cheapest first."""
     kept = destination.kept
     widths = dict.fromkeys(
