@@ -29,7 +29,14 @@ TERMS = (
     (-0.0025, (3, 3), (4,)),
 )
 GCC = "arm-none-eabi-gcc"
-OPTIONS = {"`--bits auto`": {}, "`--bits 32`": {"bits": 32}, "`--float32`": {"float32": True}}
+SHORT_LOG_ROWS = 3000
+SHORT_LOGS = 6
+OPTIONS = {
+    "`--bits auto`": {},
+    "`--tolerance 1e-5`": {"tolerance": 1e-5},
+    "`--bits 32`": {"bits": 32},
+    "`--float32`": {"float32": True},
+}
 
 CASADI_STEP = """
 int plant(const float **arguments, float **results, long long *integers, float *reals, int memory);
@@ -64,8 +71,21 @@ def next_output(u, y):
     return total
 
 
-def simulated_log(rows=20_000):
-    u = np.repeat(np.random.default_rng(0).uniform(-0.95, 0.95, rows // 50), 50)
+def in_horners_form(u, y):
+    """`next_output` in the fewest operations: 15 multiplications in place of 24."""
+    c = [coefficient for coefficient, _, _ in TERMS]
+    return (
+        c[0]
+        + u[0] * (c[3] + u[0] * (c[5] + c[9] * u[0]))
+        + u[1] * (c[4] + u[1] * (c[6] + c[10] * u[1]))
+        + y[0] * (c[1] + c[7] * u[2] + c[11] * u[3] * y[1])
+        + c[2] * y[1]
+        + y[3] * (c[8] * y[2] + c[12] * u[2] * u[2])
+    )
+
+
+def simulated_log(rows=20_000, seed=0):
+    u = np.repeat(np.random.default_rng(seed).uniform(-0.95, 0.95, rows // 50), 50)
     y = np.zeros(rows)
     u[:4] = 0
     for k in range(4, rows):
@@ -73,16 +93,16 @@ def simulated_log(rows=20_000):
     return u, y
 
 
-def workload_n_model():
+def workload_n_model(rows=20_000, seed=0):
     products = (
         "".join([f"{c}", *(f"*u[k-{i}]" for i in us), *(f"*y[k-{i}]" for i in ys)]) for c, us, ys in TERMS
     )
-    return plant2c.Narx(equation="y[k] = " + " + ".join(products)).fit(*simulated_log())
+    return plant2c.Narx(equation="y[k] = " + " + ".join(products)).fit(*simulated_log(rows, seed))
 
 
 def casadi_cost(core, cc, u, y):
     past = casadi.SX.sym("past", 8)
-    function = casadi.Function("plant", [past], [next_output(past[:4], past[4:])])
+    function = casadi.Function("plant", [past], [in_horners_form(past[:4], past[4:])])
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         function.generate("plant.c", {"casadi_real": "float", "include_math": False})
         Path("step.c").write_text(CASADI_STEP)
@@ -106,7 +126,7 @@ def workload_n(_data):
     u, y = simulated_log()
     model = workload_n_model()
     for target, choices, cc in (
-        ("cortex-m0", ("`--bits auto`", "`--bits 32`"), GCC),
+        ("cortex-m0", ("`--bits auto`", "`--tolerance 1e-5`", "`--bits 32`"), GCC),
         ("cortex-m4f", ("`--bits auto`", "`--float32`"), GCC),
         ("rv32imc", ("`--bits auto`",), ()),
     ):
@@ -118,4 +138,21 @@ def workload_n(_data):
             code = f"{choice}: {manifest.arithmetic}"
             yield target, code, cost.compiler, cost.instructions, cost.flash, cost.stack, difference
         if cc:
-            yield target, "CasADi, float", cost.compiler, *casadi_cost(CORES[target], cc, u, y), "", ""
+            yield (
+                target,
+                "CasADi, float, Horner's form",
+                cost.compiler,
+                *casadi_cost(CORES[target], cc, u, y),
+                "",
+                "",
+            )
+
+
+def short_logs(_data):
+    """Each log gives the same model other ranges, and so another tolerance and other roundings."""
+    yield "Seed of the log", "Code", "Instructions on Cortex-M0", "Flash"
+    for seed in range(SHORT_LOGS):
+        with tempfile.TemporaryDirectory() as folder:
+            model = workload_n_model(SHORT_LOG_ROWS, seed)
+            manifest = plant2c.export(model, folder, target="cortex-m0", cc=GCC).manifest
+        yield seed, manifest.arithmetic, manifest.cost.instructions, manifest.cost.flash

@@ -50,6 +50,7 @@ def resonance():
         (lambda: lag(0.999, size=0.001), {}, "16-bit delta form"),
         (lambda: lag(0.7, size=0.05), {"bits": 32}, "32-bit high-word form"),
         (lambda: lag(0.7, size=0.05), {"target": "cortex-m4f"}, "32-bit high-word form"),
+        (lambda: lag(0.999, size=0.001), {"tolerance": 5e-6}, "mixed 16- and 32-bit form"),
         (resonance, {"tolerance": 1e-7}, "32-bit delta form"),
     ],
 )
@@ -63,6 +64,15 @@ def test_the_tolerance_holds_on_fresh_inputs_and_at_rest(n_model, tmp_path):
     errors = integer_run(program, u, start=0.0)[0][200:] - simulate(n_rule, u)[200:]
     assert np.sqrt(np.mean(errors**2)) < tolerance
     assert abs(errors[-1]) < tolerance
+
+
+def test_the_mixed_form_meets_a_tight_tolerance_on_fresh_inputs_with_mostly_short_products(n_model, tmp_path):
+    program = plant2c.export(n_model, tmp_path, tolerance=1e-5).program
+    u = np.r_[np.zeros(5), steps(2000, 50, -0.9, 0.9, seed=7)]
+    errors = integer_run(program, u, start=0.0)[0][200:] - simulate(n_rule, u)[200:]
+    assert np.sqrt(np.mean(errors**2)) < 1e-5
+    source = (tmp_path / "src/model.c").read_text()
+    assert 0 < source.count("p2c_mul_wide(") < source.count("p2c_mul(") + source.count("p2c_scale(")
 
 
 def test_a_dead_band_is_found_from_any_start(tmp_path):

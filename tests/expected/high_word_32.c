@@ -15,7 +15,7 @@
 #if P2C_BASE_VERSION != 1
 #error "p2c_base.h is from another version of plant2c than model.c"
 #endif
-#if P2C_FIXED_VERSION != 1
+#if P2C_FIXED_VERSION != 2
 #error "p2c_fixed.h is from another version of plant2c than model.c"
 #endif
 #if P2C_SCREEN_VERSION != 1
@@ -41,28 +41,9 @@ P2C_INLINE bool model_believes(model_state_t *s, size_t channel, model_signal_t 
     return p2c_screen(&model_gates[channel], measured, predicted, &s->y_believed[channel], &s->y_suspect[channel]);
 }
 
-/* One sample. y_measured is NULL in free run. */
-static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
-                                    model_signal_t *y, const model_signal_t *y_measured)
+model_status_t model_step(model_state_t *s, const model_signal_t *u, model_signal_t *y)
 {
     model_status_t status = 0u;
-
-    /* A missing input keeps the last one. */
-    if (u[0] != MODEL_MISSING) {
-        s->u_held[0] = u[0];
-    } else {
-        status |= MODEL_SIGNAL_MISSING;
-    }
-
-    /* u[k], clamped between -1.889545 and 1.889447 */
-    int32_t u_k = s->u_held[0];
-    if ((u_k < -1115909423) || (u_k > 1115804226)) {
-        status |= MODEL_INPUT_OUTSIDE_TRAINING;
-        if ((u_k < -2028883187) || (u_k > 2028777991)) {
-            status |= MODEL_INPUT_CLAMPED;
-            u_k = (u_k < -2028883187) ? -2028883187 : 2028777991;
-        }
-    }
 
     const int32_t u_k1 = s->u_past[0];
     const int32_t u_k2 = s->u_past[1];
@@ -111,10 +92,46 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
 
     const int32_t y_k_scaled = p2c_mul(4, y_k);
 
-    /* Advance on the measurement if there is one, and otherwise on the prediction. */
-    int32_t y_fed = y_k_scaled;
+    /* A missing input keeps the last one. */
+    if (u[0] != MODEL_MISSING) {
+        s->u_held[0] = u[0];
+    } else {
+        status |= MODEL_SIGNAL_MISSING;
+    }
+
+    /* u[k], clamped between -1.889545 and 1.889447 */
+    int32_t u_k = s->u_held[0];
+    if ((u_k < -1115909423) || (u_k > 1115804226)) {
+        status |= MODEL_INPUT_OUTSIDE_TRAINING;
+        if ((u_k < -2028883187) || (u_k > 2028777991)) {
+            status |= MODEL_INPUT_CLAMPED;
+            u_k = (u_k < -2028883187) ? -2028883187 : 2028777991;
+        }
+    }
+
+    p2c_free_registers();
+    s->u_past[3] = s->u_past[2];
+    s->u_past[2] = s->u_past[1];
+    s->u_past[1] = s->u_past[0];
+    s->u_past[0] = u_k;
+    s->y_past[3] = s->y_past[2];
+    s->y_past[2] = s->y_past[1];
+    s->y_past[1] = s->y_past[0];
+    s->y_past[0] = y_k_scaled;
+
+    y[0] = y_k_scaled;
+    return status;
+}
+
+model_status_t model_observe(model_state_t *s, const model_signal_t *u,
+                             const model_signal_t *y_measured, model_signal_t *y)
+{
+    /* Step in free run. Each measurement that is believed then replaces its prediction in the state. */
+    model_signal_t predicted[1];
+    model_status_t status = model_step(s, u, predicted);
+
     if (y_measured != NULL) {
-        if (model_believes(s, 0u, y_measured[0], y_k_scaled)) {
+        if (model_believes(s, 0u, y_measured[0], predicted[0])) {
             /* y[k], clamped between -1.673653 and 2.203064 */
             int32_t y_seen = y_measured[0];
             if ((y_seen < -430243854) || (y_seen > 714469386)) {
@@ -124,34 +141,14 @@ static model_status_t model_advance(model_state_t *s, const model_signal_t *u,
                     y_seen = (y_seen < -898535632) ? -898535632 : 1182761164;
                 }
             }
-            y_fed = y_seen;
+            s->y_past[0] = y_seen;
         } else {
             status |= MODEL_SIGNAL_MISSING;
         }
     }
 
-    s->u_past[3] = s->u_past[2];
-    s->u_past[2] = s->u_past[1];
-    s->u_past[1] = s->u_past[0];
-    s->u_past[0] = u_k;
-    s->y_past[3] = s->y_past[2];
-    s->y_past[2] = s->y_past[1];
-    s->y_past[1] = s->y_past[0];
-    s->y_past[0] = y_fed;
-
-    y[0] = y_k_scaled;
+    y[0] = predicted[0];
     return status;
-}
-
-model_status_t model_step(model_state_t *s, const model_signal_t *u, model_signal_t *y)
-{
-    return model_advance(s, u, y, NULL);
-}
-
-model_status_t model_observe(model_state_t *s, const model_signal_t *u,
-                             const model_signal_t *y_measured, model_signal_t *y)
-{
-    return model_advance(s, u, y, y_measured);
 }
 
 void model_init_at(model_state_t *s, const model_signal_t *u, const model_signal_t *y)

@@ -40,7 +40,7 @@ _MOST_STRAIGHT_TERMS = 24  # a shorter sum takes less flash than its table and t
 
 
 def only_stores_measurements(program: Program) -> bool:
-    """Whether observing is a free-run step, after which each measurement replaces its prediction in the state."""
+    """Whether observing is a step in free run, after which each measurement replaces its prediction."""
     read = {operand for op in program.nodes for operand in operands(op)} | set(program.results)
     measured: set[int] = set()
     for node, op in enumerate(program.nodes):

@@ -5,20 +5,33 @@ from dataclasses import dataclass
 
 from plant2c.emit.scope import TYPES, FileScope, FunctionScope, Local, word_bits
 from plant2c.emit.text import Statement, listed, literal
-from plant2c.fixed.program import Sum, Term
+from plant2c.errors import CheckError
+from plant2c.fixed.program import Program, Sum, Term, operands
 from plant2c.fixed.proof import Range, sum_range
 from plant2c.targets.cores import Core
 
 # Operations in a step, at which straight-line code passes about 1.5 kB.
 _MOST_STRAIGHT_OPERATIONS = 160
 _MOST_STRAIGHT_SLOW_OPERATIONS = 64
+_MOST_PRODUCTS_OF_WIDE_SUMS = 100
 
 _ARRAYS = ("_brackets", "_weights", "_positions")
 
 
+def _has_wide_product(op: Sum) -> bool:
+    return any(term.shift for term in op.all_terms())
+
+
+def require_short_wide_sums(program: Program) -> None:
+    """Sums with a wide product are always straight-line code, so long ones would take too much flash."""
+    sums = [op for op in program.nodes if isinstance(op, Sum) and _has_wide_product(op)]
+    if sum(len(operands(op)) for op in sums) > _MOST_PRODUCTS_OF_WIDE_SUMS:
+        raise CheckError("its sums with 32 x 16 products would take too much flash")
+
+
 def suits_a_loop(op: Sum, program_size: int, core: Core) -> bool:
     """Whether the step is too large for straight-line code. Tables take half the flash, and are slower."""
-    if any(term.shift for term in op.all_terms()):  # the loop has no wide products
+    if _has_wide_product(op):  # the loop has none
         return False
     slow_products = (op.high_word or op.accumulator == 64) and not core.long_multiply
     return program_size > (_MOST_STRAIGHT_SLOW_OPERATIONS if slow_products else _MOST_STRAIGHT_OPERATIONS)
@@ -192,12 +205,12 @@ class HornerTables:
         tables.append(table)
 
         bits = table.reader.operand_bits
-        operands = scope.claim(f"{name}_operands")
+        vector = scope.claim(f"{name}_operands")
         words = [scope.values[node].narrowed_to(bits) for node in table.operands]
         arrays = ", ".join(table.name + ending for ending in _ARRAYS)
         lines = [
-            *listed(f"const int{bits}_t {operands}", words),
+            *listed(f"const int{bits}_t {vector}", words),
             f"const {TYPES[op.accumulator]} {name} =",
-            f"    {function}({arrays}, {operands});",
+            f"    {function}({arrays}, {vector});",
         ]
         return list(map(Statement, lines))

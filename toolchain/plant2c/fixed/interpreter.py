@@ -178,15 +178,16 @@ class Interpreter:
 
 def _add_up(op: Sum, values: _Values) -> int:
     limit = 1 << (op.accumulator - 1)
+    lowest = -limit
     dropped = HIGH_WORD_SHIFT if op.high_word else 0
     total = op.bias
     for term in op.terms:
-        weight = _add_up(term.weight, values) if isinstance(term.weight, Sum) else term.weight
+        weight = term.weight if isinstance(term.weight, int) else _add_up(term.weight, values)
         operand = values[term.node]
         product = weight * operand >> (dropped or term.shift)
         total += product
-        factors_fit = -limit <= weight < limit and -limit <= operand < limit
-        if not (factors_fit and -limit <= product < limit and -limit <= total < limit):
+        factors_fit = lowest <= weight < limit and lowest <= operand < limit
+        if not (factors_fit and lowest <= product < limit and lowest <= total < limit):
             raise CheckError(f"a sum in the integer model overflows its {op.accumulator} bits")
     return total >> op.shift
 

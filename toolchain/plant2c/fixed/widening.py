@@ -1,7 +1,7 @@
 """The mixed form: predicting what each 16-bit product of a sum loses, and which to widen.
 
-A product loses digits in two places. Its weight is rounded, which a 32 x 16 product cures. Its operand is only
-the top of a state, which one more product cures: the derivative times the bits below the top.
+A product loses digits in two places. Its weight is rounded, which a 32 x 16 product cures. Its operand is
+only the top of a state, which one more product cures: the derivative times the bits below the top.
 Each error is predicted as an RMS, in the units of the sum, from the proved ranges.
 """
 

@@ -58,6 +58,7 @@ def drawing(picture: Picture, rows: int, columns: int, row_height: float = 1.9) 
     """
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     import matplotlib.style
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
     from matplotlib.figure import Figure
 
     style = ["default", _STYLE | {"svg.hashsalt": picture.title}]
@@ -74,7 +75,9 @@ def drawing(picture: Picture, rows: int, columns: int, row_height: float = 1.9) 
         if labelled:
             figure.legend(labelled.values(), labelled.keys(), loc="outside upper right", ncols=len(labelled))
         text = io.StringIO()
-        figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        # Not savefig, which draws everything twice.
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        FigureCanvasSVG(figure).print_svg(text, metadata=no_metadata)  # type: ignore[no-untyped-call]
     svg = text.getvalue()
     # Inside a page it needs no prologue, namespaces or page-wide style, and its groups' names would repeat.
     svg = re.sub(

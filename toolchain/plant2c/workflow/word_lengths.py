@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from plant2c.emit.manifest import Difference
+from plant2c.emit.sums import require_short_wide_sums
 from plant2c.errors import CheckError
 from plant2c.fixed.arithmetic import Arithmetic, cheapest_first
 from plant2c.fixed.encoding import SignalBits
@@ -21,7 +22,7 @@ from plant2c.workflow.fidelity import Fidelity, SaturationError, ToleranceError
 from plant2c.workflow.signals import NEW_INTERFACE, Interface
 
 _LONGEST_DESCRIPTION = 60  # lines of equations at the head of the C
-# For each trial of the mixed form. Errors are only predicted, so each asks for more than the miss alone needs.
+# For each trial of the mixed form. Errors are only predicted, so each asks for more than the miss needs.
 _REFINEMENT_MARGINS = (1.5, 3, 16)
 
 
@@ -56,6 +57,7 @@ def choose_code(fitted: Fitted, destination: Destination) -> Code:
         try:
             encodings = centred.encodings(candidate.signal_bits)
             program = lower(centred.fitted.graph(), candidate.arithmetic, *encodings)
+            require_short_wide_sums(program)
         except CheckError as error:
             failures[candidate] = error
             continue
