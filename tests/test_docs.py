@@ -44,6 +44,18 @@ def test_the_tutorial(workplace):
             ), line
 
 
+@pytest.mark.program("cc")
+def test_the_virtual_sensor(workplace):
+    output = run("sh", "-ec", "".join(blocks("docs/virtual-sensor.md", "sh")), **workplace)
+    assert "Winding, which is unmeasured" in output
+    rows = re.findall(
+        r"^ *\d+ s: (\S+) C, from (\S+) to (\S+); truly ([\d.]+)(, ALARM)?$", output, re.MULTILINE
+    )
+    assert [bool(alarm) for *_, alarm in rows] == [False] * 5 + [True]
+    for estimate, low, high, truth in (map(float, row[:4]) for row in rows[1:-1]):
+        assert low - 0.1 <= truth <= high + 0.1 and estimate == pytest.approx(truth, abs=1)
+
+
 def test_the_fuzzy_page(workplace):
     assert "\nIF Temperature[k-1] is about" in run(
         "sh", "-ec", "".join(blocks("docs/fuzzy.md", "sh")), **workplace

@@ -101,4 +101,4 @@ def _rates(record: Record) -> Floats:
 
 
 def _share(is_outside: Mask) -> float:
-    return np.count_nonzero(is_outside) / len(is_outside)
+    return int(np.count_nonzero(is_outside)) / len(is_outside)

@@ -21,6 +21,7 @@ _ALERT_BIAS_WALK = 0.5
 _ALERT_STATE_NOISE = 0.5  # times the innovation's variance, so that it follows where no load has an effect
 _START_LOAD = 0.05  # of a signal's range
 _BIAS_SAMPLES = 300  # for a slow model, an output's load is an error that fades over this time
+_LEAST_NOISE = 2e-4  # of an output's deviation: even a log with none will meet the rounding of a 16-bit word
 _NOISE_SHARE = 0.25  # of the likelihood, beside the error of the outputs that have no sensor
 
 # The bounds of the logarithms that are tuned: of the state's noise, the loads' noise and each white noise.
@@ -116,6 +117,8 @@ def tune(survey: Survey, record: Record, sensors: tuple[int, ...], errors: Float
     scored = settled(runs)
 
     bounds = np.array([_STATE_BOUNDS, _LOAD_BOUNDS, *[_WHITE_BOUNDS] * survey.outputs])
+    least_noise = _LEAST_NOISE * np.array([signal.deviation for signal in graph.outputs])
+    bounds[2:, 0] = np.maximum(bounds[2:, 0], 2 * np.log(least_noise / errors))
     logarithms = np.array([-3.0, -5.0, *[-0.5] * survey.outputs])
     corrector = ExtendedKalman(noises.of(logarithms, errors), sizes_of(plant), is_tunable=True)
     design = Design(plant, sensors, survey.first, noises.persistence, corrector, np.ones(survey.outputs))

@@ -64,6 +64,11 @@ def with_restarts(record: Record) -> Record:
     return replace(record.part(*spans), settling=settling)
 
 
+def with_time_to_settle(record: Record) -> Record:
+    """For scoring a model that was fitted without restarts: what a cold start costs is judged apart."""
+    return replace(record, settling=_MOST_SETTLING) if record.unmeasured else record
+
+
 def judged_from_cold(fitted: Fitted, record: Record) -> Fitted:
     """With the errors of a device that is not told where the plant starts. `record` is as it was read."""
     if not record.unmeasured:

@@ -145,8 +145,10 @@ class PlantCopy:
                     moved[node] = driven(channel, 0)
                 case ops.Past(line, lag):
                     source = graph.nodes[graph.lines[line].source]
-                    is_input = isinstance(source, ops.Input)
-                    moved[node] = driven(source.channel, lag) if is_input else self._past(line, lag).node
+                    if isinstance(source, ops.Input):
+                        moved[node] = driven(source.channel, lag)
+                    else:
+                        moved[node] = self._past(line, lag).node
                 case ops.Output(channel, value):
                     name = f"{self._prefix}{graph.symbol_of(node)}_model"
                     clamp = ops.Clamp(name, value, graph.outputs[channel].limits)

@@ -32,7 +32,7 @@ from plant2c.models.physics.shooting import Trial
 from plant2c.models.physics.source import Source, named_in_errors, parse, read_text
 from plant2c.models.physics.uncertainty import cautions, uncertainty, with_tables_filled
 from plant2c.models.polynomial import Equations, Term
-from plant2c.models.unmeasured import judged_from_cold, marked
+from plant2c.models.unmeasured import judged_from_cold, marked, with_time_to_settle
 from plant2c.progress import waiting
 
 _SEARCH_ROWS = 40_000  # the restarts see the beginning of each stretch, up to so many rows in all
@@ -151,7 +151,10 @@ class Physics(Model):
             origin=record.origin,
             form=form,
             validation=_claim(
-                Simulator(form.graph(inputs, outputs)), runnable(form, whole), held_out, self.ahead
+                Simulator(form.graph(inputs, outputs)),
+                with_time_to_settle(runnable(form, whole)),
+                held_out,
+                self.ahead,
             ),
             baseline=baseline,
             notes=(*record.notes, *notes),
