@@ -14,6 +14,7 @@ import automatic
 import boards
 import code_cost
 import control_loops
+import estimators
 import float_cost
 import fuzzy
 import importing
@@ -50,6 +51,8 @@ SECTIONS = {
     "physics": physics.records,
     "physics-coverage": physics.coverage,
     "physics-time": physics.fit_time,
+    "state-of-charge": estimators.state_of_charge,
+    "estimators": estimators.simulated_plants,
     "control": control_loops.closed_loops,
     "control-code": control_loops.cost,
 }

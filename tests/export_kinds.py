@@ -12,19 +12,25 @@ import msgspec
 import numpy as np
 from plant2c.control.program import Loop
 from plant2c.data.signals import Span
+from plant2c.emit.onnx_files import exported_graph
 from plant2c.emit.slopes_source import slopes_files
+from plant2c.estimation.design import designed
+from plant2c.estimation.program import Estimator, in_floats, in_integers
 from plant2c.files import write_files
 from plant2c.fixed import arithmetic
 from plant2c.floating.lower import lower
 from plant2c.graph.expressions import Step
 from plant2c.models.physics.form import Physical
+from plant2c.models.unmeasured import tuning_data
 from plant2c.parts.controller import PredictiveController
+from plant2c.parts.estimator import Estimating, StateEstimator
 from plant2c.parts.float32 import Float32Model
 from plant2c.parts.folder import ExportFolder
 from plant2c.parts.integer import IntegerModel
 from plant2c.parts.link import link_files
 from plant2c.parts.selftest import selftest_files
 from plant2c.targets.cores import CORES
+from plant2c.transforms.estimator import estimator_graph
 from plant2c.transforms.integration import Method
 from random_graphs import lowered
 
@@ -80,6 +86,20 @@ def from_physics(is_float, export):
     return [IntegerModel("model", lowered(graph, arithmetic.DELTA_16))]
 
 
+def with_an_estimator(is_float, export):
+    (model,) = in_float32(export) if is_float else export.parts
+    graph = exported_graph(export.fitted, model.program)
+    design = designed(graph, *tuning_data(export.fitted), extended=is_float).design
+    step = estimator_graph(design)
+    described = design.sensors, tuple(signal.training for signal in graph.outputs), design.watch.warm_up
+    if is_float:
+        estimator = Estimator(*described, floats=in_floats(step, compensated=False))
+    else:
+        integers = in_integers(step, design.sensors, arithmetic.DELTA_16.with_tables()[-1], model.program)
+        estimator = Estimator(*described, integers=integers)
+    return [model, StateEstimator("model", Estimating(model, estimator))]
+
+
 KINDS = {
     # The kind: the saved export that it starts from, and what makes its parts from that.
     "polynomial": ("version_1", as_saved),
@@ -93,6 +113,8 @@ KINDS = {
     "equations-32": ("version_1", partial(from_equations, arithmetic.DELTA_32)),
     "physics": ("version_1", partial(from_physics, False)),
     "float32-physics": ("version_1", partial(from_physics, True)),
+    "estimator": ("version_1", partial(with_an_estimator, False)),
+    "float32-estimator": ("version_1_state-space", partial(with_an_estimator, True)),
     "learner": ("version_1_observer", as_saved),
     "controller": ("version_1_mpc", as_saved),
     "float-controller": ("version_1_mpc", with_a_float_solver),
