@@ -9,6 +9,7 @@ import plant2c
 import pytest
 from plant2c.data.record import Record
 from plant2c.data.schedule import Schedule
+from plant2c.fit.gate import failed_probe
 from plant2c.graph.simulate import Simulator
 from plant2c.models.fitted import Fitted
 from plant2c.models.verdict import verdicts
@@ -86,6 +87,21 @@ def test_a_model_that_never_forgets_is_corrected_by_the_measured_output():
     (cold,) = plant2c.Physics(text, unmeasured=2).fit(flow, y).fitted_.cold_starts
     assert cold.needs_estimator and cold.channel == 1
     assert 0 < cold.rmse < 0.002  # one reading alone is 0.005 wrong
+
+
+@pytest.mark.parametrize(("own_pole", "diverges"), [(1.1, True), (0.5, False)])
+def test_a_model_must_be_stable_when_only_the_measured_output_is_observed(own_pole, diverges):
+    """Both plants are stable in free run: the first only through its other output."""
+    rng = np.random.default_rng(0)
+    u = rng.normal(size=600)
+    y = np.zeros((600, 2))
+    for k in range(1, 600):
+        y[k] = np.array([[0.3, 0.5], [-0.6, own_pole]]) @ y[k - 1] + [u[k - 1], 0]
+    fitted = plant2c.Arx(y_lags=1, u_lags=1, delay=1).fit(u, y).fitted_
+    outputs = (fitted.outputs[0], msgspec.structs.replace(fitted.outputs[1], unmeasured=True))
+    simulator = Simulator(fitted.form.graph(fitted.inputs, outputs))
+    record = replace(Record.from_arrays(u, y + rng.normal(0, 0.01, y.shape)), unmeasured=(1,))
+    assert ("only the measured outputs" in (failed_probe(simulator, record) or "")) == diverges
 
 
 @pytest.mark.parametrize("columns", ["u1", "nothing", "", "7"])

@@ -13,7 +13,7 @@ from plant2c.errors import CheckError
 from plant2c.fit.candidate import Candidate, Choice
 from plant2c.fit.folds import TrainingSet
 from plant2c.fit.form import Form
-from plant2c.fit.gate import Gate, comes_to_rest
+from plant2c.fit.gate import Gate, comes_to_rest, diverges_when_observed
 from plant2c.fit.objective import Objective
 from plant2c.fit.score import Errors, Validation, in_order_of_preference, preferred
 from plant2c.fit.search import Search
@@ -222,6 +222,8 @@ def _checked(search: Search, candidate: Candidate, form: Form, baseline: Choice 
     gate = candidate.proposal.gate
     free_run = _Replay.of(search, form, None)
     if gate is not Gate.OPEN and free_run.pooled.is_clamped:
+        return None
+    if gate is Gate.LIMITS and diverges_when_observed(search.simulator(form), study.sample):
         return None
     was_probed = form is candidate.form and candidate.is_probed
     if gate is Gate.PROBES and not was_probed and search.failed_probe(form):

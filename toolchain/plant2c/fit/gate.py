@@ -10,6 +10,7 @@ import numpy as np
 
 from plant2c.data.record import Record
 from plant2c.data.schedule import Action, Schedule
+from plant2c.graph.ops import LIMITED
 from plant2c.graph.simulate import Simulator
 
 _GAINS = (1.5, 1.2, 1.0)
@@ -51,6 +52,9 @@ def failed_probe(simulator: Simulator, record: Record) -> str | None:
     def runs_away(probe: Record, schedule: Schedule) -> bool:
         return not (np.abs(simulator.run(probe, schedule, clamps=False).y - y_mean) <= bound).all()
 
+    if diverges_when_observed(simulator, record):
+        return "a run that observes only the measured outputs"
+
     centred = record.u - u_mean
     for gain in _GAINS:
         for manner, u in (("", centred), (" reversed", centred[::-1]), (" negated", -centred)):
@@ -67,6 +71,16 @@ def failed_probe(simulator: Simulator, record: Record) -> str | None:
         if runs_away(record.part((row - graph.memory, row), (0, len(record))), restarted):
             return f"a restart from the state at sample {row + 1}"
     return None
+
+
+def diverges_when_observed(simulator: Simulator, record: Record) -> bool:
+    """With only some outputs fed back, the rest have dynamics of their own, which no free run shows."""
+    if len(record.unmeasured) in (0, len(record.output_names)):
+        return False
+    # The fit's restarts would cut a slow divergence short.
+    unbroken = replace(record, starts=np.array([0]), held=None, settling=0)
+    status = simulator.run(unbroken, Schedule.of(unbroken, 1, ahead=1)).status
+    return bool((status & LIMITED).any())
 
 
 def comes_to_rest(simulator: Simulator, record: Record) -> bool:
