@@ -1,7 +1,9 @@
 """What a model says of inputs unlike its log's, and what `eval` says of a log unlike its training."""
 
+import json
 import re
 import shlex
+from pathlib import Path
 
 import numpy as np
 import plant2c
@@ -67,6 +69,24 @@ def test_eval_says_how_much_of_a_log_is_outside_training(cli, tmp_path):
     assert "outside" not in cli("eval", "model.json", write_csv(tmp_path / "same.csv", u=u, y=y)).output
     said = cli("eval", "model.json", write_csv(tmp_path / "larger.csv", u=2 * u, y=2 * y)).output
     assert re.search(r"[56]\d% of this log lies outside what training covered", said)
+
+
+def test_a_model_of_version_1_has_a_cautious_error():
+    model = plant2c.load(Path(__file__).with_name("saved") / "version_1" / "model.json")
+    assert model.validation_rmse_ < model.cautious_rmse_ < 3 * model.validation_rmse_
+
+
+def test_eval_gives_the_largest_error_and_each_logs_own(cli, tmp_path):
+    u, y = first_order()
+    Arx(y_lags=1, u_lags=1, delay=1).fit(u, y).save("model.json")
+    spoilt = y + noise(len(y), 0.1)
+    spoilt[100] -= 2
+    spoilt[200] = np.nan  # a gap does not begin another log
+    logs = [write_csv(tmp_path / "spoilt.csv", u=u, y=spoilt), write_csv(tmp_path / "same.csv", u=u, y=y)]
+    result = json.loads(cli("eval", "model.json", *logs, "--json").stdout)
+    alone = [plant2c.evaluate("model.json", log) for log in logs]
+    assert result["logs"] == [{"rmse": pytest.approx(each.rmse), "samples": each.samples} for each in alone]
+    assert result["max_error"] == pytest.approx([2], abs=0.3)
 
 
 def test_only_an_input_that_rests_between_few_moves_is_rare():

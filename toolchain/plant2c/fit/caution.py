@@ -10,6 +10,7 @@ from plant2c.data.record import Floats, Record
 from plant2c.fit.candidate import Choice
 from plant2c.fit.form import Form
 from plant2c.fit.objective import Objective
+from plant2c.fit.score import Validation
 from plant2c.fit.study import Study
 from plant2c.graph.simulate import Simulator
 
@@ -50,11 +51,16 @@ def _disagreement(study: Study, form: Form, rivals: Sequence[Form]) -> Floats:
     return np.sqrt(np.mean(np.square(np.array(others) - own), axis=(0, 1)))
 
 
+def cautious_error(claim: Validation, disagreement: Floats | float = 0) -> Floats:
+    """`disagreement` is that of the model's rivals, if any are known."""
+    return np.hypot(_HELD_OUT_FACTOR * np.array(claim.judged_rmse), disagreement)
+
+
 def with_caution(study: Study, choice: Choice) -> Choice:
     """With the cautious error, from the held-out one and from how far its rivals disagree with it."""
     claim = choice.validation
     spread = _disagreement(study, choice.form, choice.rivals)
     if study.ahead:  # the rivals run freely, so scale their disagreement as the horizon does the error
         spread *= np.minimum(np.divide(claim.judged_rmse, claim.rmse + study.floor), 1)
-    cautious = np.hypot(_HELD_OUT_FACTOR * np.array(claim.judged_rmse), spread)
+    cautious = cautious_error(claim, spread)
     return replace(choice, validation=msgspec.structs.replace(claim, cautious_rmse=tuple(cautious.tolist())))

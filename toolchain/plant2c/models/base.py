@@ -18,7 +18,7 @@ from plant2c.data.schedule import Schedule
 from plant2c.errors import InputError
 from plant2c.files import PathLike
 from plant2c.fit.candidate import Candidate, Choice
-from plant2c.fit.caution import with_caution
+from plant2c.fit.caution import cautious_error, with_caution
 from plant2c.fit.choice import best_as_judged, choose
 from plant2c.fit.form import Form
 from plant2c.fit.lags import DelaySetting, LagRequest, LagSetting, sooner
@@ -243,9 +243,11 @@ class Model:
 
     @property
     def cautious_rmse_(self) -> Floats:
-        """Each output's error to expect on inputs unlike the log's. A model of version 0.1.0 has NaN."""
-        cautious = self.fitted_.validation.cautious_rmse
-        return np.array(cautious) if cautious else np.full(len(self.fitted_.outputs), np.nan)
+        """Each output's error to expect on inputs unlike the log's. NaN if it never met a log."""
+        claim = self.fitted_.validation
+        if claim.source == "nothing":
+            return np.full(len(claim.rmse), np.nan)
+        return np.array(claim.cautious_rmse) if claim.cautious_rmse else cautious_error(claim)
 
     def save(self, path: PathLike) -> None:
         self.require_fitted().save(path)

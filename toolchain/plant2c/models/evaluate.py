@@ -22,11 +22,23 @@ from plant2c.models.unmeasured import cold_start_errors
 from plant2c.models.verdict import warnings_of
 
 
+class LogScore(msgspec.Struct, frozen=True):
+    """One log's share of an evaluation."""
+
+    rmse: tuple[float, ...] | None
+    """None if the log is too short for any sample to be scored."""
+    samples: int
+
+
 class Evaluation(msgspec.Struct, frozen=True):
     """Each list has one entry per output, in its units."""
 
     outputs: tuple[str, ...]
     rmse: tuple[float, ...]
+    max_error: tuple[float, ...]
+    """The largest, of either sign, at any scored sample."""
+    logs: tuple[LogScore, ...]
+    """In the order given."""
     baseline_rmse: tuple[float, ...] | None
     """Of the best linear model of the training data."""
     deviation: tuple[float, ...]
@@ -85,6 +97,8 @@ def evaluate(
     return Evaluation(
         tuple(signal.name for signal in fitted.outputs),
         as_numbers(rmse(prediction.y, measured)),
+        as_numbers(np.abs(prediction.y - measured).max(axis=0)),
+        _by_log(record, schedule, prediction.y),
         as_numbers(rmse(baseline[0], record.y[baseline[1].scored])) if baseline else None,
         as_numbers(measured.std(axis=0)),
         as_numbers(ndei(prediction.y, measured)),
@@ -102,6 +116,15 @@ def evaluate(
         tuple(warnings_of(fitted)),
         fitted.coverage.outside(record) if fitted.coverage else None,
         cold_start_errors(fitted, record),
+    )
+
+
+def _by_log(record: Record, schedule: Schedule, predicted: Floats) -> tuple[LogScore, ...]:
+    rows = np.flatnonzero(schedule.scored)
+    edges = np.searchsorted(rows, np.setdiff1d(record.starts, record.resumptions)[1:])
+    return tuple(
+        LogScore(as_numbers(rmse(y, record.y[scored])) if len(scored) else None, len(scored))
+        for y, scored in zip(np.split(predicted, edges), np.split(rows, edges), strict=True)
     )
 
 
