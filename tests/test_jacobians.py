@@ -6,17 +6,20 @@ import casadi
 import numpy as np
 import plant2c
 import pytest
+from msgspec.structs import replace
 from plant2c.data.signals import Signal
 from plant2c.emit.onnx_files import exported_graph
 from plant2c.emit.slopes_source import slopes_files
+from plant2c.fixed import program as fixed
 from plant2c.fixed.arithmetic import DELTA_32, HIGH_WORD_32
-from plant2c.fixed.program import MatrixProduct, decode
+from plant2c.fixed.program import decode
+from plant2c.fixed.proof import ProofError, prove
 from plant2c.floating.lower import lower
 from plant2c.graph.expressions import Step
-from plant2c.graph.layers import Layer
 from plant2c.graph.ops import Element, Network
 from plant2c.interop.casadi_function import graph_function
 from plant2c.jacobians.lower import jacobians_of
+from plant2c.models.cnn.network import Net, Structure
 from plant2c.parts.float32 import Float32Model
 from plant2c.parts.integer import IntegerModel
 from plant2c.targets.cores import CORES, HOST
@@ -71,20 +74,58 @@ def test_the_c_matches_the_references_and_they_match_casadis_derivatives(kind):
         assert max(errors(in_own_units(point, part.program), exact, decode(part.inputs, point.moves))) < 1e-3
 
 
-def test_a_convolution_is_stored_once_in_each_direction_and_not_for_each_position():
-    fitted = plant2c.load(SAVED / "version_1_cvcnn/model.json").fitted_
-    graph = fitted.graph()
-    nodes = jacobians_of(graph, lowered(graph, HIGH_WORD_32.variants(graph)[-1])).integers.nodes
-    products = [op for op in nodes if isinstance(op, MatrixProduct)]
-    assert len(products) >= 8 and len({(op.weights, op.biases) for op in products}) <= 3
+def network_graph(structure):
+    """Two outputs, of very different sizes, from a sequence of odd length."""
+    rng = np.random.default_rng(0)
+    sizes = np.array([1.0, 500])
+    outputs = [Signal.describe(name, np.array([-size, size])) for name, size in zip("ab", sizes, strict=True)]
+    step = Step([Signal.describe("u", np.array([-1.0, 1]))], outputs)
+    past = [step.fed_back(0, 1), step.fed_back(1, 1) / sizes[1]]
+    sequence = [*past, *(step.input(0, lag) for lag in range(5))]
+    net = Net(structure, len(sequence), len(outputs), rng)
+    net.parameters += rng.normal(0, 0.1, len(net.parameters))
+    network = step.add(Network(tuple(value.node for value in sequence), net.layers(sizes / 4)))
+    for channel in range(len(outputs)):
+        step.output(channel, step.value(Element(network, channel)))
+    return step.finish(memory=4)
 
 
-def test_a_large_network_is_refused_before_any_work():
-    step = Step([Signal.describe("u", np.array([0.0, 1]))], [Signal.describe("y", np.array([0.0, 1]))])
-    layers = tuple(Layer(1, (0, 0), False, 0, (1.0,) * 2049, (0.0,) * sums) for sums in (2049, 1))
-    step.output(0, step.value(Element(step.add(Network((step.input(0).node,), layers)), 0)))
-    with pytest.raises(plant2c.InputError, match=r"2,049 activations.* takes 2,048"):
-        jacobians_of(step.finish(memory=0))
+def with_jacobians(graph):
+    part = IntegerModel("model", lowered(graph, HIGH_WORD_32.variants(graph)[-1]))
+    return part, jacobians_of(graph, part.program)
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_slopes_go_back_through_pooling_and_uneven_padding(is_complex):
+    graph = network_graph(Structure(layers=3, filters=4, kernel=4, pooling=True, is_complex=is_complex))
+    part, jacobians = with_jacobians(graph)
+    points = standard_points(jacobians, part.program, random_record(graph, 100, np.random.default_rng(0)))
+    assert faults(part, jacobians, points, HOST) == [None]
+
+    exact = casadi_slopes(graph)
+    for point in points[:-1]:
+        assert max(errors(point.in_floats, exact, point.float_moves)) < 1e-4
+        assert max(errors(in_own_units(point, part.program), exact, decode(part.inputs, point.moves))) < 1e-3
+
+
+def test_a_wider_network_has_longer_tables_and_no_more_statements():
+    def statements(filters):
+        structure = Structure(layers=2, filters=filters, kernel=3, pooling=False, is_complex=True)
+        part, jacobians = with_jacobians(network_graph(structure))
+        files = slopes_files(jacobians, part.program, part.name, HOST)
+        return np.array([files[f"src/model_{kind}.c"].count(";") for kind in ("slopes", "float")])
+
+    assert (statements(8) <= 1.1 * statements(4)).all()
+
+
+def test_the_proof_refuses_slopes_that_drop_too_few_bits():
+    structure = Structure(layers=2, filters=2, kernel=3, pooling=False, is_complex=False)
+    program = with_jacobians(network_graph(structure))[1].integers.program
+    nodes = [
+        replace(op, slope_shifts=(0, 0, 0)) if isinstance(op, fixed.Network) else op for op in program.nodes
+    ]
+    with pytest.raises(ProofError, match="the slopes of 'network'"):
+        prove(replace(program, nodes=tuple(nodes)))
 
 
 def two_by_two(pole):

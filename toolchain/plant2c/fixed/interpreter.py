@@ -13,6 +13,7 @@ import numpy as np
 
 from plant2c.errors import CheckError
 from plant2c.fixed.encoding import missing_word
+from plant2c.fixed.network_slopes import slope_words
 from plant2c.fixed.program import (
     CELL_FORMATS,
     DECAY,
@@ -276,6 +277,7 @@ def _weighted_mean(op: Mean, values: _Values) -> int:
 def _convolve(op: Network, values: _Values) -> list[int]:
     """In numpy's 64 bits. The same sums in floating point would show a wrap."""
     words = np.array([_fitting(values[node], op.bits) for node in op.operands], dtype=np.int64)
+    rectified = []
     for number, layer in enumerate(op.layers, start=1):
         windows = layer.windows(words)
         if np.abs(windows.astype(float) @ layer.matrix.T + layer.biases).max() >= 2.0 ** (2 * op.bits - 1):
@@ -284,10 +286,13 @@ def _convolve(op: Network, values: _Values) -> list[int]:
         if number < len(op.layers):
             sums = np.maximum(sums, 0)
             _fitting(int(sums.max()), op.bits)
+            rectified.append(sums)
         if layer.pooled:
             early, late = (side.reshape(-1, layer.pooled) for side in paired(sums))
             sums = np.where((np.square(late) - np.square(early)).sum(axis=1, keepdims=True) > 0, late, early)
         words = sums.ravel()
+    if op.slope_shifts:
+        words = np.append(words, slope_words(op.layers, op.slope_shifts, rectified))
     return words.tolist()
 
 

@@ -107,7 +107,7 @@ class _Lowering:
             case ops.Blend():
                 return lower_blend(self._values, op)
             case ops.Network():
-                self._network_outputs[node] = lower_network(self._values, op)
+                self._network_outputs[node] = lower_network(self._values, node, op)
                 return {}
             case ops.MatrixProduct():
                 self._values.of |= self._matrices.lower(node, op)

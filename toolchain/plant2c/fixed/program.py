@@ -17,6 +17,7 @@ from plant2c.data.signals import Span
 from plant2c.files import Document
 from plant2c.fixed.encoding import Encoding, SignalBits
 from plant2c.graph.layers import Layer, lengths, products
+from plant2c.graph.network_slopes import result_count
 from plant2c.graph.ops import MAX_AXES, MAX_RULES
 
 Node = Annotated[int, msgspec.Meta(ge=0)]
@@ -151,9 +152,13 @@ class Network(_Op, frozen=True):
     operands: tuple[Node, ...]
     layers: tuple[Layer[int], ...]
     bits: SignalBits
+    slope_shifts: tuple[Annotated[int, msgspec.Meta(ge=0, lt=64)], ...] = ()
+    """With one for each layer, the outputs are followed by their slopes: see network_slopes.py."""
 
     def __post_init__(self) -> None:
         lengths(self.layers, len(self.operands))
+        if self.slope_shifts and (len(self.slope_shifts) != len(self.layers) or self.bits != 32):
+            raise ValueError("a network's slopes need 32 bits, and a shift for each layer")
 
 
 class Activation(msgspec.Struct, frozen=True):
@@ -318,7 +323,7 @@ def operands(op: Op) -> list[Node]:
 def _elements(op: Op) -> int:
     """How many results Element nodes may read. An operation that has any has no value of its own."""
     if isinstance(op, Network):
-        return len(op.layers[-1].biases)
+        return result_count(op.layers, len(op.operands), bool(op.slope_shifts))
     return len(op.biases) if isinstance(op, MatrixProduct) else 0
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from plant2c.errors import CheckError
 from plant2c.fixed.encoding import missing_word
+from plant2c.fixed.network_slopes import largest_slope
 from plant2c.fixed.networks import passed_on, sum_bounds
 from plant2c.fixed.program import (
     CELL_FORMATS,
@@ -149,7 +150,7 @@ def _mean_range(op: Mean, ranges: Sequence[Range]) -> Range:
 
 
 def _network_range(op: Network, ranges: Sequence[Range]) -> Range:
-    """Of its outputs. Two squares of words that are not negative always fit an accumulator."""
+    """Of its results. Two squares of words that are not negative always fit an accumulator."""
     low, high = np.array([ranges[node] for node in op.operands], dtype=object).T
     given = low, high
     for number, layer in enumerate(op.layers, start=1):
@@ -165,7 +166,12 @@ def _network_range(op: Network, ranges: Sequence[Range]) -> Range:
     result = Range(sums[0].min() >> layer.shift, sums[1].max() >> layer.shift)
     if result.bits > 32:
         raise ProofError(f"an output of {op.name!r} needs {result.bits} bits, and has 32")
-    return result
+    if not op.slope_shifts:
+        return result
+    peak = largest_slope(op.layers, len(op.operands), op.slope_shifts)
+    if peak is None:
+        raise ProofError(f"the slopes of {op.name!r} do not fit 32-bit words and their accumulator")
+    return hull([result, Range(-peak, peak)])
 
 
 def _row_range(op: MatrixProduct, index: int, ranges: Sequence[Range]) -> Range:

@@ -17,6 +17,7 @@ from plant2c.floating.values import Values
 from plant2c.graph import ops
 from plant2c.graph.composites import as_polynomial
 from plant2c.graph.layers import Layer
+from plant2c.graph.network_slopes import reads_slopes
 
 # Written out, a product takes 12 bytes of flash, and in a matrix 4. Beyond this many, the flash matters more
 # than the loop's extra instructions.
@@ -104,14 +105,17 @@ def _dense(
     return [values.element(product, row) for row in range(len(matrix))]
 
 
-def lower_network(values: Values, op: ops.Network) -> list[Polynomial]:
-    inputs = tuple(values.compute(node, f"input{place}") for place, node in enumerate(op.operands))
+def lower_network(values: Values, node: ops.Node, op: ops.Network) -> list[Polynomial]:
+    """Each of its outputs and then, if the graph reads any, their slopes."""
+    inputs = tuple(values.compute(each, f"input{place}") for place, each in enumerate(op.operands))
     layers = tuple(
         msgspec.structs.replace(layer, weights=singles(layer.weights), biases=singles(layer.biases))
         for layer in op.layers
     )
-    network = values.builder.add(program.Network(inputs, layers, name="network", note="The network"))
-    return [values.element(network, index) for index in range(len(layers[-1].biases))]
+    with_slopes = reads_slopes(values.graph.nodes, node)
+    network = program.Network(inputs, layers, with_slopes, name="network", note="The network")
+    vector = values.builder.add(network)
+    return [values.element(vector, index) for index in range(program.length_of(network))]
 
 
 def lower_product(values: Values, op: ops.MatrixProduct) -> list[Polynomial]:

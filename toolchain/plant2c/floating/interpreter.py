@@ -35,6 +35,7 @@ from plant2c.floating.program import (
     needed,
 )
 from plant2c.graph.layers import paired
+from plant2c.graph.network_slopes import pulled_back, slopes
 from plant2c.graph.ops import Status
 from plant2c.learning.rules import exp_negative
 
@@ -249,18 +250,23 @@ def _shares(op: Shares, premises: Singles) -> Singles:
 
 
 def _convolve(op: Network, activations: Singles) -> Singles:
+    def pull(index: int, adjoints: Singles) -> Singles:
+        return pulled_back(op.layers[index], op.layers[index].matrix.astype(Single), adjoints)
+
+    rectified = []
     for number, layer in enumerate(op.layers, start=1):
         products = layer.windows(activations)[:, None, :] * layer.matrix.astype(Single)
         products[:, :, 0] += np.array(layer.biases, dtype=Single)
         sums = _in_order(products)
         if number < len(op.layers):
             sums = np.where(sums > 0, sums, Single(0))
+            rectified.append(sums)
         if layer.pooled:
             early, late = (side.reshape(-1, layer.pooled) for side in paired(sums))
             is_later = _magnitudes(late) > _magnitudes(early)
             sums = np.where(is_later[:, None], late, early)
         activations = sums.ravel()
-    return activations
+    return np.append(activations, slopes(op.layers, rectified, pull)) if op.with_slopes else activations
 
 
 def _magnitudes(groups: Singles) -> Singles:

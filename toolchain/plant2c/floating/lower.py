@@ -76,7 +76,7 @@ class _Lowering:
             case ops.Blend():
                 return lower_blend(values, op)
             case ops.Network():
-                self._elements[node] = lower_network(values, op)
+                self._elements[node] = lower_network(values, node, op)
                 return {}
             case ops.MatrixProduct():
                 self._elements[node] = lower_product(values, op)

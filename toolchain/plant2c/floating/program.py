@@ -14,7 +14,8 @@ from plant2c.data.record import MAX_CHANNELS
 from plant2c.data.signals import Span
 from plant2c.files import Document
 from plant2c.fixed.screening import Gate
-from plant2c.graph.layers import Layer, products
+from plant2c.graph.layers import Layer, lengths, products
+from plant2c.graph.network_slopes import result_count
 from plant2c.graph.ops import MAX_AXES
 from plant2c.learning.program import FloatEncoding
 
@@ -203,6 +204,12 @@ class Network(_Op, frozen=True):
 
     operands: tuple[Node, ...]
     layers: Annotated[tuple[Layer[float], ...], msgspec.Meta(min_length=1)]
+    with_slopes: bool = False
+    """The outputs are followed by their slopes, as graph/network_slopes.py computes them."""
+
+    def __post_init__(self) -> None:
+        if self.with_slopes:
+            lengths(self.layers, len(self.operands))
 
 
 class Element(_Op, frozen=True):
@@ -342,7 +349,7 @@ def length_of(op: Op) -> int:
     """The elements of a vector. Any other node has none."""
     if isinstance(op, Shares):
         return op.rules
-    return len(op.layers[-1].biases) if isinstance(op, Network) else 0
+    return result_count(op.layers, len(op.operands), op.with_slopes) if isinstance(op, Network) else 0
 
 
 def _size(op: Op) -> int:

@@ -25,6 +25,10 @@ def differentiable(step: Step, op: ops.Op) -> Sequence[Node]:
     return [step.add(op)]
 
 
+def _keeping_networks(step: Step, op: ops.Op) -> Sequence[Node]:
+    return [step.add(op)] if isinstance(op, ops.Network) else differentiable(step, op)
+
+
 def depending_on(step: Step, sources: Iterable[Node]) -> set[Node]:
     """The sources, and every node that is computed from one."""
     found = set(sources)
@@ -73,7 +77,9 @@ class Derivatives:
                     products[operand].append(pair)
             elif (adjoint := self._sum(products[node])) != self._zero:
                 adjoints[node] = adjoint
-                if isinstance(op, ops.Element):
+                if isinstance(op, ops.Element) and isinstance(
+                    self._step.nodes[op.network], ops.MatrixProduct
+                ):
                     elements[op.network][op.index] = node
                     continue
                 for operand, partial in self._partials_of(node):
@@ -120,12 +126,13 @@ class Derivatives:
                         yield operand, (one, step.add(ops.Element(product, index)))
 
 
-def step_jacobian(graph: Graph, mode: Mode | None = None) -> Graph:
+def step_jacobian(graph: Graph, mode: Mode | None = None, keep_networks: bool = False) -> Graph:
     """The same step, whose `extras` are d(y, next state) / d(state, u) in free run, row after row.
 
-    It has no Blend and no Network. An entry that never changes is a constant node.
+    It has no Blend. An entry that never changes is a constant node. A Network is expanded, unless
+    `keep_networks` says that the back end computes its slopes, as network_slopes.py defines them.
     """
-    step = Rewrite(graph, differentiable)
+    step = Rewrite(graph, _keeping_networks if keep_networks else differentiable)
     state = step.state_nodes()
     inputs = [step.add(ops.RawInput(channel)) for channel in range(len(graph.inputs))]
     computed = [step.moved[node] for node in (*graph.results, *(line.source for line in graph.lines))]

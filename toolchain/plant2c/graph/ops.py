@@ -170,7 +170,10 @@ class Blend:
 
 @dataclass(frozen=True)
 class Network:
-    """Convolutions over the operands. It has no value of its own: Element nodes read its outputs."""
+    """Convolutions over the operands. It has no value of its own: Element nodes read its outputs.
+
+    In a derivative they may also read its slopes, which follow the outputs: see network_slopes.py.
+    """
 
     operands: tuple[Node, ...]
     layers: tuple[Layer[float], ...]

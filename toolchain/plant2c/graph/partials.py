@@ -13,6 +13,7 @@ from plant2c.data.signals import Span
 from plant2c.graph import ops
 from plant2c.graph.expressions import Step, Value
 from plant2c.graph.folding import folded
+from plant2c.graph.network_slopes import slope_index
 from plant2c.graph.ops import Node
 
 Partials = list[tuple[Node, Node]]
@@ -20,19 +21,16 @@ Partials = list[tuple[Node, Node]]
 
 
 def partials(step: Step, node: Node, varying: Container[Node]) -> Partials:
-    """By those operands that vary, in free run. A Blend or a Network must have been expanded."""
+    """By those operands that vary, in free run. A Blend must have been expanded."""
     match op := step.nodes[node]:
         case ops.Dot(left, right):
             return _of_dot(left, right, varying)
         case ops.Polynomial():
             return list(_of_polynomial(step, op, varying))
-        case ops.RawInput() | ops.Parameter() | ops.Past() | ops.MatrixProduct():
-            return []  # each Element of a product has its own
+        case ops.RawInput() | ops.Parameter() | ops.Past() | ops.MatrixProduct() | ops.Network():
+            return []  # each Element of a product or a network has its own
         case ops.Element(source, index):
-            product = step.nodes[source]
-            assert isinstance(product, ops.MatrixProduct)
-            row, column = divmod(index, len(product.columns))
-            return _of_dot(product.rows[row], product.columns[column], varying)
+            return _of_element(step, source, index, varying)
         case ops.Table():
             return [
                 (operand, _table_slope(step, op, axis).node)
@@ -62,8 +60,8 @@ def partials(step: Step, node: Node, varying: Container[Node]) -> Partials:
             x = Value(step, [operand])
             slope = step.stack(function.derivative(x, Value(step, [node])))
             found = [(operand, _zero_outside(x, *function.domain, slope).node)]
-        case ops.Blend() | ops.Network():
-            raise AssertionError("a composite is differentiated through its expansion")
+        case ops.Blend():
+            raise AssertionError("a blend is differentiated through its expansion")
         case _:
             assert_never(op)
     return [(operand, partial) for operand, partial in found if operand in varying]
@@ -87,6 +85,19 @@ def cell_partials(step: Step, op: ops.Table) -> tuple[Node, list[tuple[int, Node
             for side, share in enumerate((1 - fraction, fraction))
         ]
     return first.node, [(distance, weight.node) for distance, weight in corners]
+
+
+def _of_element(step: Step, source: Node, index: int, varying: Container[Node]) -> Partials:
+    op = step.nodes[source]
+    if isinstance(op, ops.MatrixProduct):
+        row, column = divmod(index, len(op.columns))
+        return _of_dot(op.rows[row], op.columns[column], varying)
+    assert isinstance(op, ops.Network) and index < len(op.layers[-1].biases)
+    return [
+        (operand, step.add(ops.Element(source, slope_index(op, index, place))))
+        for place, operand in enumerate(op.operands)
+        if operand in varying
+    ]
 
 
 def _of_dot(left: tuple[Node, ...], right: tuple[Node, ...], varying: Container[Node]) -> Partials:

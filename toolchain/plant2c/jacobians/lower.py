@@ -18,7 +18,6 @@ from plant2c.floating.lower import lower as lower_to_floats
 from plant2c.graph import ops
 from plant2c.graph.derivatives import step_jacobian
 from plant2c.graph.expressions import Step
-from plant2c.graph.layers import lengths
 from plant2c.graph.ranges import Ranges
 from plant2c.graph.rewriting import frozen
 from plant2c.jacobians.program import (
@@ -30,10 +29,6 @@ from plant2c.jacobians.program import (
     IntegerJacobian,
     Jacobians,
 )
-
-# Each of a network's activations gets statements of its own, once for each output. At this many, compiling
-# them takes minutes. It admits the largest network that the search draws for two inputs and one output.
-_MOST_ACTIVATIONS = 2048
 
 # The widest there is. With no state to keep, it needs no spare bits.
 _ARITHMETIC = replace(DELTA_32, spare_bits=0, cell_bits=32, network_bits=32)
@@ -52,13 +47,7 @@ def jacobians_of(graph: ops.Graph, model: fixed.Program | None = None) -> Jacobi
     """With the integer `model` that was made from the graph, they are in its words too."""
     if not graph.inputs:
         raise InputError("a model without inputs has no moves to take slopes by: leave out --jacobians")
-    activations = _activations(graph)
-    if activations * len(graph.outputs) > _MOST_ACTIVATIONS:
-        raise InputError(
-            f"the network has {activations:,} activations, and with its outputs --jacobians takes "
-            f"{_MOST_ACTIVATIONS // len(graph.outputs):,}: fit it with fewer --filters, --layers or lags"
-        )
-    derivative = step_jacobian(frozen(graph))
+    derivative = step_jacobian(frozen(graph), keep_networks=True)
     slopes = _nonzero(derivative)
     if not 0 < len(slopes) <= MOST_ENTRIES:
         raise InputError(
@@ -68,16 +57,6 @@ def jacobians_of(graph: ops.Graph, model: fixed.Program | None = None) -> Jacobi
     return Jacobians(
         _in_floats(derivative, slopes), _in_integers(derivative, slopes, model) if model else None
     )
-
-
-def _activations(graph: ops.Graph) -> int:
-    """In the hidden layers of its networks."""
-    count = 0
-    for op in graph.nodes:
-        if isinstance(op, ops.Network):
-            hidden = zip(op.layers[:-1], lengths(op.layers, len(op.operands)), strict=False)
-            count += sum(size.summed * len(layer.biases) for layer, size in hidden)
-    return count
 
 
 def dropped_bits(line: fixed.Line) -> int:

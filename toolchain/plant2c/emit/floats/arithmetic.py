@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from plant2c.emit.network_slopes import BackwardPass
 from plant2c.emit.text import Identifiers, Statement, listed, single_literal
 from plant2c.floating.program import (
     SPLINE_ROW,
@@ -15,6 +16,7 @@ from plant2c.floating.program import (
     Spline,
     Sum,
     Term,
+    length_of,
 )
 from plant2c.graph.layers import lengths
 
@@ -184,11 +186,14 @@ class Arithmetic:
         lines = listed(f"const float {given}", [*before, *values, *after])
 
         sizes = lengths(op.layers, len(op.operands)) if hidden else []
+        backward = BackwardPass(op.layers, len(op.operands), self._names.claim) if op.with_slopes else None
+        hidden_weights = []
         for number, (layer, size) in enumerate(zip(hidden, sizes, strict=False), start=1):
             sums = len(layer.biases)
             kind = "complex" if layer.is_complex else "real"
             note = f"Layer {number}: {kind} filters, each with {layer.kernel} places of {layer.width} numbers"
             weights = self._constants.add(f"layer{number}_weights", layer.weights, note)
+            hidden_weights.append(weights)
             biases = self._constants.add(f"layer{number}_biases", layer.biases)
             # The activations lie between the zeros that pad the next layer's input.
             front, back = (zeros * sums for zeros in op.layers[number].padding)
@@ -203,6 +208,8 @@ class Arithmetic:
                 f"float {made}[{max(front + size.summed * sums, end + back)}];",
                 f"{convolve}({weights}, {biases}, &{shape}, {given}, {first});",
             ]
+            if backward:
+                lines += backward.noting(number - 1, first)
             if layer.pooled:
                 lines.append(f"p2c_float_pool(&{shape}, {layer.pooled}u, {first});")
             if front:
@@ -218,7 +225,9 @@ class Arithmetic:
         if hidden:
             lines.append("")
         lines += [
-            f"float {name}[{rows}];",
+            f"float {name}[{length_of(op)}];",
             f"p2c_float_dense({weights}, {biases}, {rows}u, {dense.taps}u, {given}, {name});",
         ]
+        if backward:
+            lines += backward.lines([*hidden_weights, weights], name, "float")
         return list(map(Statement, lines))

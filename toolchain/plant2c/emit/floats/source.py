@@ -24,10 +24,14 @@ def histories_of(program: FloatProgram) -> list[History]:
 
 
 def headers_for(program: FloatProgram) -> list[str]:
-    """Of the runtime, for the program's arithmetic. The last one includes the others."""
-    if any(isinstance(op, Network) for op in program.nodes):
-        return ["float", "float_model", "float_network"]
-    return ["float", "float_model"]
+    """Of the runtime, for the program's arithmetic. Each may need those before it."""
+    headers = ["float", "float_model"]
+    networks = [op for op in program.nodes if isinstance(op, Network)]
+    if networks:
+        headers.append("float_network")
+    if any(op.with_slopes for op in networks):
+        headers.append("network_slopes")
+    return headers
 
 
 def float_files(program: FloatProgram, name: str, description: Sequence[str] = ()) -> dict[str, str]:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import assert_never
 
+import msgspec
+
 from plant2c.data.signals import Span
 from plant2c.emit.floats.arithmetic import Arithmetic, Constants, Paragraph
 from plant2c.emit.text import Identifiers, Statement, single_literal
@@ -54,12 +56,19 @@ class Body:
 
     def _define(self, node: int) -> Paragraph:
         op = self._program.nodes[node]
+        if isinstance(op, ops.Network) and op.with_slopes and not self._uses_slopes(node, op):
+            op = msgspec.structs.replace(op, with_slopes=False)
         if (text := self._without_statements(op)) is not None:
             self.texts[node] = text
             return []
         name = self.texts[node] = self._names.claim(op.name)
         heading = [Statement.remark(op.note)] if op.note else []
         return heading + self._statements(op, name, node in self._used)
+
+    def _uses_slopes(self, node: int, network: ops.Network) -> bool:
+        outputs = len(network.layers[-1].biases)
+        used = (self._program.nodes[each] for each in self._used)
+        return any(isinstance(op, ops.Element) and op.vector == node and op.index >= outputs for op in used)
 
     def _without_statements(self, op: ops.Op) -> str | None:
         if isinstance(op, ops.Element):
