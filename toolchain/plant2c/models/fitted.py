@@ -64,12 +64,6 @@ class Standing(msgspec.Struct, frozen=True):
     outcome: str
     """`CHOSEN`, or else in words why it was not."""
 
-    CHOSEN: ClassVar[str] = "chosen"
-
-    @property
-    def is_chosen(self) -> bool:
-        return self.outcome == self.CHOSEN
-
 
 class Leaderboard(msgspec.Struct, frozen=True):
     target: str
