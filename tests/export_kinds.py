@@ -10,6 +10,8 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import scipy.signal
+from plant2c import from_control
 from plant2c.control.program import Loop
 from plant2c.data.signals import Span
 from plant2c.emit.onnx_files import exported_graph
@@ -100,6 +102,13 @@ def with_an_estimator(is_float, export):
     return [model, StateEstimator("model", Estimating(model, estimator))]
 
 
+def from_a_linear_system(export):
+    """Imported, with an integrator, so that measurements correct its states."""
+    system = from_control(scipy.signal.lti([1, 2], [1, 1, 4, 0]), u_range=(-1, 1), sample_time=0.1)
+    graph = system.fitted_.form.graph(export.fitted.inputs, export.fitted.outputs)
+    return [IntegerModel("model", lowered(graph, arithmetic.DELTA_32))]
+
+
 KINDS = {
     # The kind: the saved export that it starts from, and what makes its parts from that.
     "polynomial": ("version_1", as_saved),
@@ -112,6 +121,7 @@ KINDS = {
     "equations-mixed": ("version_1", partial(from_equations, arithmetic.DELTA_16.refined(50))),
     "equations-32": ("version_1", partial(from_equations, arithmetic.DELTA_32)),
     "physics": ("version_1", partial(from_physics, False)),
+    "imported": ("version_1", from_a_linear_system),
     "float32-physics": ("version_1", partial(from_physics, True)),
     "estimator": ("version_1", partial(with_an_estimator, False)),
     "float32-estimator": ("version_1_state-space", partial(with_an_estimator, True)),

@@ -283,7 +283,9 @@ def test_the_command_imports_physics(tmp_path):
     source = tmp_path / "lag.txt"
     source.write_text("y = state(start=0)\ny.rate = (2 * heat - y) / 5\n")
     model = tmp_path / "model.json"
-    assert run("import", source, "--u-range", "0:1", "--sample-time", "500ms", "-o", model).exit_code == 0
+    result = run("import", source, "--u-range", "0:1", "--sample-time", "500ms", "-o", model)
+    assert "Inputs: heat from 0 to 1" in result.output
+    assert np.isnan(plant2c.load(model).validation_rmse_).all()
     expected = 2 * (1 - np.exp(-np.arange(20) / 10))
     assert plant2c.load(model).predict(np.ones(20))[:, 0] == pytest.approx(expected, abs=1e-4)
     assert "is for a network" in run("import", source, "--window", 3, "-o", model).output

@@ -11,6 +11,11 @@ import numpy as np
 import plant2c
 import pytest
 from plant2c import InputError, Physics, Status
+from plant2c.data.record import Record
+from plant2c.emit.text import in_ascii
+from plant2c.models.physics.source import parse
+from plant2c.models.physics.uncertainty import cautions
+from plant2c.models.verdict import verdicts
 from plant2c.workflow.synthetic import without_data
 from plants import noise, run, steps
 from scipy.integrate import odeint
@@ -250,6 +255,23 @@ def test_a_gap_does_not_put_a_state_back_at_its_start():
     model = Physics(text, sample_time=5).fit(current, record.y)
     assert_found(model, TRUTH["cell"])
     assert model.validation_rmse_ < 0.003
+    tested = plant2c.evaluate(model, Record.from_arrays(current, record.y))
+    assert tested.rmse[0] < 0.003
+    assert "Only the 300 rows before a gap are used" in tested.notes[-1]
+
+
+def test_the_verdict_does_not_say_that_a_measurement_sets_a_given_start(models):
+    assert str(verdicts(models["cell"].fitted_)[0]).endswith("export with --estimator.")
+
+
+def test_a_large_start_does_not_hide_an_undetermined_parameter():
+    source = parse("a = parameter(5)\nb = parameter(5)\ny = a * u + b", ("u",), ("y",))
+    (caution,) = cautions(source, np.array([0.01, 0.01]), np.array([1.4, 0.02]))
+    assert "cannot determine a:" in caution
+
+
+def test_greek_names_are_spelt_out_for_c():
+    assert [in_ascii(name) for name in ("\u03b8", "\u0394p", "d\u00e9bit")] == ["theta", "Deltap", "debit"]
 
 
 def test_synthetic_signals_keep_an_integrator_within_its_range(models):

@@ -122,7 +122,7 @@ def import_command(source: str, logs: Paths, output: str, **given: Any) -> None:
     Fitted.check_replaceable(Path(output))
     model = import_model(source, log=logs or None, **given)
     model.save(output)
-    show.fit(model.fitted_, output)
+    show.imported(model.fitted_, output)
 
 
 @main.command("eval")

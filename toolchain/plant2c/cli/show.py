@@ -38,8 +38,17 @@ def lines(texts: Iterable[str]) -> None:
 
 
 def warnings(texts: Iterable[str], err: bool = False) -> None:
-    """Those that came with a model from its fit."""
-    _say(*(f"From the fit: {text}" for text in texts), err=err)
+    """Those that came with a model from its fit or its import."""
+    _say(*(f"About the model: {text}" for text in texts), err=err)
+
+
+def imported(fitted: Fitted, path: str) -> None:
+    """Nobody chose its signals, so they come first: a misspelt name in a physics file shows as an input."""
+    for title, signals in (("Inputs", fitted.inputs), ("Outputs", fitted.outputs)):
+        ranges = [f"{each.name} from {each.training.low:.4g} to {each.training.high:.4g}" for each in signals]
+        _say(f"{title}: {', '.join(ranges) or 'none'}")
+    _say("")
+    fit(fitted, path)
 
 
 def fit(fitted: Fitted, path: str) -> None:

@@ -11,6 +11,7 @@ from plant2c.data.record import Floats, Record, numbered
 from plant2c.errors import InputError
 
 MIN_SPAN = 1e-30
+LEAST_WIDTH = 1e-9  # of a value's size: a narrower range is rounding
 FEWEST_ROWS = 16
 
 
@@ -30,6 +31,13 @@ class Span(msgspec.Struct, frozen=True, array_like=True):
         """For something that never moved."""
         margin = abs(value) / 2 if abs(value) > MIN_SPAN else 1.0
         return cls(value - margin, value + margin)
+
+    @classmethod
+    def holding(cls, values: Floats) -> "Span":
+        """From the least to the most, unless they differ only by rounding."""
+        low = float(values.min())
+        high = float(values.max())
+        return cls(low, high) if high - low > max(MIN_SPAN, LEAST_WIDTH * abs(low)) else cls.around(low)
 
     @property
     def width(self) -> float:

@@ -1,10 +1,9 @@
 """Delay lines in C: short ones move up by copying, and long ones are rings."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from plant2c.emit.text import Identifiers, Names, Statement
+from plant2c.emit.text import Identifiers, Names, Statement, in_ascii
 from plant2c.fixed.program import Line, Past, Program
 
 _LONGEST_COPIED = 32
@@ -66,7 +65,7 @@ def public_states(
     """For each line: its public name, its offset and its scale."""
     names = Names()
     return [
-        PublicState(name, names.claim(re.sub(r"\W", "_", name, flags=re.ASCII)), history, offset, scale)
+        PublicState(name, names.claim(in_ascii(name)), history, offset, scale)
         for history, (name, offset, scale) in zip(histories, lines, strict=True)
         if name
     ]

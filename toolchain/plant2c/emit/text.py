@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -123,9 +124,25 @@ class Identifiers(Names):
             self._file._in_functions |= names
 
 
+def in_ascii(name: str) -> str:
+    """With Greek letters spelt out, as in theta, and without accents."""
+    spelt = ""
+    for character in unicodedata.normalize("NFKD", name):
+        match unicodedata.name(character, "").split():
+            case ["GREEK", "SMALL", "LETTER", letter]:
+                spelt += letter.lower()
+            case ["GREEK", "CAPITAL", "LETTER", letter]:
+                spelt += letter.title()
+            case ["COMBINING", *_]:
+                pass
+            case _:
+                spelt += character
+    return re.sub(r"[^A-Za-z0-9_]+", "_", spelt)
+
+
 def _identifier(text: str) -> str:
     """A word that means nothing to C, C++, their standard headers or the runtime."""
-    word = re.sub(r"[^A-Za-z0-9_]+", "_", text).strip("_")
+    word = in_ascii(text).strip("_")
     # With a number after it, "p2c" could be one of the runtime's names too.
     if not word[:1].isalpha() or word.lower().partition("_")[0] == "p2c":
         word = f"value_{word}".rstrip("_")

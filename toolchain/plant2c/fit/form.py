@@ -1,13 +1,14 @@
 """What a family fits, as the study, the model file and the report see it."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
+import numpy as np
 
 from plant2c.data.record import Floats, Record
-from plant2c.data.signals import Signal, Span
+from plant2c.data.signals import FEWEST_ROWS, Signal, Span
 from plant2c.fit.lags import Factor
 from plant2c.graph.ops import Graph
 
@@ -81,6 +82,25 @@ class Form:
     def with_state_ranges(self, ranges: Mapping[str, Span]) -> Self:
         """Optional, if it is not fitted. With limits for its states, from what each was seen to be."""
         return self
+
+    @property
+    def has_given_start(self) -> bool:
+        """Whether some state begins at a value that holds where a log begins, and nowhere else in it."""
+        return False
+
+    def runnable(self, record: Record) -> Record:
+        """The stretches that a device could be started on. After a gap, a state is no longer at its start."""
+        if not (self.has_given_start and record.resumptions):
+            return record
+        lengths = record.lengths[~np.isin(record.starts, record.resumptions)]
+        if lengths.max(initial=0) < self.memory + FEWEST_ROWS:
+            note = "The log has a gap at once, after which the states begin again at their starts."
+            return record if note in record.notes else replace(record, notes=(*record.notes, note))
+        note = (
+            f"Only the {lengths.sum():,} rows before a gap are used, of {len(record):,}: after one, the "
+            "states are no longer at their starts. --bridge interpolates over short gaps."
+        )
+        return replace(record.beginnings(), notes=(*record.notes, note))
 
     def curves(self) -> list[Curve]:
         return []

@@ -238,8 +238,12 @@ class Model:
 
     @property
     def validation_rmse_(self) -> Floats:
-        """Each output's free-run error on held-out training data or, if larger, on a training log."""
-        return np.array(self.fitted_.validation.rmse)
+        """Each output's free-run error on held-out training data or, if larger, on a training log.
+
+        NaN for an imported model that was not scored on a log.
+        """
+        claim = self.fitted_.validation
+        return np.full(len(claim.rmse), np.nan) if claim.source == "nothing" else np.array(claim.rmse)
 
     @property
     def cautious_rmse_(self) -> Floats:

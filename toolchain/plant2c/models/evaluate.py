@@ -88,7 +88,7 @@ def evaluate(
     as the model needs. The columns are the model's own, unless `u` and `y` name others.
     """
     fitted = fitted_of(model)
-    record = read_like(fitted.record(), log, u, y, **reading)
+    record = fitted.form.runnable(read_like(fitted.record(), log, u, y, **reading))
     primed = fitted.form.memory if init is None else init
     schedule = schedule_for(record, primed, ahead)
     prediction = Simulator(fitted.graph()).run(record, schedule)

@@ -11,7 +11,7 @@ from plant2c.data.excitation import random_steps
 from plant2c.data.metrics import rmse
 from plant2c.data.record import MAX_CHANNELS, MAX_MAGNITUDE, Floats, Origin, Record
 from plant2c.data.schedule import Schedule
-from plant2c.data.signals import FEWEST_ROWS, MIN_SPAN, Signal, Span, roundest
+from plant2c.data.signals import FEWEST_ROWS, LEAST_WIDTH, MIN_SPAN, Signal, Span, roundest
 from plant2c.errors import InputError
 from plant2c.fit.form import Form
 from plant2c.fit.score import Validation
@@ -30,7 +30,6 @@ _FEWEST_ROWS_PER_RUN = 512
 _DRIFTING_HOLD = 64  # samples, for a model that never settles
 _RUNAWAY = 1e4  # a step response that grows by this in its second half is no power of time
 _MOST_RUNS = 32  # for the excerpt, when the model's own limits cut its runs short
-_LEAST_WIDTH = 1e-9  # of a value's size: a narrower range is rounding
 
 
 class OperatingPoint(NamedTuple):
@@ -112,7 +111,7 @@ def without_fit(
     if start:
         inputs = _with_means(inputs, start.u)
     runner = _Runner(form, inputs, conditions, start.y if start else _usual_outputs(form, inputs, conditions))
-    log = conditions.log
+    log = form.runnable(conditions.log) if conditions.log else None
     runs = [runner.on_log(log)] if log else []
     all_notes = [*(log.notes if log else ()), *notes]
     if conditions.u_range is not None or not conditions.is_scored:
@@ -135,7 +134,7 @@ def without_fit(
     if start:
         outputs = _with_means(outputs, start.y)
     states = np.vstack([run.states for run in runs])
-    ranges = {name: _span_of(column) for name, column in zip(runner.state_names, states.T, strict=True)}
+    ranges = {name: Span.holding(column) for name, column in zip(runner.state_names, states.T, strict=True)}
     origin = log.origin if log and conditions.is_scored else Origin(units=tuple(_units(conditions)))
     sample_time = conditions.sample_time or (log.origin.sample_time if log else None)
     return Fitted(
@@ -206,7 +205,7 @@ class _Runner:
             run = self.run(self.record([np.tile(levels, (length, 1))]))
             values = np.hstack([run.y, run.states])
             movement = np.ptp(values, axis=0)
-            rounding = _LEAST_WIDTH * np.abs(values).max(axis=0)
+            rounding = LEAST_WIDTH * np.abs(values).max(axis=0)
             if (movement > _RUNAWAY * (np.ptp(values[: length // 2], axis=0) + rounding)).any():
                 raise _runs_away()
             is_moving = (np.abs(values - values[-1]) > _SETTLED * movement + rounding).any(axis=1)
@@ -309,22 +308,13 @@ def _output_signals(
     signals = []
     for channel, name in enumerate(conditions.output_names):
         y = usual.record.y[:, channel]
-        if np.ptp(y) < max(MIN_SPAN, _LEAST_WIDTH * abs(y[0])):
+        if np.ptp(y) < max(MIN_SPAN, LEAST_WIDTH * abs(y[0])):
             raise InputError(f"the output {name!r} is constant at {y[0]:g}, so there is nothing to model")
         signal = Signal.describe(name, y, units[channel]).including(predicted[:, channel])
         if reach:
             signal = signal.including(np.array([reach[channel].low, reach[channel].high]))
         signals.append(signal)
     return tuple(signals)
-
-
-def _span_of(values: Floats) -> Span:
-    low = float(values.min())
-    high = float(values.max())
-    if high - low > max(MIN_SPAN, _LEAST_WIDTH * abs(low)):
-        return Span(low, high)
-    margin = abs(low) or 1.0  # it never moved, and any range that holds it will do
-    return Span(low - margin, high + margin)
 
 
 def _validation(run: _Run, is_scored: bool) -> Validation:

@@ -40,6 +40,8 @@ class Verdict:
     """For a measured output, if the model is much worse when it is not told the starting value."""
     cautious_rmse: float | None = None
     """What to expect on inputs unlike the training log's. A test log speaks for itself, and has none."""
+    has_given_start: bool = False
+    """The model's start comes from its equations, so a measurement alone does not set it."""
 
     @property
     def rejects(self) -> bool:
@@ -58,10 +60,12 @@ class Verdict:
     def __str__(self) -> str:
         if self.error_from_cold is None or self.rejects:
             return self._on_the_error()
+        advice = f"If the device will not measure {self.output}, fit with --unmeasured."
+        if self.has_given_start:
+            advice = "If the plant may start elsewhere than the equations say, export with --estimator."
         return (
             f"{self._on_the_error()} That rests on the true starting value: without it the model stays "
-            f"{self._in_units(self.error_from_cold)} wrong. If the device will not measure {self.output}, "
-            "fit with --unmeasured."
+            f"{self._in_units(self.error_from_cold)} wrong. {advice}"
         )
 
     def _in_units(self, error: float) -> str:
@@ -147,6 +151,7 @@ def verdicts(fitted: Fitted, test: "Evaluation | None" = None) -> list[Verdict]:
             fitted.origin.sample_time,
             from_cold.get(i),
             cautious[i] if cautious else None,
+            fitted.form.has_given_start,
         )
         for i, signal in enumerate(fitted.outputs)
     ]

@@ -35,6 +35,8 @@ class EstimatorReport:
     is_extended: bool
     loads: tuple[str, ...]
     warm_up: int
+    is_tuned_on_a_log: bool
+    """If not, it was tuned on the model's own response with noise added."""
     outputs: tuple[OutputFigures, ...]
     log: str
     alarms: int
@@ -85,6 +87,7 @@ class EstimatorReport:
             design.corrector.differentiates,
             tuple(signal.name for signal in loaded),
             design.watch.warm_up if design.watch else 0,
+            not fitted.excerpt.synthetic,
             tuple(outputs),
             log,
             len(runs_of(run(whole).alarm)[0]),
@@ -97,6 +100,7 @@ class EstimatorReport:
     def summary(self) -> list[str]:
         """For the terminal."""
         lines = []
+        tried_on = "held-out" if self.is_tuned_on_a_log else "synthetic"
         for output in self.outputs:
             name = output.signal.name
             kind = "RMSE from cold starts" if output.signal.unmeasured else "one-step RMSE"
@@ -108,7 +112,7 @@ class EstimatorReport:
                 lines.append(
                     f"{name}: the alarm catches an offset of {alarm.smallest_fault:.2g} within "
                     f"{CATCHING_SAMPLES} samples; "
-                    f"false alarms: {alarm.false_alarms} in {alarm.samples:,} held-out samples"
+                    f"false alarms: {alarm.false_alarms} in {alarm.samples:,} {tried_on} samples"
                 )
         return lines
 

@@ -50,6 +50,7 @@ def build(
     else:
         model.fit_record(record, destination.core.name)
     fitted = model.fitted_
+    scored = fitted.form.runnable(scored)
     if test is not None:
         fitted = with_test_warnings(fitted, evaluate(fitted, scored, ahead=fitted.ahead, init=init))
     scoring = Scoring(scored, "training" if test is None else "test", init)

@@ -186,6 +186,7 @@ def _error_checks(
 ) -> Iterator[Check]:
     """Of the reference, which the C was just compared with."""
     model = export.model
+    record = export.fitted.form.runnable(record)
     schedule = schedule_for(record, model.memory if init is None else init, None)
     every_row = Vectors.of(
         model, record, replace(schedule, scored=np.ones(len(record), dtype=bool)), "the error"

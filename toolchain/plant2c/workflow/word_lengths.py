@@ -154,5 +154,5 @@ def description(fitted: Fitted, arithmetic: str) -> list[str]:
     return [
         f"This {fitted.kind} model is computed in the {arithmetic}:",
         "",
-        *(f"  {line}" for line in lines),
+        *(f"  {line}".rstrip() for line in lines),
     ]

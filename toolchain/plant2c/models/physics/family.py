@@ -26,7 +26,7 @@ from plant2c.models.base import Model
 from plant2c.models.fitted import Baseline, Excerpt, Fitted
 from plant2c.models.physics.form import Estimate, FittedTable, Physical
 from plant2c.models.physics.priming import primed
-from plant2c.models.physics.ranges import runnable, with_ranges
+from plant2c.models.physics.ranges import with_ranges
 from plant2c.models.physics.search import Fitter
 from plant2c.models.physics.shooting import Trial
 from plant2c.models.physics.source import Source, named_in_errors, parse, read_text
@@ -152,13 +152,13 @@ class Physics(Model):
             form=form,
             validation=_claim(
                 Simulator(form.graph(inputs, outputs)),
-                with_time_to_settle(runnable(form, whole)),
+                with_time_to_settle(form.runnable(whole)),
                 held_out,
                 self.ahead,
             ),
             baseline=baseline,
             notes=(*record.notes, *notes),
-            excerpt=_excerpt(runnable(form, record), form.memory),
+            excerpt=_excerpt(form.runnable(record), form.memory),
             findings=findings,
         )
 

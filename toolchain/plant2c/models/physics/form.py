@@ -119,6 +119,10 @@ class Physical(msgspec.Struct, Form, frozen=True, tag="physics", tag_field="form
         return len(self.numbers)
 
     @property
+    def has_given_start(self) -> bool:
+        return any(state.start for state in self.source.states)
+
+    @property
     def estimates(self) -> dict[str, Estimate]:
         rows = zip(self.source.parameters, self.numbers, self._errors, strict=False)
         return {each.name: Estimate(value, error, each.unit) for each, value, error in rows}

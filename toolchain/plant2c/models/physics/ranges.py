@@ -7,7 +7,7 @@ import numpy as np
 
 from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule
-from plant2c.data.signals import FEWEST_ROWS, Signal, Span, training_ends
+from plant2c.data.signals import Signal, Span, training_ends
 from plant2c.graph.ops import Clamp
 from plant2c.graph.responses import held
 from plant2c.graph.simulate import Prediction, Simulator
@@ -23,15 +23,6 @@ _MOST_ROOM = 8
 """Times the log's range. A lasting input takes a slow state further, and an integrator anywhere."""
 
 
-def runnable(form: Physical, record: Record) -> Record:
-    """The stretches that a device could be started on. After a gap, a state is no longer at its start."""
-    has_starts = any(state.start for state in form.source.states)
-    lengths = record.lengths[~np.isin(record.starts, record.resumptions)]
-    return (
-        record.beginnings() if has_starts and lengths.max(initial=0) >= form.memory + FEWEST_ROWS else record
-    )
-
-
 def with_ranges(
     form: Physical, inputs: Sequence[Signal], outputs: Sequence[Signal], record: Record, fitted_states: Floats
 ) -> tuple[Physical, tuple[Signal, ...]]:
@@ -39,7 +30,7 @@ def with_ranges(
     graph = form.graph(inputs, unlimited(outputs))
     clamps = [node for node, op in enumerate(graph.nodes) if isinstance(op, Clamp)]
     simulator = Simulator(replace(graph, extras=tuple(clamps)))
-    record = runnable(form, record)
+    record = form.runnable(record)
     every_row = np.ones(len(record), dtype=bool)
     low, high = training_ends(outputs)
 
@@ -58,10 +49,10 @@ def with_ranges(
     for state, fitted in zip(form.source.states, fitted_states.T, strict=True):
         # Within a sample the integration may take it further than any sample shows.
         is_its = [graph.symbol_of(node) in (state.name, stage_name(state)) for node in clamps]
-        span = span_of(np.concatenate([fitted, *(run.extras[:, is_its].ravel() for run in runs)]))
+        span = Span.holding(np.concatenate([fitted, *(run.extras[:, is_its].ravel() for run in runs)]))
         most = span.widened(_MOST_ROOM)
         spans[state.name] = span
-        reached[state.name] = span_of(
+        reached[state.name] = Span.holding(
             np.r_[span.low, span.high, probed[:, is_its].ravel()].clip(most.low, most.high)
         )
     return form.with_state_ranges(spans, reached), tuple(outputs)
@@ -76,9 +67,3 @@ def _at_extreme_inputs(simulator: Simulator, inputs: Sequence[Signal], record: R
     lengths = np.full(len(u), min(record.lengths.max(), _LONGEST_PROBE))
     states = np.nan_to_num(simulator.run(*held(u, np.tile(record.y[0], (len(u), 1)), lengths)).extras)
     return np.array([states.min(axis=0), states.max(axis=0)])
-
-
-def span_of(values: Floats) -> Span:
-    low = float(values.min())
-    high = float(values.max())
-    return Span(low, high) if high - low > 1e-9 * abs(low) else Span.around(low)
