@@ -327,7 +327,8 @@ class _Trial:
 
     def formulas(self, is_start: bool) -> Formulas:
         tables = dict.fromkeys(self._calls["table"], lambda argument: self._step.parameter("", 0))
-        names = {name: name for kind in (self._definitions, *self._calls.values()) for name in kind}
+        declared = [name for kind in self._calls.values() for name in kind]
+        names = {name: name for name in (*self._definitions, *declared)}
         plain = {channel: name for name, channel in self._inputs.items() if is_plain(name)}
         names |= {name: plain.get(channel, name) for name, channel in self._inputs.items()}
         lookup = self._at_start if is_start else self._in_step
