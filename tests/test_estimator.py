@@ -147,7 +147,7 @@ def test_a_frozen_sensor_is_flagged_and_passed_over_until_it_moves(estimate):
     found = estimate(record)
     assert found.stuck[540:800].all()
     assert not found.stuck[:500].any() and not found.stuck[800:].any()
-    assert np.ptp(found.y[600:800]) > 0.5 * np.ptp(truth[600:800])
+    assert rms((truth - found.y)[600:800]) < NOISE  # no load is left over from the frozen readings
     assert rms((truth - found.y)[850:]) < NOISE
 
 

@@ -108,7 +108,11 @@ def estimator_step(design: Design, tunes_warm_up: bool = False) -> tuple[Step, P
 
     count = len(signals)
     following = copy.advance(correction.z[count : count + len(copy.x)])
-    for load, value in zip(loads, correction.z[count + len(copy.x) :], strict=True):
+    stuck_sensors = reduce(Value.__add__, stuck)
+    corrected_loads = correction.z[count + len(copy.x) :]
+    if design.watch and design.chases_loads:
+        corrected_loads = _dropped_when_one_sticks(step, corrected_loads, stuck_sensors, len(readings))
+    for load, value in zip(loads, corrected_loads, strict=True):
         load.advance(value)
     for channel, deviation in enumerate(correction.deviations):
         estimate = _hand_out(step, channel, correction.z[channel])
@@ -132,10 +136,17 @@ def estimator_step(design: Design, tunes_warm_up: bool = False) -> tuple[Step, P
     age.advance(older)
 
     _hand_out(step, len(GROUPS) * count, alarm - 0.5)
-    _hand_out(step, len(GROUPS) * count + 1, reduce(Value.__add__, stuck) - 0.5)
+    _hand_out(step, len(GROUPS) * count + 1, stuck_sensors - 0.5)
     free_run = monitor.expected if monitor else []
     allowances = monitor.allowances if monitor else []
     return step, Probes(copy.x, forecast.operating_points, correction.jacobian, free_run, allowances)
+
+
+def _dropped_when_one_sticks(step: Step, loads: Sequence[Value], stuck: Value, sensors: int) -> list[Value]:
+    """Until it was found out, the loads were chasing a frozen reading. Sound sensors find theirs again."""
+    earlier = new_state(step, "stuck_sensors", Span(0, sensors), 0)
+    has_just_stuck = earlier.advance(stuck) > earlier.value + 0.5
+    return [has_just_stuck.select(0, load) for load in loads]
 
 
 def _hand_out(step: Step, channel: int, value: Value) -> Value:
