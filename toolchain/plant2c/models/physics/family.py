@@ -16,6 +16,7 @@ from plant2c.data.record import Floats, Mask, Record
 from plant2c.data.signals import FEWEST_ROWS, describe, is_constant
 from plant2c.errors import CheckError, InputError, Plant2cError
 from plant2c.files import PathLike
+from plant2c.fit.caution import cautious_error
 from plant2c.fit.folds import QUARTERS, usable_rows
 from plant2c.fit.objective import Objective
 from plant2c.fit.score import Validation
@@ -278,11 +279,12 @@ def _claim(simulator: Simulator, record: Record, held_out: Floats, ahead: int | 
             np.max([np.nan_to_num(held_out), rmse(predicted, objective.measured), *errors], axis=0)
         )
 
-    return Validation(
+    claim = Validation(
         rmse=tuple(worst(None).tolist()),
         deviation=tuple(signal.deviation for signal in simulator.graph.outputs),
         ahead_rmse=tuple(worst(ahead).tolist()) if ahead else None,
     )
+    return msgspec.structs.replace(claim, cautious_rmse=tuple(cautious_error(claim).tolist()))
 
 
 def _excerpt(record: Record, memory: int) -> Excerpt:
