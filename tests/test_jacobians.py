@@ -118,6 +118,16 @@ def test_a_wider_network_has_longer_tables_and_no_more_statements():
     assert (statements(8) <= 1.1 * statements(4)).all()
 
 
+def test_an_emulated_core_checks_one_sample_of_a_large_network():
+    graph = network_graph(Structure(layers=2, filters=12, kernel=3, pooling=False, is_complex=True))
+    part, jacobians = with_jacobians(graph)
+    points = standard_points(jacobians, part.program, random_record(graph, 100, np.random.default_rng(0)))
+    core = CORES["cortex-m0"]
+    with drafted(part.sources(core) | slopes_files(jacobians, part.program, part.name, core)) as sources:
+        results = check_slopes(points, part.name, sources, [HOST, core])
+    assert [result.matched for result in results] == [len(points) * HORIZON, 1]
+
+
 def test_the_proof_refuses_slopes_that_drop_too_few_bits():
     structure = Structure(layers=2, filters=2, kernel=3, pooling=False, is_complex=False)
     program = with_jacobians(network_graph(structure))[1].integers.program

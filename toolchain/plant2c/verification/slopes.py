@@ -1,7 +1,7 @@
 """Checking an export's Jacobians and rollouts: the C bit for bit, and their accuracy against float64."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from plant2c.errors import CheckError
 from plant2c.fixed import interpreter as integers
 from plant2c.fixed.program import Program, decode, encode
 from plant2c.floating import interpreter as floats
-from plant2c.floating.program import FloatProgram
+from plant2c.floating.program import FloatProgram, Network
+from plant2c.graph.layers import products
 from plant2c.graph.linear import state_sizes
 from plant2c.graph.ops import Graph
 from plant2c.graph.simulate import Simulator
@@ -34,6 +35,9 @@ _USUAL_POINTS = 5  # along the stored data
 _PAST_LIMITS = 1.02  # times the limits, for a move that is clamped
 _SECONDS = 600
 
+# In one pass through the networks. With more, whole rollouts take an emulated core without an FPU minutes.
+_MOST_EMULATED_PRODUCTS = 10_000
+
 # Of the largest slope, with every signal counted by its range. Rounding leaves far less: this is to catch a
 # model whose worst case leaves the integers no digits.
 _ALLOWED_ERROR = 0.01
@@ -51,6 +55,8 @@ class Point:
     in_floats: Slopes
     in_words: Slopes | None = None
     status: int = 0
+    brief: "Point | None" = None
+    """For a large network: this point over one sample, which is then all that an emulated core checks."""
 
     @property
     def request(self) -> bytes:
@@ -87,11 +93,21 @@ def standard_points(jacobians: Jacobians, model: Program | FloatProgram, record:
         if number == _USUAL_POINTS:
             limits = [port.limits for port in model.inputs]
             moves = np.array([[span.high, np.nan, span.widened(_PAST_LIMITS).low] for span in limits]).T
-        points.append(_point(jacobians, model, words[:observed], moves))
+        point = _point(jacobians, model, words[:observed], moves, HORIZON)
+        if number == 0 and _network_products(jacobians) > _MOST_EMULATED_PRODUCTS:
+            point = replace(point, brief=_point(jacobians, model, words[:observed], moves[:1], horizon=1))
+        points.append(point)
     return points
 
 
-def _point(jacobians: Jacobians, model: Program | FloatProgram, observed: Integers, plan: Floats) -> Point:
+def _network_products(jacobians: Jacobians) -> int:
+    networks = [op for op in jacobians.floats.step.nodes if isinstance(op, Network) and op.with_slopes]
+    return sum(products(op.layers, len(op.operands)) for op in networks)
+
+
+def _point(
+    jacobians: Jacobians, model: Program | FloatProgram, observed: Integers, plan: Floats, horizon: int
+) -> Point:
     inputs = len(model.inputs)
     moves = encode(model.inputs, plan)
     float_moves = np.ascontiguousarray(plan, np.float32)
@@ -102,18 +118,18 @@ def _point(jacobians: Jacobians, model: Program | FloatProgram, observed: Intege
             (line.centre, line.scale) for line in jacobians.floats.step.lines for _ in range(line.depth)
         ]
         x = [in_own_unit(kept, *frame) for kept, frame in zip(running.state, frames, strict=False)]
-        found = float_slopes(jacobians.floats, np.array(x, np.float32), float_moves, HORIZON)
+        found = float_slopes(jacobians.floats, np.array(x, np.float32), float_moves, horizon)
         return Point(observed, moves, float_moves, found)
 
     assert jacobians.integers
     start = integers.Interpreter(model)
     _observe(start, observed.tolist(), inputs)
-    in_words, status = integer_slopes(jacobians.integers, model, start, moves.tolist(), HORIZON)
+    in_words, status = integer_slopes(jacobians.integers, model, start, moves.tolist(), horizon)
     x = [
         in_own_unit(word, e.offset, e.scale)
         for word, e in zip(in_words.state, state_encodings(model), strict=True)
     ]
-    found = float_slopes(jacobians.floats, np.array(x, np.float32), float_moves, HORIZON)
+    found = float_slopes(jacobians.floats, np.array(x, np.float32), float_moves, horizon)
     return Point(observed, moves, float_moves, found, in_words, status)
 
 
@@ -134,12 +150,14 @@ def check_slopes(
     cores = list(dict.fromkeys(HOST if core.architecture == "avr" else core for core in cores))
     results = []
     for core, compiler in zip(cores, compilers_for(cores, cc, others=True), strict=True):
+        brief = points[0].brief
+        checked = [brief] if brief and core != HOST else points
         try:
-            _compare(points, name, _replies(points, name, sources, core, compiler))
+            _compare(checked, name, _replies(checked, name, sources, core, compiler))
             fault = None
         except CheckError as error:
             fault = str(error)
-        matched = 0 if fault else len(points) * HORIZON
+        matched = 0 if fault else sum(len(point.in_floats.y) for point in checked)
         results.append(
             TargetResult(core.name, core != HOST, compiler.description, matched, fault, part="slopes")
         )
@@ -157,8 +175,8 @@ def _replies(
         inputs=first.moves.shape[1],
         outputs=first.in_floats.y.shape[1],
         priming=len(first.observed),
-        moves=MOVES,
-        horizon=HORIZON,
+        moves=len(first.moves),
+        horizon=len(first.in_floats.y),
         points=len(points),
         has_integers=first.in_words is not None,
         emulated=core != HOST,
