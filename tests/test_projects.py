@@ -101,7 +101,7 @@ def test_the_users_own_project_files_stay(n_model, tmp_path):
 @needs("gcc")
 def test_a_runtime_of_another_version_does_not_compile(n_folder):
     header = n_folder / "src/p2c_fixed.h"
-    header.write_text(header.read_text().replace("VERSION 1", "VERSION 2"))
+    header.write_text(header.read_text().replace("P2C_FIXED_VERSION ", "P2C_FIXED_VERSION 9"))
     assert "from another version" in plant2c.verify(n_folder, targets="host", cc="gcc").targets[0].fault
 
 
