@@ -65,10 +65,11 @@ static inline float p2c_ratio(float a, float b)
 static inline bool p2c_is_number(float value)
 {
     union {
-        float value;
+        float real;
         uint32_t bits;
     } number;
-    number.value = value;
+    /* cppcheck-suppress unreadVariable */
+    number.real = value;
     return (number.bits & UINT32_C(0x7F800000)) != UINT32_C(0x7F800000);
 }
 
