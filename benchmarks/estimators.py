@@ -67,6 +67,7 @@ def state_of_charge(data):
     for title, inputs, outputs, physics, settling in (
         ("Physics, `-u I -y V,soc`", "I", "V,soc", True, 300),
         ("No options, `-u I,V -y soc`", "I,V", "soc", False, 1800),
+        ("No options, `-u I -y V,soc`", "I", "V,soc", False, 1800),
     ):
         tests = [
             plant2c.read_logs(log, inputs, outputs) for log in sorted(data.glob("physics/cell_test?.csv"))

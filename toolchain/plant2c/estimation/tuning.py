@@ -18,7 +18,7 @@ SLOW_GROWTH = -1 / 1000
 
 _ALERT_WALK = 3  # times the innovation, both as shares of their ranges: an input's load, in a step
 _ALERT_BIAS_WALK = 0.5
-_ALERT_STATE_NOISE = 2  # times the innovation's variance, so that it follows where no load has an effect
+_ALERT_STATE_NOISE = 0.5  # times the innovation's variance, so that it follows where no load has an effect
 _START_LOAD = 0.05  # of a signal's range
 _BIAS_SAMPLES = 300  # for a slow model, an output's load is an error that fades over this time
 _LEAST_NOISE = 2e-4  # of an output's deviation: even a log with none will meet the rounding of a 16-bit word

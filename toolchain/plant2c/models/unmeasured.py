@@ -8,15 +8,21 @@ import msgspec
 import numpy as np
 
 from plant2c.data.columns import Columns
+from plant2c.data.metrics import rmse
 from plant2c.data.record import Floats, Record
+from plant2c.data.schedule import Schedule
 from plant2c.errors import InputError
 from plant2c.estimation.cold_start import ColdStart, from_cold_starts
 from plant2c.estimation.design import designed, refusal, usable_errors, with_noise
+from plant2c.fit.objective import noise_floor
+from plant2c.graph.simulate import Simulator
 from plant2c.models.fitted import Excerpt, Fitted
 
 _SETTLING_SHARE = 16  # of a record's rows: a model has so long to forget its start
 _MOST_SETTLING = 1000
 _RUN_PER_SETTLING = 4
+
+_MOST_OPTIMISM = 3  # a larger ratio is a free run's drift, which the estimator corrects
 
 _FEW_STARTS = 3  # every fit pays for these
 _MUCH_WORSE = 3  # times the claimed error
@@ -81,13 +87,25 @@ def judged_from_cold(fitted: Fitted, record: Record) -> Fitted:
         fitted = msgspec.structs.replace(fitted, excerpt=Excerpt.of(record.part((first, first + int(rows)))))
     figures = cold_start_errors(fitted, record)
     claimed = list(fitted.validation.rmse)
+    optimism = _optimism(fitted, record)
     for each in figures:
-        # The held-out error is of a free run, so it says nothing of what the estimator corrects.
-        claimed[each.channel] = each.rmse if each.needs_estimator else max(each.rmse, claimed[each.channel])
+        # The held-out error is of a free run, so the estimator's can only be raised in proportion.
+        if each.needs_estimator:
+            claimed[each.channel] = optimism * each.rmse
+        else:
+            claimed[each.channel] = max(each.rmse, claimed[each.channel])
     return msgspec.structs.replace(
         fitted,
         cold_starts=tuple(msgspec.structs.replace(each, rmse=claimed[each.channel]) for each in figures),
     )
+
+
+def _optimism(fitted: Fitted, record: Record) -> float:
+    """How many times worse the model is on held-out data than on its training rows, in its worst output."""
+    schedule = Schedule.of(with_time_to_settle(record), fitted.form.memory)
+    trained = rmse(Simulator(fitted.graph()).run(record, schedule).y, record.y[schedule.scored])
+    ratios = np.array(fitted.validation.rmse) / (trained + noise_floor(fitted.outputs))
+    return float(np.clip(ratios.max(), 1, _MOST_OPTIMISM))
 
 
 def cold_start_errors(fitted: Fitted, record: Record) -> tuple[ColdStart, ...]:
