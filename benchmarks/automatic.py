@@ -78,10 +78,10 @@ def several_outputs(data):
 
 
 def times(data):
-    yield "Record", "Rows", "Effort", "Wall-clock s"
+    yield "Record", "Rows", "Effort", "CPU s"
     for stem in ("cascaded_tanks", "wiener_hammerstein"):
         record = plant2c.read_logs(data / f"{stem}_train.csv", "u", "y")
         for effort in ("quick", "normal"):
-            started = time.perf_counter()
-            plant2c.Auto(effort=effort).fit_record(record)
-            yield stem, len(record), effort, f"{time.perf_counter() - started:.0f}"
+            started = time.process_time()
+            plant2c.Auto(effort=effort, jobs=1).fit_record(record)
+            yield stem, len(record), effort, f"{time.process_time() - started:.0f}"

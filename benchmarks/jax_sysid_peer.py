@@ -28,13 +28,13 @@ BEST_ORDERS = 2
 jax.config.update("jax_enable_x64", True)
 
 
-def _state(x, u, parameters):
-    a, b, _, _, hidden, bias, to_state, _ = parameters
+def _state(x, u, params):
+    a, b, _, _, hidden, bias, to_state, _ = params
     return a @ x + b @ u + to_state @ jnp.tanh(hidden @ jnp.concatenate([x, u]) + bias)
 
 
-def _output(x, u, parameters):
-    _, _, c, d, hidden, bias, _, to_output = parameters
+def _output(x, u, params):
+    _, _, c, d, hidden, bias, _, to_output = params
     return c @ x + d @ u + to_output @ jnp.tanh(hidden @ jnp.concatenate([x, u]) + bias)
 
 

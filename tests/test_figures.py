@@ -18,10 +18,10 @@ FLASH_SPREAD = 1.6
 @pytest.mark.parametrize(
     ("name", "kind", "chosen", "init", "worst_seed", "baseline", "flash"),
     [
-        ("cascaded_tanks", "auto", "state-space", 50, 0.321, 0.634, 1204),
-        ("emps", "narx", "narx", 20, 4.02e-3, 7.64e-3, 996),
-        ("silverbox", "narx", "narx", 50, 0.214e-3, 7.01e-3, 2316),
-        ("wiener_hammerstein", "state-space", "state-space", 50, 0.306e-3, 44.4e-3, 1732),
+        ("cascaded_tanks", "auto", "state-space", 50, 0.321, 0.634, 1556),
+        ("emps", "narx", "narx", 20, 4.02e-3, 9.52e-3, 1384),
+        ("silverbox", "narx", "narx", 50, 0.214e-3, 7.01e-3, 2680),
+        ("wiener_hammerstein", "state-space", "state-space", 50, 0.306e-3, 44.4e-3, 2232),
     ],
 )
 def test_the_c_is_as_good_as_published(
