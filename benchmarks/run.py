@@ -13,6 +13,7 @@ import accuracy
 import automatic
 import boards
 import code_cost
+import command_times
 import control_loops
 import estimators
 import float_cost
@@ -34,7 +35,11 @@ SECTIONS = {
     "speed": speed.against_fastcan,
     "scaling": speed.scaling,
     "commands": speed.commands,
+    "command-sizes": command_times.sizes,
+    "command-parts": command_times.parts,
+    "command-families": command_times.families,
     "code": code_cost.workload_n,
+    "short-logs": code_cost.short_logs,
     "float-code": float_cost.families,
     "imported": importing.imported,
     "avr": boards.avr,
