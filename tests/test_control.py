@@ -283,8 +283,9 @@ def test_a_model_at_its_clamp_does_not_freeze_the_input(tmp_path, float32):
     model = fitted(lambda y, u, k: y[k - 1] + 0.05 * u[k - 1], "y[k] = y[k-1] + b*u[k-1]")
     assert model.fitted_.outputs[0].limits.high < 40
     c = HostBuild(plant2c.mpc(model, tmp_path, float32=float32, **BOX).folder)
-    y = 50
-    c.mpc_init(0.8, y)
+    c.mpc_init(0, 0)
+    for y in np.linspace(0, 50, 300):  # a load that the input cannot resist
+        c.mpc_step(y, 0)
     for _ in range(2500):
         y += 0.05 * c.mpc_step(y, 0)[0][0]
     assert abs(y) < 1e-3

@@ -48,7 +48,8 @@ def test_the_narrow_filter_exports_within_the_default_tolerance(tmp_path):
     plant2c.export(from_control(BUTTERWORTH["control-tf"], u_range=(-1, 1)), tmp_path)
     with plant2c.HostBuild(tmp_path) as build:
         y = np.array([build.step(u)[0] for u in steps()])
-    assert_close(y, scipy.signal.sosfilt(SECTIONS, steps(), axis=0), 2e-4)
+    expected = scipy.signal.sosfilt(SECTIONS, steps(), axis=0)
+    assert np.sqrt(np.mean((y - expected) ** 2)) < 2e-4 * expected.std()  # the tolerance is an RMS
 
 
 def test_zeros_and_poles_keep_digits_that_polynomials_would_lose():

@@ -95,8 +95,9 @@ def every_operation(name=None):
         35: ops.Lookup(
             tuple(ops.Axis(node, 21, 2) for node in (32, 33, 34)), 8, (9, 80, 7, 60, 5, 40, 3, 20)
         ),
+        36: ops.Remainder(A, 12),
     }
-    results = (7, 8, 11, 13, 14, 16, 19, 21, 23, 24, 25, 27, 28, 35)
+    results = (7, 8, 11, 13, 14, 16, 19, 21, 23, 24, 25, 27, 28, 35, 36)
     named = [replace(op, name=name or type(op).__name__.lower(), note="*/") for op in nodes.values()]
     line = ops.Line(name or "past", 1, 32, -LIMIT, LIMIT, 31, 31, 0.0, 0)
     return program_of(*named, results=results, lines=(line,))
