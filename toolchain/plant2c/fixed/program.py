@@ -5,16 +5,16 @@ nearest value is wanted, the half is already in a bias. Every division rounds to
 Names and notes are for the reader of the C, and change no result.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal, Protocol, assert_never
+from typing import Annotated, Any, ClassVar, Literal, Protocol, assert_never
 
 import msgspec
 import numpy as np
 
 from plant2c.data.record import MAX_CHANNELS, Floats, Integers
 from plant2c.data.signals import Span
-from plant2c.files import Document
+from plant2c.files import Document, Migration
 from plant2c.fixed.encoding import Encoding, SignalBits
 from plant2c.graph.layers import Layer, lengths, products
 from plant2c.graph.network_slopes import result_count
@@ -385,9 +385,14 @@ def decode(ports: Sequence[_HasEncoding], words: Integers) -> Floats:
     return values
 
 
+def _from_version_1(fields: dict[str, Any]) -> None:
+    """Version 2 only adds operations, and fields whose defaults mean what version 1 did."""
+
+
 class Program(Document, frozen=True):
     FORMAT: ClassVar[str] = "plant2c program"
-    VERSION: ClassVar[int] = 1
+    VERSION: ClassVar[int] = 2
+    MIGRATIONS: ClassVar[Mapping[int, Migration]] = {1: _from_version_1}
 
     inputs: Annotated[tuple[Port, ...], msgspec.Meta(max_length=MAX_CHANNELS)]
     outputs: Annotated[tuple[Port, ...], msgspec.Meta(min_length=1, max_length=MAX_CHANNELS)]
