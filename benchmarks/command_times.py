@@ -15,6 +15,8 @@ import scipy.signal
 
 SMALL_ROWS = 1000
 SMALL_TERMS = 12
+SMALL_STATES = 1  # a physics file may have 16
+SMALL_RULES = 25
 LARGER = 10
 FAMILIES = ("arx", "narx", "state-space", "wm", "dcfs", "tsk", "cvcnn", "observer")
 PARTS = ("float32", "onnx", "jacobians", "estimator", "fmu")
@@ -72,6 +74,41 @@ def _export_and_verify(title, model, folder, command="export", **options):
     shutil.rmtree(folder)
 
 
+def _build(folder, log, title):
+    """With the quickest family, since `families` times the fits."""
+    out = folder / "out"
+    as_command = _command("build", log, "-u", "u", "-y", "y", "--model", "arx", "-o", out)
+    shutil.rmtree(out)
+    as_function = _seconds(lambda: plant2c.build(plant2c.Arx(), plant2c.read_logs(log, "u", "y"), out))
+    shutil.rmtree(out)
+    return "`build --model arx`", title, as_command, as_function
+
+
+def _import(folder, states):
+    """A physics file of first-order lags in a row."""
+    lines = []
+    source = "u"
+    for index in range(states):
+        lines += [f"x{index} = state(start=0)", f"x{index}.rate = 0.5 * ({source} - x{index})"]
+        source = f"x{index}"
+    path = folder / "lags.txt"
+    path.write_text("\n".join([*lines, f"y = {source}"]))
+    as_command = _command(
+        "import", path, "--u-range=-1:1", "--sample-time=1", "-o", folder / f"lags{states}.json"
+    )
+    as_function = _seconds(partial(plant2c.import_model, path, (-1, 1), 1))
+    return "`import`", f"order {states}", as_command, as_function
+
+
+def _rules(folder, log, about):
+    sets = round(about**0.5)
+    path = folder / f"rules{about}.json"
+    model = plant2c.Wm(y_lags=1, u_lags=1, delay=1, sets=sets)
+    model.fit_record(plant2c.read_logs(log, "u", "y")).save(path)
+    as_function = _seconds(lambda: list(plant2c.rules(path, every=True)))
+    return "`rules --all`", f"{sets**2} rules", _command("rules", path, "--all"), as_function
+
+
 def _prepared(folder):
     """The small log. One export fills the compiler's caches, and loads the libraries in this process."""
     log = _write_log(folder, SMALL_ROWS)
@@ -104,6 +141,9 @@ def sizes(_data):
             as_command = _command("eval", model, log)
             yield "`eval`", f"{terms}, {title}", as_command, _seconds(partial(plant2c.evaluate, model, log))
             yield from _export_and_verify(terms, model, folder / "out")
+            yield _build(folder, log, title)
+            yield _import(folder, scale * SMALL_STATES)
+            yield _rules(folder, small, scale * SMALL_RULES)
 
 
 def parts(_data):

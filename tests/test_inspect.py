@@ -3,7 +3,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.signal
 from plant2c import inspect
+from plant2c.data.symptoms import welch
 from plants import first_order, noise, simulate, steps
 
 
@@ -86,3 +88,12 @@ def test_uneven_times_and_bad_cells_are_findings_not_errors():
         ("uneven sampling", "time"),
         ("bad cell", "x"),
     }
+
+
+@pytest.mark.parametrize(("rows", "length"), [(1, 1), (2, 2), (37, 37), (64, 64), (1000, 256), (1000, 99)])
+def test_the_spectrum_is_that_of_scipy(rows, length):
+    values = 5 + np.random.default_rng(rows).normal(size=rows).cumsum()
+    frequencies, power = welch(values, length)
+    expected_frequencies, expected_power = scipy.signal.welch(values, nperseg=length)
+    assert np.array_equal(frequencies, expected_frequencies)
+    assert np.allclose(power, expected_power, rtol=1e-9, atol=1e-20)

@@ -49,11 +49,22 @@ def clipped_at(values: Floats) -> list[tuple[float, int]]:
     return ends
 
 
+def welch(values: Floats, length: int) -> tuple[Floats, Floats]:
+    """Frequencies and one-sided power density, from half-overlapping segments under a Hann window.
+
+    SciPy has the same, in a module that takes longer to import than a log takes to inspect.
+    """
+    segments = np.lib.stride_tricks.sliding_window_view(values, length)[:: length - length // 2]
+    window = np.hanning(length + 1)[:-1] if length > 1 else np.ones(1)
+    spectra = np.fft.rfft((segments - segments.mean(axis=1, keepdims=True)) * window)
+    power = np.mean(np.abs(spectra) ** 2, axis=0) / np.sum(window**2)
+    power[1 : (length + 1) // 2] *= 2  # the bins that have a negative frequency too
+    return np.arange(len(power)) * (1 / length), power
+
+
 def power_spectrum(values: Floats) -> tuple[Floats, Floats]:
     """Frequencies in cycles per sample, and the share of the power above the noise floor at each."""
-    import scipy.signal
-
-    frequencies, power = scipy.signal.welch(values, nperseg=min(len(values), _SEGMENT))
+    frequencies, power = welch(values, min(len(values), _SEGMENT))
     floor = np.median(power[len(power) // 2 :])
     # White noise has no floor to stand above.
     above = np.where(power > _ABOVE_NOISE * floor, power, 0)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from plant2c.data.clock import find_time
 from plant2c.data.columns import Columns, Wanted, has_column, listed
@@ -18,6 +17,7 @@ from plant2c.data.sampling import in_words, same_rate
 from plant2c.data.table import LogTable, counted, split_unit
 from plant2c.errors import InputError
 from plant2c.files import PathLike
+from plant2c.fit.threads import one_thread
 from plant2c.interop import linear_systems
 from plant2c.models.base import Model
 from plant2c.models.families import model_of
@@ -81,7 +81,7 @@ def from_control(
     source = linear_systems.Source(system)
     signals = _Signals(source.input_names, source.output_names, u, y)
     conditions = signals.conditions(u_range, sample_time or source.period, log, reading)
-    with threadpool_limits(1):
+    with one_thread():
         return model_of(linear_systems.as_model(source, conditions))
 
 

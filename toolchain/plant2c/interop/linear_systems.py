@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from plant2c.data.record import MAX_CHANNELS, Floats, numbered
 from plant2c.data.sampling import in_words, same_rate

@@ -8,7 +8,7 @@ to move as to see, and rounding does the least harm. They are then turned to mak
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from plant2c.data.record import Floats
 from plant2c.errors import InputError

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import msgspec
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from plant2c.data.columns import Columns
 from plant2c.data.coverage import Coverage
@@ -25,6 +24,7 @@ from plant2c.fit.lags import DelaySetting, LagRequest, LagSetting, sooner
 from plant2c.fit.search import Scope, Search
 from plant2c.fit.settings import setting, settings_of, whole_number
 from plant2c.fit.study import Study
+from plant2c.fit.threads import one_thread
 from plant2c.graph.simulate import Simulator
 from plant2c.models.experiment import advice
 from plant2c.models.fitted import Baseline, Excerpt, Fitted
@@ -140,7 +140,7 @@ class Model:
         self.check_settings()
         record = marked(record, self.unmeasured)
         # The matrices are small: threads only slow them, and change their rounding from machine to machine.
-        with threadpool_limits(1):
+        with one_thread():
             study, findings = self.examine(record, self.open_loop)
             choice = self.choose(study, core_named(target) if target else None)
             self.fitted_ = judged_from_cold(self.as_fitted(study, choice, findings), record)

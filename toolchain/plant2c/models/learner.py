@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import msgspec
 import numpy as np
-import scipy.linalg
+import scipy
 
 from plant2c.data.record import Floats, Record
 from plant2c.data.signals import Signal, Span

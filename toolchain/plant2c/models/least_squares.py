@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from plant2c.data.record import Floats, Integers, Record
 from plant2c.fit.least_squares import RANK_TOLERANCE, solve, triangular_factor

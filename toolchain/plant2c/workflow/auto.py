@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from threadpoolctl import threadpool_limits
-
 from plant2c.data.record import Record
 from plant2c.errors import CheckError, InputError
 from plant2c.fit.settings import setting, settings_of
+from plant2c.fit.threads import one_thread
 from plant2c.models.base import Model, Settings
 from plant2c.models.families import FAMILIES, model_named
 from plant2c.models.fitted import Fitted
@@ -72,7 +71,7 @@ class Auto(Model):
                 _require_within(budget, self.fitted_, destination)
             return self
         record = marked(record, self.unmeasured)
-        with threadpool_limits(1):
+        with one_thread():
             study, findings = models[0].examine(record, self.open_loop)
             if len(models) == 1 and not budget:
                 model = replace(models[0], **models[0].settings_for_effort(self.effort, study) | given)

@@ -6,13 +6,12 @@ import threading
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from threadpoolctl import threadpool_limits
-
 from plant2c.emit.manifest import Cost
 from plant2c.errors import CheckError, Plant2cError
 from plant2c.fit.candidate import Choice
 from plant2c.fit.score import Errors, Validation
 from plant2c.fit.study import Study
+from plant2c.fit.threads import one_thread
 from plant2c.models.base import Model, Settings
 from plant2c.models.fitted import Fitted
 from plant2c.targets.compilers import compilers_for
@@ -86,7 +85,7 @@ def run(
     model = entry.configured()
     try:
         model.check_settings()
-        with threadpool_limits(1):
+        with one_thread():
             if entry.is_trial:
                 best = model.try_out(study, destination.core)
                 return Result(entry, best.score, best.held_out, best.validation)
@@ -102,7 +101,7 @@ def run(
 def priced(result: Result, study: Study, destination: Destination) -> Result | Failure:
     """With the cost of its compiled export."""
     assert result.choice
-    with threadpool_limits(1):
+    with one_thread():
         fitted = result.entry.configured().as_fitted(study, replace(result.choice, rivals=()), findings=())
     try:
         return replace(result, cost=export_cost(fitted, destination))

@@ -3,12 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from plant2c.control.design import Design
 from plant2c.control.request import Request
 from plant2c.control.survey import Survey
 from plant2c.files import PathLike
+from plant2c.fit.threads import one_thread
 from plant2c.models.families import ModelLike
 from plant2c.workflow.destination import Destination
 from plant2c.workflow.export import Export, exportable, write_export
@@ -24,7 +23,7 @@ def mpc(model: ModelLike, folder: PathLike, **options: Any) -> Export:
     destination = Destination.with_kept_options(folder, options, controls=True)
     assert destination.control
     fitted = exportable(model, destination)
-    with destination.naming_kept_options(), threadpool_limits(1):
+    with destination.naming_kept_options(), one_thread():
         design = Design.of(Survey.of(fitted, Request.of(fitted, destination.control)))
     return write_export(
         fitted, replace(destination, reach=design.survey.reach), Scoring.on_excerpt(fitted), design

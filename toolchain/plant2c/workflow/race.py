@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import msgspec
-from threadpoolctl import threadpool_limits
 
 from plant2c.data.findings import Finding
 from plant2c.errors import CheckError, Plant2cError
 from plant2c.fit.candidate import Choice
 from plant2c.fit.score import preferred, ties
 from plant2c.fit.study import Study
+from plant2c.fit.threads import one_thread
 from plant2c.models.base import Model, Settings
 from plant2c.models.fitted import CHOSEN, Fitted, Leaderboard, Standing
 from plant2c.models.narx.family import Arx
@@ -80,7 +80,7 @@ class Race:
             for result in self._results
             if result.choice and result is not best and result.score <= best.score + _RIVAL
         ]
-        with threadpool_limits(1):
+        with one_thread():
             choice = replace(choice, rivals=(*choice.rivals, *others))
             fitted = best.entry.configured().as_fitted(self._study, choice, self._findings)
         return msgspec.structs.replace(
@@ -89,7 +89,7 @@ class Race:
 
     def _rounds(self, effort: str) -> None:
         """The linear model; the favourites, with trials of the rest; the good trials; smaller models."""
-        with threadpool_limits(1):
+        with one_thread():
             _ = self._study.linear  # found once, here, and sent to every worker with the study
         self._run([Entry(model) for model in self._models if model.KIND == Arx.KIND], jobs=1)
         if any(map(self._is_exact, self._contenders())):

@@ -8,8 +8,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-import scipy.sparse
-import scipy.sparse.linalg
+import scipy
 
 from plant2c.data.record import Floats, Integers
 from plant2c.data.signals import Span

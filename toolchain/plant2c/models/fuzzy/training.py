@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 import numpy as np
-import scipy.sparse
+import scipy
 
 from plant2c.data.record import Floats, Integers, Record
 from plant2c.data.signals import Signal

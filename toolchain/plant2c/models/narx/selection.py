@@ -11,7 +11,7 @@ from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from plant2c.data.record import Floats
 

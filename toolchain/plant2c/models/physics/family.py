@@ -8,7 +8,6 @@ from typing import ClassVar, Self
 
 import msgspec
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from plant2c.data.findings import of_training_record
 from plant2c.data.metrics import rmse
@@ -22,6 +21,7 @@ from plant2c.fit.objective import Objective
 from plant2c.fit.score import Validation
 from plant2c.fit.settings import setting
 from plant2c.fit.study import Study
+from plant2c.fit.threads import one_thread
 from plant2c.graph.simulate import Simulator
 from plant2c.models.base import Model
 from plant2c.models.fitted import Baseline, Excerpt, Fitted
@@ -101,7 +101,7 @@ class Physics(Model):
             source = parse(text, record.input_names, record.output_names)
         record = marked(self._timed(record, source), self.unmeasured)
         # A trial that runs away overflows, and is simply not taken.
-        with threadpool_limits(1), waiting("Fitting"), np.errstate(all="ignore"):
+        with one_thread(), waiting("Fitting"), np.errstate(all="ignore"):
             self.fitted_ = judged_from_cold(self._fitted(text, source, record), record)
         return self
 

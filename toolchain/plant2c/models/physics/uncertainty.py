@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from plant2c.data.record import Floats, Mask
 from plant2c.fit.objective import noise_floor

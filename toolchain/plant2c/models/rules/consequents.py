@@ -1,8 +1,7 @@
 """Fitting the consequents of given rules, all at once."""
 
 import numpy as np
-import scipy.linalg
-import scipy.sparse
+import scipy
 
 from plant2c.data.record import Floats
 from plant2c.fit.objective import Objective, Regulariser

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from plant2c.data.record import Floats, Record
 from plant2c.fit.settings import whole_number

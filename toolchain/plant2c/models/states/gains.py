@@ -10,7 +10,7 @@ from itertools import product
 
 import msgspec
 import numpy as np
-import scipy.linalg
+import scipy
 
 from plant2c.data.record import Floats, Record
 from plant2c.data.schedule import Schedule

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from plant2c.data.record import Floats
 from plant2c.fit.least_squares import solve
