@@ -124,9 +124,19 @@ def test_it_beats_a_line_and_exports_as_c_and_onnx(settings, tmp_path):
 
 
 @pytest.mark.program("arm-none-eabi-gcc")
-@pytest.mark.parametrize("flags", ["-O0", "-Os", "-O3"])
-def test_the_arm_kernels_have_the_same_bits_under_gcc(flags):
-    training, record = untrained(KINDS[2])
+@pytest.mark.parametrize(
+    ("structure", "flags"),
+    [
+        (KINDS[2], "-O0"),
+        (KINDS[2], "-Os"),
+        (KINDS[2], "-O3"),
+        (KINDS[0], "-O1 -fno-omit-frame-pointer"),  # an odd number of taps, and a register fewer
+        (Structure(2, 4, 3, True, False), "-O2"),  # two channels are pooled at once
+    ],
+    ids=str,
+)
+def test_the_arm_kernels_have_the_same_bits_under_gcc(structure, flags):
+    training, record = untrained(structure)
     program = lowered(training.form().graph(*describe(record)), arithmetic.DELTA_16)
     part = IntegerModel("model", program)
     suite = [vectors.first(100) for vectors in part.standard_vectors(record)]

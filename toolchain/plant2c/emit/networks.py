@@ -26,7 +26,7 @@ def network_statements(scope: FunctionScope, op: Network, name: str) -> list[Sta
         weights.append(f"{stem}_weights")
         shape = scope.claim(f"shape{number}")
         arguments = f"{stem}_weights, {stem}_biases, &{shape}, {given}"
-        lines += ["", f"const p2c_shape_t {shape} = {{{_shape_fields(layer, size)}}};"]
+        lines += ["", f"const p2c_shape_t {shape} = {{{_shape_fields(layer, size, number > 1)}}};"]
         if number == len(op.layers):
             count = result_count(op.layers, len(op.operands), bool(op.slope_shifts))
             lines += [f"int32_t {name}[{count}];", f"p2c_dense({arguments}, {name});"]
@@ -48,7 +48,7 @@ def _declare_layer(file: FileScope, layer: Layer[int], bits: int) -> str:
     )
 
 
-def _shape_fields(layer: Layer[int], size: Lengths) -> str:
+def _shape_fields(layer: Layer[int], size: Lengths, is_rectified: bool) -> str:
     fields = {
         "positions": size.summed,
         "width": layer.width,
@@ -56,7 +56,8 @@ def _shape_fields(layer: Layer[int], size: Lengths) -> str:
         "sums": len(layer.biases),
         "shift": layer.shift,
     }
-    return ", ".join(f".{field} = {value}u" for field, value in fields.items())
+    sizes = ", ".join(f".{field} = {value}u" for field, value in fields.items())
+    return f"{sizes}, .is_rectified = {str(is_rectified).lower()}"
 
 
 def _hidden_layer(
