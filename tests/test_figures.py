@@ -20,7 +20,7 @@ FLASH_SPREAD = 1.6
     [
         ("cascaded_tanks", "auto", "state-space", 50, 0.321, 0.634, 1556),
         ("emps", "narx", "narx", 20, 4.02e-3, 9.52e-3, 1384),
-        ("silverbox", "narx", "narx", 50, 0.214e-3, 7.01e-3, 2680),
+        ("silverbox", "narx", "narx", 50, 0.214e-3, 7.01e-3, 1936),
         ("wiener_hammerstein", "state-space", "state-space", 50, 0.306e-3, 44.4e-3, 2232),
     ],
 )
