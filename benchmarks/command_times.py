@@ -156,12 +156,17 @@ def parts(_data):
             yield from _export_and_verify(f"`--{part}`", model, folder / "out", **{part: True})
 
 
-def families(_data):
-    """On the small log. Each fit is run once, as a function; the section `scaling` has larger ones."""
+def larger_families(data):
+    return families(data, LARGER * SMALL_ROWS)
+
+
+def families(_data, rows=SMALL_ROWS):
+    """Each fit is run once, as a function, since the command only adds its start."""
     yield "Command", "Family", "Command, CPU s", "Function, CPU s"
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        record = plant2c.read_logs(_prepared(folder), "u", "y")
+        _prepared(folder)
+        record = plant2c.read_logs(_write_log(folder, rows), "u", "y")
         for family in FAMILIES:
             model = plant2c.make_model(family)
             yield "`fit`", f"`{family}`", "", _seconds(partial(model.fit_record, record))

@@ -38,6 +38,7 @@ SECTIONS = {
     "command-sizes": command_times.sizes,
     "command-parts": command_times.parts,
     "command-families": command_times.families,
+    "command-families-large": command_times.larger_families,
     "code": code_cost.workload_n,
     "short-logs": code_cost.short_logs,
     "float-code": float_cost.families,
