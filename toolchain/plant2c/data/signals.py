@@ -10,6 +10,9 @@ import numpy as np
 from plant2c.data.record import Floats, Record, numbered
 from plant2c.errors import InputError
 
+GivenRanges = Sequence[float] | Sequence[Sequence[float]] | None
+"""(low, high) for every channel, or one such pair per channel."""
+
 MIN_SPAN = 1e-30
 LEAST_WIDTH = 1e-9  # of a value's size: a narrower range is rounding
 FEWEST_ROWS = 16

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from plant2c.emit.source import MEANINGS
+from plant2c.emit.source import MEANINGS, model_context
 from plant2c.emit.text import check_name, render, runtime_files
 from plant2c.graph.ops import Status
 from plant2c.learning.program import Evolution, Learning
@@ -41,12 +41,7 @@ def learner_files(program: Learning, name: str, description: Sequence[str] = ())
     headers = ["base", "bytes", "float", "screen", "blend", "rls", "learn", "store"]
     if tuning.evolution:
         headers.append("evolve")
-    context = {
-        "name": name,
-        "NAME": name.upper(),
-        "program": program,
-        "sides": (("u", program.inputs), ("y", program.outputs)),
-        "description": description,
+    context = model_context(program, name, description) | {
         "flags": _FLAGS,
         "sizes": sizes,
         "settings": _settings(program),

@@ -26,18 +26,24 @@ MEANINGS = {
 }
 
 
+def model_context(program: Any, name: str, description: Sequence[str]) -> dict[str, Any]:
+    """What the templates of every kind of model need: integer, float32 or learning."""
+    return {
+        "name": name,
+        "NAME": name.upper(),
+        "program": program,
+        "sides": (("u", program.inputs), ("y", program.outputs)),
+        "description": description,
+    }
+
+
 def source_files(program: Program, name: str, core: Core, description: Sequence[str] = ()) -> dict[str, str]:
     """By path within an export. The C's types come from the proof, so no C is written without one."""
     check_name(name)
     fields = fields_of(program)
     file = FileScope(program, prove(program), name, core)
     tables = HornerTables(file)
-    context = {
-        "name": name,
-        "NAME": name.upper(),
-        "program": program,
-        "sides": (("u", program.inputs), ("y", program.outputs)),
-        "description": description,
+    context = model_context(program, name, description) | {
         "flags": MEANINGS,
         "gates": gates_of(program),
         "count_encoder": CountEncoder.of,

@@ -14,6 +14,7 @@ from plant2c.data.logs import Logs, each_log, opened, read_logs
 from plant2c.data.reading import Reading
 from plant2c.data.record import Record
 from plant2c.data.sampling import in_words, same_rate
+from plant2c.data.signals import GivenRanges
 from plant2c.data.table import LogTable, counted, split_unit
 from plant2c.errors import InputError
 from plant2c.files import PathLike
@@ -25,15 +26,13 @@ from plant2c.models.physics.source import named_in_errors, read_text, signal_nam
 from plant2c.models.physics.unfitted import unfitted_physics
 from plant2c.models.unfitted import Conditions
 
-Ranges = Sequence[float] | Sequence[Sequence[float]] | None
-
 _NETWORK_OPTIONS = ("features", "window", "stream", "state")
 _FRAMEWORK_SUFFIXES = (".pt", ".pth", ".h5", ".keras", ".tflite", ".pb", ".pkl", ".joblib", ".safetensors")
 
 
 def import_model(
     source: PathLike,
-    u_range: Ranges = None,
+    u_range: GivenRanges = None,
     sample_time: float | None = None,
     *,
     log: Logs | None = None,
@@ -61,7 +60,7 @@ def import_model(
 
 def from_control(
     system: Any,
-    u_range: Ranges = None,
+    u_range: GivenRanges = None,
     sample_time: float | None = None,
     *,
     log: Logs | None = None,
@@ -87,7 +86,7 @@ def from_control(
 
 def from_onnx(
     path: PathLike,
-    u_range: Ranges = None,
+    u_range: GivenRanges = None,
     sample_time: float | None = None,
     *,
     log: Logs | None = None,
@@ -139,7 +138,7 @@ class _Signals:
         self._y = y
 
     def conditions(
-        self, u_range: Ranges, sample_time: float | None, log: Logs | None, reading: Any
+        self, u_range: GivenRanges, sample_time: float | None, log: Logs | None, reading: Any
     ) -> Conditions:
         Reading().updated(**reading)  # which refuses a keyword that it does not know
         if log is None:

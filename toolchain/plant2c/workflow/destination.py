@@ -10,7 +10,7 @@ import numpy as np
 
 from plant2c.control.request import ControlOptions
 from plant2c.data.record import Floats
-from plant2c.data.signals import Span
+from plant2c.data.signals import GivenRanges, Span
 from plant2c.emit.manifest import Manifest, Recipe
 from plant2c.emit.text import check_name
 from plant2c.errors import CheckError, InputError, Plant2cError
@@ -25,7 +25,7 @@ from plant2c.targets.compilers import compilers_for
 from plant2c.targets.cores import DEFAULT_CORE, HOST, Core, core_named
 from plant2c.workflow.privacy import cleaned_files
 from plant2c.workflow.recipe import ONCE, command_line, model_digest, recalled, settings_of, stated
-from plant2c.workflow.signals import NEW_INTERFACE, Ranges
+from plant2c.workflow.signals import NEW_INTERFACE
 
 DEAD_ZONE = 1.25
 
@@ -45,8 +45,8 @@ class ExportOptions:
     """What C names begin with. By default the folder's, or "model"."""
     tolerance: float | Sequence[float] | None = None
     """How far the C may be from the float model, as RMS in the outputs' units."""
-    u_range: Ranges = None
-    y_range: Ranges = None
+    u_range: GivenRanges = None
+    y_range: GivenRanges = None
     data: bool = True
     """Whether the folder may carry an excerpt of the log. If not, it gets synthetic signals."""
     new_interface: bool = field(default=False, metadata=ONCE)

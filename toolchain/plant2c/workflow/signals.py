@@ -9,16 +9,13 @@ import numpy as np
 
 from plant2c.data.record import Record
 from plant2c.data.sampling import in_words, same_rate
-from plant2c.data.signals import MIN_SPAN, Signal, Span, describe, roundest
+from plant2c.data.signals import MIN_SPAN, GivenRanges, Signal, Span, describe, roundest
 from plant2c.errors import CheckError, InputError
 from plant2c.fixed.centres import recentred
 from plant2c.fixed.encoding import Encoding, SignalBits
 from plant2c.fixed.program import Port
 from plant2c.models.fitted import Fitted
 from plant2c.parts.base import AnyModel
-
-Ranges = Sequence[float] | Sequence[Sequence[float]] | None
-"""(low, high) for every channel, or one such pair per channel."""
 
 NEW_INTERFACE = "If the firmware can change with it, add --new-interface"
 
@@ -37,8 +34,8 @@ class Interface:
     def of(
         cls,
         fitted: Fitted,
-        u_range: Ranges,
-        y_range: Ranges,
+        u_range: GivenRanges,
+        y_range: GivenRanges,
         kept: AnyModel | None,
         reach: Sequence[Span] = (),
     ) -> "Interface":
@@ -94,7 +91,7 @@ def _encoding(signal: Signal, pinned: bool, bits: SignalBits) -> Encoding:
     return Encoding.of(signal, bits)
 
 
-def check_ranges(record: Record, u_range: Ranges, y_range: Ranges) -> None:
+def check_ranges(record: Record, u_range: GivenRanges, y_range: GivenRanges) -> None:
     """Refuse ranges that no model of this record could have."""
     sides = describe(record, constant_inputs=True)  # the fit refuses those, unless it is told their effect
     for letter, ranges, signals in zip("uy", (u_range, y_range), sides, strict=True):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from plant2c.emit.floats.arithmetic import Constants
 from plant2c.emit.floats.step import Access, Body
-from plant2c.emit.source import MEANINGS
+from plant2c.emit.source import MEANINGS, model_context
 from plant2c.emit.state import History, advance, public_states, suits_a_ring
 from plant2c.emit.text import Identifiers, Statement, check_name, render, runtime_files
 from plant2c.floating.program import Feedback, FloatProgram, Network, Past
@@ -52,12 +52,7 @@ def float_files(program: FloatProgram, name: str, description: Sequence[str] = (
         Statement(f"y[{channel}] = {step.texts[node]};") for channel, node in enumerate(program.results)
     ]
     headers = headers_for(program)
-    context = {
-        "name": name,
-        "NAME": name.upper(),
-        "program": program,
-        "sides": (("u", program.inputs), ("y", program.outputs)),
-        "description": description,
+    context = model_context(program, name, description) | {
         "flags": MEANINGS,
         "headers": headers,
         "histories": histories,
